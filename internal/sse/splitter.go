@@ -1,0 +1,48 @@
+package sse
+
+import "time"
+
+// keptTail is the largest buffer that a Splitter keeps once it is empty.
+const keptTail = 4 << 10
+
+// A Splitter is a Scanner that holds the unfinished block itself, for callers
+// that are handed a stream piece by piece. The zero value is ready to use.
+type Splitter struct {
+	scanner Scanner
+	tail    []byte
+}
+
+// Feed calls each for every block that p finishes, and stops at its first
+// error, after which the Splitter is spent. A block is valid during the call only.
+func (s *Splitter) Feed(p []byte, each func(*Block) error) error {
+	held := len(s.tail) > 0
+	if held {
+		s.tail = append(s.tail, p...)
+		p = s.tail
+	}
+	var b Block
+	rest := p
+	for s.scanner.Next(rest, &b) {
+		rest = rest[len(b.Raw):]
+		if err := each(&b); err != nil {
+			return err
+		}
+	}
+	if held && len(rest) == len(p) {
+		return nil
+	}
+	if cap(s.tail) > keptTail {
+		s.tail = nil
+	}
+	s.tail = append(s.tail[:0], rest...)
+	return nil
+}
+
+// Pending returns the size of the unfinished block.
+func (s *Splitter) Pending() int { return len(s.tail) }
+
+// Rest describes the unfinished block as if the stream had ended it.
+func (s *Splitter) Rest() Block { return s.scanner.Rest(s.tail) }
+
+// Retry returns the value of the latest finished retry line.
+func (s *Splitter) Retry() (time.Duration, bool) { return s.scanner.Retry() }

@@ -1,0 +1,64 @@
+package sse
+
+import "bytes"
+
+// tallyLine is how much of a line a Tally looks at.
+const tallyLine = 1 << 10
+
+// A Tally counts the events of a stream that nobody holds back, in constant
+// memory. The zero value is ready to use.
+type Tally struct {
+	// Events is the number of whole events so far.
+	Events int64
+	// ID is the id in force after the last whole block; empty if it was over 1 KiB.
+	ID []byte
+
+	line, id       []byte // the start of the unfinished line; the unfinished block's id
+	hasID, hasData bool
+	begun, afterCR bool
+}
+
+// Add takes in the next bytes of the stream.
+func (t *Tally) Add(p []byte) {
+	for from, end, noCR := 0, 0, 0; from < len(p); from = end + 1 {
+		end, noCR = lineEnd(p, from, noCR)
+		line := p[from:min(end, from+tallyLine-len(t.line))]
+		if end == len(p) {
+			t.line, t.afterCR = append(t.line, line...), false
+			return
+		}
+		secondHalf := t.afterCR && end == from && p[end] == '\n'
+		t.afterCR = p[end] == '\r'
+		if secondHalf {
+			continue
+		}
+		if len(t.line) > 0 {
+			line = append(t.line, line...)
+			t.line = line[:0]
+		}
+		t.take(line)
+	}
+}
+
+func (t *Tally) take(line []byte) {
+	clipped := len(line) == tallyLine
+	if !t.begun {
+		t.begun, line = true, bytes.TrimPrefix(line, []byte(bom))
+	}
+	switch name, at := field(line); {
+	case len(line) == 0:
+		if t.hasData {
+			t.Events++
+		}
+		if t.hasID {
+			t.ID, t.id = t.id, t.ID
+		}
+		t.hasID, t.hasData = false, false
+	case name == dataField:
+		t.hasData = true
+	case name == idField && clipped:
+		t.id, t.hasID = t.id[:0], true
+	case name == idField && validID(line):
+		t.id, t.hasID = append(t.id[:0], line[at:]...), true
+	}
+}
