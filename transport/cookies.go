@@ -1,0 +1,46 @@
+package transport
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// By the time a request reaches a transport, its client has merged the jar's
+// cookies with the caller's own. A reconnect needs the caller's as they were and
+// the jar's as they are now, each name once.
+
+// withoutCookies returns a Cookie header less the cookies that have these names.
+func withoutCookies(header string, cookies []*http.Cookie) string {
+	var kept []string
+	for pair := range strings.SplitSeq(header, ";") {
+		pair = strings.TrimSpace(pair)
+		name, _, _ := strings.Cut(pair, "=")
+		if pair != "" && !slices.ContainsFunc(cookies, func(c *http.Cookie) bool { return c.Name == name }) {
+			kept = append(kept, pair)
+		}
+	}
+	return strings.Join(kept, "; ")
+}
+
+func setCookies(h http.Header, cookies string) {
+	deleteHeader(h, "Cookie")
+	if cookies != "" {
+		h.Set("Cookie", cookies)
+	}
+}
+
+func addCookies(jar http.CookieJar, req *http.Request) {
+	cookies := jar.Cookies(req.URL)
+	setCookies(req.Header, withoutCookies(req.Header.Get("Cookie"), cookies))
+	for _, c := range cookies {
+		req.AddCookie(c)
+	}
+}
+
+func storeCookies(jar http.CookieJar, u *url.URL, resp *http.Response) {
+	if cookies := resp.Cookies(); len(cookies) > 0 {
+		jar.SetCookies(u, cookies)
+	}
+}

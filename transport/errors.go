@@ -1,0 +1,98 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+)
+
+// The ways in which a stream ends partial. Each comes inside an [*Error].
+var (
+	// ErrNotResumable means that there was no safe way to ask for the rest.
+	ErrNotResumable = errors.New("cannot be resumed")
+	// ErrExhausted means that Policy.MaxAttempts attempts in a row made no progress.
+	ErrExhausted = errors.New("out of attempts")
+	// ErrRejected means that a reconnect failed in a way that trying again will not cure.
+	ErrRejected = errors.New("reconnect rejected")
+	// ErrExpired means that the server no longer has the stream from the cursor on.
+	ErrExpired = errors.New("expired on the server")
+	// ErrRestarted means that the resumed connection did not agree with what had come before.
+	ErrRestarted = errors.New("restarted with other content")
+	// ErrEventTooLarge means that an event was over Policy.MaxEventSize.
+	ErrEventTooLarge = errors.New("event too large")
+)
+
+var (
+	errStopped = errors.New("stopped by the caller")
+	errNoToken = errors.New("the limiter will never allow another")
+	errIdle    = fmt.Errorf("silent for longer than Policy.IdleTimeout: %w", os.ErrDeadlineExceeded)
+	errCut     = fmt.Errorf("the connection ended early: %w", io.ErrUnexpectedEOF)
+	errClosed  = errors.New("the server closed the stream")
+)
+
+// Error is what Read returns when a stream ends partial. [errors.Is] finds one
+// of the sentinels and the cause in it, but never [io.EOF].
+type Error struct {
+	// Cursor is where to take the stream up again.
+	Cursor string
+	// Events is the number of events delivered.
+	Events int64
+	// Attempts is the number of reconnects tried in the last outage.
+	Attempts int
+	// Response is the last refusal of that outage, if any: its status, its
+	// header and the first 64 KiB of its body. It has no Request.
+	Response *http.Response
+	// Err wraps a sentinel and the cause.
+	Err error
+}
+
+// Error describes the failure. It holds no query, user info or header value.
+func (e *Error) Error() string {
+	noun := "events"
+	if e.Events == 1 {
+		noun = "event"
+	}
+	return fmt.Sprintf("stitch: partial stream after %d %s: %v", e.Events, noun, e.Err)
+}
+
+// Unwrap returns e.Err.
+func (e *Error) Unwrap() error { return e.Err }
+
+// A failure is why a stream ends partial, before it is put into words.
+type failure struct {
+	sentinel error
+	cause    error
+	hint     string // names the option that would change the result
+}
+
+// orSentinel returns the sentinel that err, from a user's function, wraps; or else fallback.
+func orSentinel(err, fallback error) error {
+	for _, s := range []error{ErrNotResumable, ErrExhausted, ErrRejected, ErrExpired, ErrRestarted, ErrEventTooLarge} {
+		if errors.Is(err, s) {
+			return s
+		}
+	}
+	return fallback
+}
+
+// explain puts f into words that are safe to log.
+func (f *failure) explain(req *http.Request) error {
+	err := redact(f.cause, req)
+	if !errors.Is(err, f.sentinel) {
+		err = fmt.Errorf("%w: %w", f.sentinel, err)
+	}
+	return fmt.Errorf("%w (%s)", err, f.hint)
+}
+
+// A statusError is an answer that is no stream. The server's own reason phrase
+// is left out, as text that nobody has checked.
+type statusError int
+
+func (s statusError) Error() string {
+	if s == http.StatusOK {
+		return "the server answered 200 with something other than a plain event stream"
+	}
+	return fmt.Sprintf("the server answered %d %s", int(s), http.StatusText(int(s)))
+}

@@ -1,0 +1,98 @@
+package transport
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/stitch/stitch/internal/sse"
+)
+
+// fill reads from the connection, and returns how many bytes of whole blocks
+// are now in p. It reads straight into p unless the unfinished block is too large for that.
+func (b *body) fill(p []byte) int {
+	if len(b.held.data) > len(p)/2 {
+		var n int
+		n, b.connErr = b.conn.read(b.held.room(b.policy.MaxEventSize), b.policy.IdleTimeout)
+		b.held.grew(n)
+		b.unscanned = true
+		return 0
+	}
+
+	have := copy(p, b.held.data)
+	b.held.release()
+	for {
+		var n int
+		n, b.connErr = b.conn.read(p[have:], b.policy.IdleTimeout)
+		have += n
+		used, out, ok := b.sift(p, p[:have])
+		if !ok {
+			b.restarted()
+			return out
+		}
+		// Staying here while p has room spares a slow event two copies for each read.
+		if used > 0 || have == len(p) || n == 0 || b.connErr != nil || b.err != nil {
+			b.held.add(p[used:have])
+			return out
+		}
+	}
+}
+
+// siftHeld hands over whole blocks from the holdback.
+func (b *body) siftHeld(p []byte) int {
+	used, out, ok := b.sift(p, b.held.data)
+	if !ok {
+		b.restarted()
+		return out
+	}
+	b.unscanned = b.held.ready > 0
+	b.held.skip(used)
+	return out
+}
+
+// sift passes the whole blocks of src through the stream, and puts those that
+// the caller is to have in dst, which may start where src does. A block that
+// does not fit, which happens only when src is the holdback, is left there as
+// its ready bytes. It returns the bytes taken from src and those put in dst,
+// and false if it stopped at a block that contradicts the stream.
+func (b *body) sift(dst, src []byte) (used, out int, ok bool) {
+	var block sse.Block
+	limit, inPlace := b.policy.MaxEventSize, len(src) > 0 && &dst[0] == &src[0]
+	for b.scanner.Next(src[used:], &block) {
+		size := len(block.Raw)
+		if size > limit {
+			b.tooLarge()
+			return used, out, true
+		}
+		fits := out+size <= len(dst)
+		if !fits {
+			b.publish() // the cursor must not pass an event whose last byte is still here
+		}
+		switch b.stream.take(&block) {
+		case restarted:
+			return used, out, false
+		case repeat:
+		case fresh:
+			if !fits {
+				b.held.clear(size)
+				return used, out, true
+			}
+			if !inPlace || out != used {
+				copy(dst[out:], block.Raw)
+			}
+			out += size
+		}
+		used += size
+	}
+	if len(src)-used > limit {
+		b.tooLarge()
+	}
+	return used, out, true
+}
+
+func (b *body) tooLarge() {
+	if b.stream.terminal {
+		b.err = io.EOF
+		return
+	}
+	b.fail(&failure{ErrEventTooLarge, fmt.Errorf("over %d bytes", b.policy.MaxEventSize), "see Policy.MaxEventSize"})
+}

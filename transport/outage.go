@@ -1,0 +1,140 @@
+package transport
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/stitch/stitch/internal/sse"
+)
+
+// outage is what a stream carries from one connection to the next.
+type outage struct {
+	attempts int      // in a row, without progress
+	refusal  *refusal // the last one among them
+
+	// Where the stream stood when the current connection opened.
+	cursor string
+	news   int64
+
+	// These hold only while that connection has brought nothing new.
+	reason step   // why it was opened
+	owed   bool   // half an event was lost
+	tail   digest // of the unfinished block in which the one before ended cleanly
+	spare  []byte // that block itself, when the reason is confirm
+}
+
+// settle forgets what held only until something new came, and reports whether it has.
+func (b *body) settle() bool {
+	o := &b.outage
+	if b.stream.news == o.news && string(b.stream.cursor) == o.cursor {
+		return false
+	}
+	o.reason, o.owed, o.tail, o.spare = reconnect, false, 0, nil
+	return true
+}
+
+// goOn acts on the end of a connection whose whole events have all been handed
+// over. It leaves the stream ended, or with a new connection.
+func (b *body) goOn() {
+	o, s := &b.outage, &b.stream
+	cause := b.connErr
+	lasted := time.Since(b.conn.opened) >= longUptime && !s.history.behind()
+	_ = b.conn.close() // it has ended already
+	news := b.settle()
+	if lasted || string(s.cursor) != o.cursor || (news && b.rules.AllowGaps) {
+		o.attempts, o.refusal = 0, nil
+	}
+	if o.spare != nil {
+		b.settleForSpare()
+		return
+	}
+
+	tail := b.scanner.Rest(b.held.data)
+	e := ending{
+		clean:    cause == io.EOF, //nolint:errorlint // only a bare EOF is a clean end
+		tail:     shapeOf(&tail, b.conn.framed),
+		terminal: s.terminal, mayEnd: s.mayEnd, saidDone: s.saidDone,
+		hasTerminal: b.rules.Terminal != nil, onClose: b.rules.Close,
+		owed: o.owed && !lasted && !b.rules.AllowGaps, midway: s.history.behind(),
+		idleLook: o.reason == probe && !lasted,
+	}
+	previousTail := o.tail
+	if o.tail = 0; e.clean && e.tail >= plausibleTail {
+		o.tail = hash(tail.Raw)
+		e.sameTail, e.lastTail = o.tail == previousTail, s.endsWith(&tail)
+	}
+	var next *resumption
+	var obstacle *failure
+	if !s.terminal {
+		next, obstacle = b.plan()
+		e.resumable = obstacle == nil
+		e.canProbe = e.resumable && isGET(next.req) && len(s.cursor) > 0
+	}
+
+	o.reason = decide(e)
+	if e.clean {
+		cause = errCut
+		if o.reason == probe || (e.tail <= commentTail && !e.hasTerminal && !e.midway) {
+			cause = errClosed
+		}
+	}
+	switch o.reason {
+	case finish:
+		b.err = io.EOF
+	case finishWithTail:
+		b.finishWith(&tail)
+	case fail:
+		b.fail(obstacle.after(cause))
+	case confirm:
+		o.spare = bytes.Clone(tail.Raw)
+		fallthrough
+	case reconnect, probe:
+		// A cut in a replay says nothing of what the server has beyond it.
+		o.owed = o.owed || (tail.IsEvent() && !e.midway && !bytes.Equal(tail.ID, s.cursor))
+		b.held.release()
+		b.reconnect(next, cause)
+	}
+}
+
+// finishWith ends the stream with the held bytes, which tail describes.
+func (b *body) finishWith(tail *sse.Block) {
+	b.err = io.EOF
+	if len(tail.Raw) == 0 {
+		return
+	}
+	switch b.stream.take(tail) {
+	case fresh:
+		b.held.clear(len(tail.Raw))
+	case restarted:
+		b.restarted()
+	case repeat:
+	}
+}
+
+// settleForSpare ends the stream with the tail that a second request did not improve on.
+func (b *body) settleForSpare() {
+	b.held.release()
+	b.held.add(b.outage.spare)
+	b.outage.spare, b.stream.history.replay = nil, nil
+	var tail sse.Block
+	b.scanner.Restart()
+	b.scanner.Next(b.held.data, &tail)
+	tail = b.scanner.Rest(b.held.data)
+	b.finishWith(&tail)
+}
+
+// restarted ends a stream whose resumed connection contradicts it.
+func (b *body) restarted() {
+	b.settle()
+	switch b.outage.reason {
+	case probe:
+		b.err = io.EOF
+	case confirm:
+		b.settleForSpare()
+	default:
+		b.fail(&failure{ErrRestarted, errors.New("the server did not go on from the cursor"),
+			"Rules.AllowGaps accepts that"})
+	}
+}

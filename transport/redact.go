@@ -1,0 +1,59 @@
+package transport
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// shortestSecret keeps header values such as "1" from blanking ordinary words.
+const shortestSecret = 6
+
+var (
+	queryText    = regexp.MustCompile(`\?[^\s"]+`)
+	userInfoText = regexp.MustCompile(`://[^\s/"]*@`)
+)
+
+// A redacted error stands for one from another layer, whose text may quote the
+// request or the server, and which may be io.EOF.
+type redacted struct {
+	text string
+	err  error
+}
+
+func redact(err error, req *http.Request) error {
+	text := err.Error()
+	for _, values := range req.Header {
+		for _, value := range values {
+			// A token is often quoted without its scheme.
+			for _, secret := range []string{value, value[strings.LastIndexByte(value, ' ')+1:]} {
+				if len(secret) >= shortestSecret {
+					text = strings.ReplaceAll(text, secret, "…")
+				}
+			}
+		}
+	}
+	text = userInfoText.ReplaceAllString(queryText.ReplaceAllString(text, ""), "://")
+	text = strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return ' '
+		}
+		return r
+	}, text)
+	return &redacted{text: text, err: err}
+}
+
+func (r *redacted) Error() string { return r.text }
+
+// Is takes the place of Unwrap, to hide io.EOF, which callers take for success.
+func (r *redacted) Is(target error) bool {
+	if target == io.ErrUnexpectedEOF && errors.Is(r.err, io.EOF) {
+		return true
+	}
+	return target != io.EOF && errors.Is(r.err, target)
+}
+
+func (r *redacted) As(target any) bool { return errors.As(r.err, target) }

@@ -1,0 +1,163 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+)
+
+const (
+	cursorHeader = "Last-Event-ID"
+	// longestCursor is far more than servers accept in a header or a URL.
+	longestCursor = 64 << 10
+)
+
+// route is what the first exchange told us of the way back to a stream.
+type route struct {
+	header   http.Header // the first response's, for State
+	location *url.URL    // its Content-Location, if in the origin
+	located  bool        // reconnects have come to use location
+	cookies  string      // the Cookie header without the jar's share
+	moved    *move
+}
+
+func newRoute(c *call, resp *http.Response) route {
+	var r route
+	if c.rules.Resume != nil || c.rules.Verify != nil {
+		r.header = resp.Header.Clone()
+	}
+	sameGET := c.rules.Resume == nil && isGET(c.req) && canRewind(c.req)
+	if ref := resp.Header.Get("Content-Location"); ref != "" && !sameGET {
+		if u, err := c.req.URL.Parse(ref); err == nil && sameOrigin(u, c.req.URL) {
+			r.location = u
+		}
+	}
+	if jar := c.policy.Jar; jar != nil {
+		r.cookies = withoutCookies(strings.Join(headerValues(c.req.Header, "Cookie"), "; "), jar.Cookies(c.req.URL))
+		storeCookies(jar, c.req.URL, resp)
+	}
+	return r
+}
+
+// A resumption is the request that continues a stream, for each attempt to copy.
+type resumption struct {
+	req   *http.Request
+	state State
+}
+
+func (b *body) mayEverResume() bool {
+	return b.policy.MaxAttempts > 0 && (b.rules.Resume != nil || b.route.location != nil || b.mayRepeat())
+}
+
+// mayRepeat reports whether the caller's own request may be sent again.
+func (b *body) mayRepeat() bool {
+	return canRewind(b.req) && (b.rules.Resend || (isGET(b.req) && b.rules.Resume == nil))
+}
+
+// plan returns the request that resumes the stream, or what stands in its way.
+func (b *body) plan() (*resumption, *failure) {
+	if b.policy.MaxAttempts < 0 {
+		return nil, notResumable(errors.New("attempts are turned off"), "see Policy.MaxAttempts")
+	}
+	req, obstacle := b.nextRequest()
+	if obstacle != nil {
+		return nil, obstacle
+	}
+	s := &b.stream
+	switch {
+	case len(s.cursor) == 0 && !s.cleared && s.news > 0 && !b.rules.AllowGaps:
+		return nil, notResumable(errors.New("its events have no cursor"),
+			"Policy.Protocols or Rules.Cursor can supply one; Rules.AllowGaps does without")
+	case len(s.cursor) == 0 && !isGET(req) && len(headerValues(req.Header, "Idempotency-Key")) == 0:
+		return nil, notResumable(errors.New("with no cursor, sending the request again could repeat its work"),
+			"an Idempotency-Key header allows it")
+	case len(s.cursor) > longestCursor || !fitsHeader(req.Header.Get(cursorHeader)):
+		return nil, notResumable(errors.New("no header can carry its cursor"),
+			"Rules.Resume can send it another way")
+	}
+	return &resumption{req: req, state: b.state()}, nil
+}
+
+// nextRequest tries the ways to ask for the rest, in their order of preference.
+func (b *body) nextRequest() (*http.Request, *failure) {
+	obstacle := notResumable(errors.New("its request is not one that may be sent again"),
+		"see Policy.Protocols, Rules.Resume and Rules.Resend")
+	if b.rules.Resume != nil && !b.route.located {
+		req := asGET(b.copyRequest())
+		err := b.rules.Resume(req, b.state())
+		switch {
+		case err == nil && (req.URL == nil || !sameOrigin(req.URL, b.req.URL)):
+			return nil, notResumable(errors.New("the request for the rest leaves the origin"), "see Rules.Resume")
+		case err == nil:
+			return req, nil
+		}
+		obstacle = &failure{orSentinel(err, ErrNotResumable), err, "see Rules.Resume"}
+		if !errors.Is(err, ErrNotResumable) {
+			return nil, obstacle
+		}
+	}
+	if b.route.location != nil {
+		b.route.located = true
+		b.stream.goByID()
+		req := asGET(b.copyRequest())
+		req.URL = b.route.location
+		return req, nil
+	}
+	if b.mayRepeat() {
+		return b.copyRequest(), nil
+	}
+	return nil, obstacle
+}
+
+func (b *body) state() State { return State{Cursor: string(b.stream.cursor), Header: b.route.header} }
+
+func (b *body) copyRequest() *http.Request {
+	req := b.req.Clone(b.req.Context())
+	if req.Header == nil {
+		req.Header = http.Header{}
+	}
+	deleteHeader(req.Header, cursorHeader)
+	if len(b.stream.cursor) > 0 {
+		req.Header.Set(cursorHeader, string(b.stream.cursor))
+	}
+	if b.policy.Jar != nil {
+		setCookies(req.Header, b.route.cookies)
+	}
+	return req
+}
+
+func notResumable(why error, hint string) *failure { return &failure{ErrNotResumable, why, hint} }
+
+// after adds what ended the connection to the reason why it cannot be replaced.
+func (f *failure) after(cause error) *failure {
+	return &failure{f.sentinel, fmt.Errorf("%w; %w", f.cause, cause), f.hint}
+}
+
+func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
+
+func canRewind(req *http.Request) bool { return !hasBody(req) || req.GetBody != nil }
+
+// rewound returns a copy of req, under ctx, whose body starts afresh.
+func rewound(ctx context.Context, req *http.Request) (*http.Request, error) {
+	req = req.Clone(ctx)
+	req.RequestURI = "" // httputil.ReverseProxy leaves it set, and an http.Client below would refuse that
+	if !hasBody(req) || req.GetBody == nil {
+		return req, nil
+	}
+	var err error
+	req.Body, err = req.GetBody()
+	return req, err
+}
+
+// asGET takes the body off req, and all that describes it.
+func asGET(req *http.Request) *http.Request {
+	req.Method, req.Body, req.GetBody = http.MethodGet, nil, nil
+	req.ContentLength, req.TransferEncoding, req.Trailer = 0, nil, nil
+	for _, name := range [...]string{"Content-Type", "Content-Length", "Content-Encoding", "Content-Language", "Expect"} {
+		deleteHeader(req.Header, name)
+	}
+	return req
+}
