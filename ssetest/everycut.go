@@ -1,0 +1,79 @@
+package ssetest
+
+import (
+	"fmt"
+	"reflect"
+	"testing"
+)
+
+// EveryCut checks that a drop makes no difference to a client. It calls read
+// with a server that plays script whole, and then, for every offset of the first
+// response's body, with a new server that cuts it there. The test fails at the
+// first offset where read returns an error or a result that is not deeply equal
+// to the uncut one. The script's own Faults and Plan are not used.
+func EveryCut[T any](t testing.TB, script Script, cut Cut, read func(*Server) (T, error)) {
+	t.Helper()
+	script.Plan = nil
+	run := func(fault Fault) (result T, size int, err error) {
+		script.Faults = []Fault{fault}
+		server := NewServer(script)
+		defer server.Close()
+		result, err = read(server)
+		server.Close() // the handler may still be counting
+		if len(server.sent) > 0 {
+			size = server.sent[0]
+		}
+		return result, size, err
+	}
+
+	want, size, err := run(Fault{})
+	switch {
+	case err != nil:
+		t.Errorf("ssetest: with no cut: %v", err)
+		return
+	case size == 0:
+		t.Errorf("ssetest: there is nothing to cut: the first response, if any, had no body")
+		return
+	}
+	for at := range size + 1 {
+		got, _, err := run(Fault{Cut: cut, At: at})
+		switch {
+		case err != nil:
+			t.Errorf("ssetest: cut at byte %d of %d: %v", at, size, err)
+			return
+		case !reflect.DeepEqual(got, want):
+			t.Errorf("ssetest: cut at byte %d of %d: the result differs\n%s", at, size, difference(want, got))
+			return
+		}
+	}
+}
+
+// difference shows two values around the first place where they part.
+func difference[T any](want, got T) string {
+	const before, after = 40, 80
+	a, b := show(want), show(got)
+	at := 0
+	for at < len(a) && at < len(b) && a[at] == b[at] {
+		at++
+	}
+	excerpt := func(text []rune) string {
+		from, to := max(at-before, 0), min(at+after, len(text))
+		out := string(text[from:to])
+		if from > 0 {
+			out = "…" + out
+		}
+		if to < len(text) {
+			out += "…"
+		}
+		return out
+	}
+	return fmt.Sprintf("uncut: %s\n  cut: %s", excerpt(a), excerpt(b))
+}
+
+func show[T any](value T) []rune {
+	switch any(value).(type) {
+	case []byte, [][]byte, []string:
+		return []rune(fmt.Sprintf("%q", any(value)))
+	}
+	return []rune(fmt.Sprintf("%#v", value))
+}

@@ -1,0 +1,72 @@
+package transport_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stitch/stitch/transport"
+)
+
+func data(texts ...string) (out string) {
+	for _, text := range texts {
+		out += "data: " + text + "\n\n"
+	}
+	return out
+}
+
+func TestReplays(t *testing.T) {
+	resumed := func(first, second, fresh string) scenario {
+		return scenario{conns: []conn{drop(first), drop(second)}, want: first + fresh}
+	}
+	restarted := func(first, second string) scenario {
+		s := resumed(first, second, "")
+		s.err = transport.ErrRestarted
+		return s
+	}
+	other := func(id int) string { return fmt.Sprintf("id: %d\ndata: other\n\n", id) }
+	var tokens string
+	for i := range 1000 {
+		tokens += data(fmt.Sprint(i))
+	}
+	const ping, hello = "event: ping\ndata: {}\n\n", "event: hello\ndata: hi\n\n"
+
+	gaps := resumed(ev(1, 2), other(1)+other(2), other(1)+other(2))
+	gaps.rules.AllowGaps = true
+	ownCursor := resumed("id: a\n"+data("1"), "id: b\n"+data("1", "2"), data("2"))
+	ownCursor.rules.Cursor = func(e transport.Event) []byte { return e.Data }
+
+	run(t, map[string]scenario{
+		"inclusive":               resumed(ev(1, 2), ev(2, 3), ev(3)),
+		"in other line ends":      resumed(ev(1, 2), "data:event 2\rid:2\r\r"+ev(3), ev(3)),
+		"256 before the cursor":   resumed(span(1, 600), span(344, 601), ev(601)),
+		"further back: the limit": resumed(span(1, 600), span(343, 344), span(343, 344)),
+		"from the start":          resumed(span(1, 3), ": hi\n"+ev(1)+": old\n"+span(2, 4), ": hi\n"+ev(4)),
+		"from a distant start":    resumed(span(1, 5000), span(1, 5001), ev(5001)),
+		"only until a new event":  resumed(ev(1, 2), ev(3, 2), ev(3, 2)),
+		"the rules' own cursor":   ownCursor,
+		"no cursor, no dropping":  resumed(ev(1)+"id:\n"+data("a"), data("a")+ev(1), data("a")+ev(1)),
+
+		"id-less after the cursor":    resumed(ev(1)+data("a", "a", "b"), data("a", "a", "b", "b"), data("b")),
+		"id-less, not replayed":       resumed(ev(1)+data("a", "b"), data("b", "c"), data("b", "c")),
+		"id-less in a replay":         resumed(ev(1, 2)+data("a")+ev(3)+data("b"), ev(2)+data("a")+ev(3)+data("b", "a"), data("a")),
+		"a long id-less run":          resumed(ev(1)+tokens, tokens+data("new"), data("new")),
+		"a long run of pings":         resumed(ev(1)+strings.Repeat(ping, 100), strings.Repeat(ping, 80)+data("new"), data("new")),
+		"pings that are not replayed": resumed(ev(1)+ping+ev(2)+ping+data("a"), ev(1, 2)+data("a", "b"), data("b")),
+		"the greeting":                resumed(hello+ev(1, 2), hello+ev(3)+hello, ev(3)+hello),
+		"another greeting":            resumed(data("hi 1")+ev(1, 2), data("hi 2")+ev(2, 3), data("hi 2")+ev(3)),
+		"ids in blocks of their own":  resumed(data("a")+"id: 1\n\n"+data("b")+"id: 2\n\n", data("a")+"id: 1\n\n"+data("b")+"id: 2\n\n"+data("a"), data("a")),
+		"a block that says where":     resumed(ev(1), "id: 1\n\n"+ev(2), ev(2)),
+
+		"new content under the cursor's id": resumed(ev(6, 7), other(7), other(7)),
+		"shared ids":                        resumed(ev(7)+other(7), ev(7)+other(7)+"id: 7\n"+data("c"), "id: 7\n"+data("c")),
+
+		"restarted":                  restarted(ev(1, 2), other(1)),
+		"differs on the way":         restarted(ev(1, 2, 3), ev(1)+other(2)+ev(3, 4)),
+		"differs far back":           restarted(span(1, 900), span(1, 9)+other(10)+span(11, 901)),
+		"differs in an id-less one":  restarted(ev(1)+data("a")+ev(2), ev(1)+data("b")+ev(2, 3)),
+		"differs late in a long run": restarted(ev(1)+tokens, strings.Replace(tokens, "900", "x", 1)+data("new")),
+		"replays for ever":           restarted(ev(1, 2), strings.Repeat(ev(1, 2), 2000)),
+		"restarted with AllowGaps":   gaps,
+	})
+}
