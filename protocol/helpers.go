@@ -1,0 +1,88 @@
+package protocol
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/stitch/stitch/transport"
+)
+
+// ForPath returns a protocol that gives rules to the requests whose path ends
+// in suffix. Its streams share the rules' functions, which must keep no state.
+func ForPath(suffix string, rules transport.Rules) transport.Protocol {
+	suffix = strings.TrimSuffix(suffix, "/")
+	return func(r *http.Request) *transport.Rules {
+		if !strings.HasSuffix(pathOf(r), suffix) {
+			return nil
+		}
+		return &rules
+	}
+}
+
+// JSONCursor returns a Rules.Cursor that reads a string or a number from an
+// event's data: the top-level member name, or one nested in it. An event
+// without one leaves the cursor where it is.
+func JSONCursor(name string, nested ...string) func(transport.Event) []byte {
+	path := append([]string{name}, nested...)
+	return func(e transport.Event) []byte { return asCursor(member(e.Data, path...)) }
+}
+
+// ResumeQuery returns a Rules.Resume that asks for the same URL, by GET, with
+// the cursor in the query parameter name. With no cursor the URL stays as it was.
+func ResumeQuery(name string) func(*http.Request, transport.State) error {
+	return func(next *http.Request, s transport.State) error {
+		if s.Cursor != "" {
+			setQuery(next.URL, name, s.Cursor)
+		}
+		return nil
+	}
+}
+
+// TerminalTypes returns a Rules.Terminal that is met by an event of one of these types.
+func TerminalTypes(types ...string) func(transport.Event) bool {
+	types = slices.Clone(types)
+	return func(e transport.Event) bool {
+		if len(e.Type) == 0 && e.Data != nil {
+			return slices.Contains(types, "message") // the standard's default
+		}
+		return oneOf(e.Type, types)
+	}
+}
+
+// TerminalData returns a Rules.Terminal that is met by an event whose whole
+// data, white space aside, is one of these.
+func TerminalData(data ...string) func(transport.Event) bool {
+	data = slices.Clone(data)
+	return func(e transport.Event) bool { return oneOf(bytes.TrimSpace(e.Data), data) }
+}
+
+// TerminalJSON returns a Rules.Terminal that is met by an event whose data has
+// one of these strings, numbers or booleans in its top-level member name.
+func TerminalJSON(name string, values ...string) func(transport.Event) bool {
+	values = slices.Clone(values)
+	return func(e transport.Event) bool {
+		value := member(e.Data, name)
+		return (oneOf(text(value), values) || oneOf(value, values)) && json.Valid(e.Data)
+	}
+}
+
+// named is met by an event that has one of these types, in its event field or,
+// since some servers send none, in a member of its data.
+func named(member string, types ...string) func(transport.Event) bool {
+	inData := TerminalJSON(member, types...)
+	return func(e transport.Event) bool {
+		if len(e.Type) > 0 && string(e.Type) != "message" {
+			return oneOf(e.Type, types)
+		}
+		return inData(e)
+	}
+}
+
+var isDone = TerminalData("[DONE]")
+
+func oneOf(value []byte, set []string) bool {
+	return value != nil && slices.ContainsFunc(set, func(s string) bool { return s == string(value) })
+}

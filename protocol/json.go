@@ -1,0 +1,149 @@
+package protocol
+
+import (
+	"bytes"
+	"encoding/json"
+)
+
+// Every event passes through here, and encoding/json would cost about as much
+// as the SDK's own decoding. So these functions follow JSON's structure without
+// building or checking values, and return slices of the data. A verdict that ends
+// a stream is rare, and is confirmed with json.Valid.
+
+// members stores the value of each named top-level member of an object in
+// values. They are left nil if data is not one whole object.
+func members(data []byte, names []string, values [][]byte) {
+	ok := entries(data, '{', func(key, value []byte) {
+		for i, name := range names {
+			if string(key) == name {
+				values[i] = value
+			}
+		}
+	})
+	if !ok {
+		clear(values)
+	}
+}
+
+// member follows a path of names through nested objects. It returns nil if there is no such value.
+func member(data []byte, path ...string) []byte {
+	for i := range path {
+		var value [1][]byte
+		members(data, path[i:i+1], value[:])
+		data = value[0]
+	}
+	return data
+}
+
+// entries calls each for the members of an object, or with a nil key for the
+// items of an array, and reports whether data is one whole value that starts with open.
+func entries(data []byte, open byte, each func(key, value []byte)) bool {
+	closer := open + 2 // in ASCII, both } and ] stand two after their openers
+	at := skipSpace(data, 0)
+	if at == len(data) || data[at] != open {
+		return false
+	}
+	for at = skipSpace(data, at+1); at < len(data) && data[at] != closer; {
+		var key []byte
+		if open == '{' {
+			end := skipString(data, at)
+			colon := skipSpace(data, end)
+			if data[at] != '"' || colon == len(data) || data[colon] != ':' {
+				return false
+			}
+			key, at = text(data[at:end]), skipSpace(data, colon+1)
+		}
+		end := skipValue(data, at)
+		next := skipSpace(data, end)
+		if end == at || next == len(data) || (data[next] != ',' && data[next] != closer) {
+			return false
+		}
+		each(key, data[at:end])
+		if at = next; data[at] == ',' {
+			at = skipSpace(data, at+1)
+		}
+	}
+	return at < len(data) && skipSpace(data, at+1) == len(data)
+}
+
+func isSpace(c byte) bool { return c <= ' ' && (c == ' ' || c == '\t' || c == '\n' || c == '\r') }
+
+func skipSpace(data []byte, at int) int {
+	for at < len(data) && isSpace(data[at]) {
+		at++
+	}
+	return at
+}
+
+// skipString returns the end of the string whose quote is at data[at], or len(data).
+func skipString(data []byte, at int) int {
+	for at++; at < len(data); at++ {
+		switch data[at] {
+		case '"':
+			return at + 1
+		case '\\':
+			at++
+		}
+	}
+	return len(data)
+}
+
+// skipValue returns the end of the value that starts at data[at], or len(data).
+func skipValue(data []byte, at int) int {
+	for depth := 0; at < len(data); at++ {
+		switch c := data[at]; c {
+		case '"':
+			at = skipString(data, at) - 1
+		case '{', '[':
+			depth++
+		case '}', ']':
+			if depth--; depth < 0 {
+				return at
+			}
+		default:
+			if depth == 0 && (c == ',' || isSpace(c)) {
+				return at
+			}
+		}
+	}
+	return len(data)
+}
+
+// text returns the content of a string value, or nil for anything else.
+func text(value []byte) []byte {
+	if len(value) < 2 || value[0] != '"' || value[len(value)-1] != '"' {
+		return nil
+	}
+	if bytes.IndexByte(value, '\\') < 0 {
+		return value[1 : len(value)-1]
+	}
+	var s string
+	if json.Unmarshal(value, &s) != nil {
+		return nil
+	}
+	return []byte(s)
+}
+
+// digits returns a value that is a whole number from 0 up, or nil for anything else.
+func digits(value []byte) []byte {
+	for _, c := range value {
+		if c < '0' || c > '9' {
+			return nil
+		}
+	}
+	return value
+}
+
+// asCursor returns a string's content or a number's text, or nil for anything
+// else. An empty string is no cursor either.
+func asCursor(value []byte) []byte {
+	if len(value) > 0 && (value[0] == '-' || ('0' <= value[0] && value[0] <= '9')) {
+		return value
+	}
+	if s := text(value); len(s) > 0 {
+		return s
+	}
+	return nil
+}
+
+func present(value []byte) bool { return value != nil && string(value) != "null" }

@@ -1,0 +1,30 @@
+package protocol
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/stitch/stitch/transport"
+)
+
+// Mercure is a subscription to a Mercure hub, GET …/.well-known/mercure. It
+// never ends. If the hub says that updates were lost, the error is ErrExpired.
+func Mercure() transport.Protocol {
+	return func(r *http.Request) *transport.Rules {
+		if !isGET(r) || !strings.HasSuffix(pathOf(r), "/.well-known/mercure") {
+			return nil
+		}
+		return &transport.Rules{Name: "mercure", Close: transport.CloseReconnect, Verify: noMercureGap}
+	}
+}
+
+// noMercureGap checks the id of the update that the hub says it goes on from.
+func noMercureGap(resp *http.Response, s transport.State) error {
+	from := cmp.Or(resp.Header.Get("Mercure-Last-Event-ID"), resp.Header.Get(cursorHeader))
+	if resp.StatusCode == http.StatusOK && s.Cursor != "" && from != "" && from != s.Cursor {
+		return fmt.Errorf("%w: the hub no longer has the cursor's update", transport.ErrExpired)
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package protocol
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stitch/stitch/transport"
+)
+
+// Ntfy is a subscription to ntfy, GET …/{topic}/sse. It resumes from the id of
+// the last message, and ends only with poll=1. Many APIs have such a path, so
+// [All] leaves it out.
+func Ntfy() transport.Protocol {
+	return func(r *http.Request) *transport.Rules {
+		if !gets(r, "", "/sse") {
+			return nil
+		}
+		s := &subscription{since: ntfyParam(r, ntfySince)}
+		rules := &transport.Rules{Name: "ntfy", Close: transport.CloseReconnect, Cursor: s.cursor, Resume: resumeNtfy}
+		if slices.Contains([]string{"1", "yes", "true"}, strings.ToLower(ntfyParam(r, ntfyPoll))) {
+			rules.Close = transport.CloseEnd
+		}
+		return rules
+	}
+}
+
+// ntfy takes each of these as a header or, failing that, from the query.
+var (
+	ntfySince = []string{"x-since", "since", "si"}
+	ntfyPoll  = []string{"x-poll", "poll", "po"}
+)
+
+func ntfyParam(r *http.Request, names []string) string {
+	var inHeader, inQuery string
+	query := r.URL.Query()
+	for _, name := range names {
+		inHeader, inQuery = cmp.Or(inHeader, header(r, name)), cmp.Or(inQuery, query.Get(name))
+	}
+	return strings.TrimSpace(cmp.Or(inHeader, inQuery))
+}
+
+type subscription struct {
+	since  string // as the caller asked
+	placed bool   // there is a cursor
+}
+
+func (s *subscription) cursor(e transport.Event) []byte {
+	var v [3][]byte
+	members(e.Data, []string{"event", "id", "time"}, v[:])
+	var cursor []byte
+	switch kind := string(text(v[0])); {
+	case kind == "message":
+		cursor = asCursor(v[1])
+	case kind == "open" && !s.placed:
+		cursor = s.start(v[2])
+	}
+	s.placed = s.placed || cursor != nil
+	return cursor
+}
+
+// start is the place to resume from before any message has come: the one that
+// the caller asked for, fixed by the server's own clock if it was relative to now.
+func (s *subscription) start(opened []byte) []byte {
+	back, err := time.ParseDuration(s.since)
+	if (err != nil || s.since == "0") && s.since != "" && s.since != "none" {
+		return []byte(s.since)
+	}
+	now, err := strconv.ParseInt(string(opened), 10, 64)
+	if err != nil {
+		return nil
+	}
+	return strconv.AppendInt(nil, now-int64(back/time.Second), 10)
+}
+
+func resumeNtfy(next *http.Request, s transport.State) error {
+	if s.Cursor != "" {
+		for _, name := range ntfySince {
+			next.Header.Del(name)
+			delete(next.Header, name)
+			setQuery(next.URL, name, "")
+		}
+	}
+	cursorInQuery(next, "since", s)
+	return nil
+}
