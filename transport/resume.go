@@ -29,8 +29,7 @@ func newRoute(c *call, resp *http.Response) route {
 	if c.rules.Resume != nil || c.rules.Verify != nil {
 		r.header = resp.Header.Clone()
 	}
-	sameGET := c.rules.Resume == nil && isGET(c.req) && canRewind(c.req)
-	if ref := resp.Header.Get("Content-Location"); ref != "" && !sameGET {
+	if ref := resp.Header.Get("Content-Location"); ref != "" {
 		if u, err := c.req.URL.Parse(ref); err == nil && sameOrigin(u, c.req.URL) {
 			r.location = u
 		}
@@ -99,7 +98,10 @@ func (b *body) nextRequest() (*http.Request, *failure) {
 			return nil, obstacle
 		}
 	}
-	if b.route.location != nil {
+	// Before anything has come, the same GET would start the work again, and the location does not.
+	begun := len(b.stream.cursor) > 0 || b.stream.news > 0
+	sameGET := b.rules.Resume == nil && isGET(b.req) && canRewind(b.req) && begun && !b.route.located
+	if b.route.location != nil && !sameGET {
 		b.route.located = true
 		b.stream.goByID()
 		req := asGET(b.copyRequest())

@@ -93,6 +93,15 @@ func TestWhichRequestResumes(t *testing.T) {
 	}
 }
 
+func TestAGetUsesItsLocationOnlyBeforeAnythingHasCome(t *testing.T) {
+	for text, want := range map[string]string{ev(1): "GET /", "id: ": "GET /?stream=7"} {
+		server := serve(t, drop(text).with("Content-Location", "?stream=7"))
+		_, err := get(t, server, transport.Policy{})
+		require.NoError(t, err)
+		assert.Equal(t, []string{"GET /", want}, asked(server))
+	}
+}
+
 func TestABodyThatCannotBeHadAgainIsNotResent(t *testing.T) {
 	server := serve(t, drop(ev(1)))
 	req := request(t, "POST", server.URL, "prompt")
