@@ -1,0 +1,106 @@
+package interop
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	r3labs "github.com/r3labs/sse/v2"
+	"github.com/stretchr/testify/require"
+	gosse "github.com/tmaxmax/go-sse"
+
+	"github.com/stitch/stitch/interop/internal/program"
+)
+
+// A feed is a real server with one channel.
+type feed struct {
+	addr, path string
+	publish    func(text string) error
+}
+
+func (f feed) url() string { return "http://" + f.addr + f.path }
+
+func postTo(url string) func(string) error {
+	return func(text string) error {
+		resp, err := http.Post(url, "text/plain", strings.NewReader(text))
+		if err != nil {
+			return err
+		}
+		defer resp.Body.Close()
+		if io.Copy(io.Discard, resp.Body); resp.StatusCode >= 300 {
+			return fmt.Errorf("publishing: %s", resp.Status)
+		}
+		return nil
+	}
+}
+
+func startNchan(t *testing.T) feed {
+	const how, module = "apt-get install nginx libnginx-mod-nchan", "/usr/lib/nginx/modules/ngx_nchan_module.so"
+	nginx := program.Find(t, "nginx", how)
+	if _, err := os.Stat(module); err != nil {
+		program.Missing(t, "nchan", how)
+	}
+	dir, addr := t.TempDir(), program.FreeAddr(t)
+	config := fmt.Sprintf(`
+		load_module %s;
+		daemon off; master_process off; pid nginx.pid; error_log stderr;
+		events {}
+		http {
+			access_log off;
+			client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+			server {
+				listen %s;
+				location /pub { nchan_publisher; nchan_channel_id feed; nchan_message_buffer_length 10000; }
+				location /sub { nchan_subscriber eventsource; nchan_channel_id feed; nchan_subscriber_first_message oldest; }
+			}
+		}`, module, addr)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(config), 0o600))
+	program.Serve(t, addr, exec.Command(nginx, "-p", dir, "-c", "nginx.conf", "-e", "stderr"))
+	return feed{addr, "/sub", postTo("http://" + addr + "/pub")}
+}
+
+func startNtfy(t *testing.T) feed {
+	ntfy := program.Find(t, "ntfy", "micromamba install -c conda-forge ntfy")
+	config, addr := filepath.Join(t.TempDir(), "empty.yml"), program.FreeAddr(t)
+	require.NoError(t, os.WriteFile(config, nil, 0o600))
+	program.Serve(t, addr, exec.Command(ntfy, "serve", "-c", config, "--listen-http", addr, "--visitor-request-limit-burst", "100000"))
+	return feed{addr, "/topic/sse", postTo("http://" + addr + "/topic")}
+}
+
+func serveFeed(t *testing.T, handler http.Handler, path string, publish func(string) error) feed {
+	server := httptest.NewServer(handler)
+	t.Cleanup(func() {
+		server.CloseClientConnections()
+		server.Close()
+	})
+	return feed{server.Listener.Addr().String(), path, publish}
+}
+
+func startGoSSE(t *testing.T) feed {
+	replayer, err := gosse.NewFiniteReplayer(1000, true)
+	require.NoError(t, err)
+	server := &gosse.Server{Provider: &gosse.Joe{Replayer: replayer}}
+	t.Cleanup(func() { server.Shutdown(context.Background()) })
+	return serveFeed(t, server, "/", func(text string) error {
+		m := &gosse.Message{}
+		m.AppendData(text)
+		return server.Publish(m)
+	})
+}
+
+func startR3labs(t *testing.T) feed {
+	server := r3labs.New()
+	server.CreateStream("feed")
+	t.Cleanup(server.Close)
+	return serveFeed(t, server, "/?stream=feed", func(text string) error {
+		server.Publish("feed", &r3labs.Event{Data: []byte(text)})
+		return nil
+	})
+}
