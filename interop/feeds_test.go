@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	gosse "github.com/tmaxmax/go-sse"
 
-	"github.com/stitch/stitch/interop/internal/program"
+	"github.com/stitch/stitch/internal/program"
 )
 
 // A feed is a real server with one channel.

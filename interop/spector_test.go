@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/program"
 	"github.com/stitch/stitch/internal/whatwg"
-	"github.com/stitch/stitch/interop/internal/program"
 )
 
 func TestSpector(t *testing.T) {

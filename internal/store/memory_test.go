@@ -1,0 +1,13 @@
+package store_test
+
+import (
+	"testing"
+
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/storetest"
+)
+
+func TestMemoryConforms(t *testing.T) {
+	m := store.NewMemory(1 << 20)
+	storetest.Run(t, m, m)
+}

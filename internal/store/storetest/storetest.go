@@ -1,0 +1,235 @@
+// Package storetest is the conformance suite that every store must pass.
+package storetest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"net/http"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/store"
+)
+
+const patience = 10 * time.Second
+
+// Run tests a store that is written through one Backend and read through
+// another, which may be the same.
+func Run(t *testing.T, writer, reader store.Backend) {
+	s := suite{writer, reader}
+	for name, test := range map[string]func(*testing.T){
+		"a stream's life": s.life, "pages": s.pages, "stop": s.stop, "keys": s.keys,
+		"one winner": s.oneWinner, "owner limit": s.ownerLimit, "expiry": s.expiry, "readers": s.readers,
+	} {
+		t.Run(name, test)
+	}
+}
+
+type suite struct{ writer, reader store.Backend }
+
+// NewRun returns a run with an id and an owner of its own.
+func NewRun() store.Run {
+	return store.Run{ID: rand.Text(), Owner: rand.Text(), Request: "request", Keep: time.Minute, MaxPerOwner: 100}
+}
+
+// Header is the header that Open stores.
+var Header = http.Header{"Content-Type": {"text/event-stream"}, "X-Two": {"a", "b"}}
+
+// Open begins and opens a stream, which ends with the test if not before.
+func Open(t *testing.T, b store.Backend, run store.Run) store.Producer {
+	t.Helper()
+	p := begin(t, b, run)
+	require.NoError(t, p.Open(t.Context(), Header))
+	return p
+}
+
+func begin(t *testing.T, b store.Backend, run store.Run) store.Producer {
+	t.Helper()
+	p, takenBy, err := b.Begin(t.Context(), run)
+	require.NoError(t, err)
+	require.Empty(t, takenBy)
+	t.Cleanup(func() { _ = p.Finish(context.Background(), false) })
+	return p
+}
+
+// Events returns its arguments as events.
+func Events(texts ...string) (events [][]byte) {
+	for _, text := range texts {
+		events = append(events, []byte(text))
+	}
+	return events
+}
+
+// Await reads a stream only when it is woken, until the stream has made this progress.
+func Await(t *testing.T, b store.Backend, id string, changed <-chan struct{}, want store.Progress) {
+	t.Helper()
+	for {
+		select {
+		case <-changed:
+		case <-time.After(patience):
+			require.FailNow(t, "the reader was not woken")
+		}
+		if page, err := b.Read(t.Context(), id, 0); err == nil && page.Progress == want {
+			return
+		}
+	}
+}
+
+func (s suite) life(t *testing.T) {
+	run, ctx := NewRun(), t.Context()
+	_, err := s.reader.Describe(ctx, run.ID)
+	require.ErrorIs(t, err, store.ErrGone)
+	_, err = s.reader.Read(ctx, run.ID, 0)
+	require.ErrorIs(t, err, store.ErrGone)
+
+	p := begin(t, s.writer, run)
+	info, err := s.reader.Describe(ctx, run.ID)
+	require.NoError(t, err)
+	assert.Equal(t, store.Info{Owner: run.Owner, Request: run.Request}, info)
+
+	changed, release := s.reader.Watch(run.ID)
+	defer release()
+	require.NoError(t, p.Open(ctx, Header))
+	require.NoError(t, p.Append(Events("a", "\x00\xFF\r\n")))
+	Await(t, s.reader, run.ID, changed, store.Progress{State: store.Running, Count: 2})
+	require.NoError(t, p.Finish(ctx, true))
+	done := store.Progress{State: store.Complete, Count: 2}
+	Await(t, s.reader, run.ID, changed, done)
+
+	require.ErrorIs(t, p.Append(Events("late")), store.ErrEnded)
+	require.NoError(t, s.reader.Stop(ctx, run.ID))
+	info, err = s.reader.Describe(ctx, run.ID)
+	require.NoError(t, err)
+	assert.Equal(t, store.Info{Progress: done, Owner: run.Owner, Request: run.Request, Header: Header}, info)
+	page, err := s.reader.Read(ctx, run.ID, 1)
+	require.NoError(t, err)
+	assert.Equal(t, store.Page{Progress: done, Events: Events("\x00\xFF\r\n")}, page)
+}
+
+func (s suite) pages(t *testing.T) {
+	const total = 2*store.PageEvents + 7
+	run := NewRun()
+	p := Open(t, s.writer, run)
+	var want, got [][]byte
+	for i := range total {
+		want = append(want, []byte(strconv.Itoa(i)))
+		require.NoError(t, p.Append(want[i:]))
+	}
+	for range 4 {
+		page, err := s.reader.Read(t.Context(), run.ID, int64(len(got)))
+		require.NoError(t, err)
+		require.LessOrEqual(t, len(page.Events), store.PageEvents)
+		got = append(got, page.Events...)
+	}
+	assert.Equal(t, want, got)
+	page, err := s.reader.Read(t.Context(), run.ID, 1<<52)
+	require.NoError(t, err)
+	assert.Empty(t, page.Events)
+	assert.EqualValues(t, total, page.Count)
+}
+
+func (s suite) stop(t *testing.T) {
+	run := NewRun()
+	p := Open(t, s.writer, run)
+	require.NoError(t, s.reader.Stop(t.Context(), run.ID))
+	select {
+	case <-p.Stopped():
+	case <-time.After(patience):
+		require.FailNow(t, "the producer was not told")
+	}
+	_, err := p.Renew(t.Context())
+	require.ErrorIs(t, err, store.ErrEnded)
+	require.ErrorIs(t, p.Append(Events("a")), store.ErrEnded)
+	require.ErrorIs(t, p.Finish(t.Context(), true), store.ErrEnded)
+	info, err := s.reader.Describe(t.Context(), run.ID)
+	require.NoError(t, err)
+	assert.Equal(t, store.Progress{State: store.Partial}, info.Progress)
+}
+
+func withKey(key string) store.Run {
+	run := NewRun()
+	run.Key = key
+	return run
+}
+
+func (s suite) keys(t *testing.T) {
+	key := rand.Text()
+	takenBy := func() string {
+		p, id, err := s.reader.Begin(t.Context(), withKey(key))
+		require.NoError(t, err)
+		require.Nil(t, p)
+		return id
+	}
+	unopened := withKey(key)
+	p := begin(t, s.writer, unopened)
+	assert.Equal(t, unopened.ID, takenBy())
+	require.NoError(t, p.Finish(t.Context(), false))
+	_, err := s.reader.Describe(t.Context(), unopened.ID)
+	require.ErrorIs(t, err, store.ErrGone)
+
+	opened := withKey(key)
+	require.NoError(t, Open(t, s.writer, opened).Finish(t.Context(), true))
+	assert.Equal(t, opened.ID, takenBy())
+}
+
+func (s suite) oneWinner(t *testing.T) {
+	key := rand.Text()
+	var winners atomic.Int32
+	var racing sync.WaitGroup
+	for i := range 20 {
+		racing.Go(func() {
+			p, _, err := []store.Backend{s.writer, s.reader}[i%2].Begin(t.Context(), withKey(key))
+			if assert.NoError(t, err) && p != nil {
+				winners.Add(1)
+				t.Cleanup(func() { _ = p.Finish(context.Background(), false) })
+			}
+		})
+	}
+	racing.Wait()
+	assert.EqualValues(t, 1, winners.Load())
+}
+
+func (s suite) ownerLimit(t *testing.T) {
+	first, second := NewRun(), NewRun()
+	second.Owner, second.MaxPerOwner = first.Owner, 1
+	p := Open(t, s.writer, first)
+	_, _, err := s.reader.Begin(t.Context(), second)
+	require.ErrorIs(t, err, store.ErrOwnerLimit)
+	require.NoError(t, p.Finish(t.Context(), true))
+	begin(t, s.reader, second)
+}
+
+func (s suite) expiry(t *testing.T) {
+	run := withKey(rand.Text())
+	run.Keep = 20 * time.Millisecond
+	require.NoError(t, Open(t, s.writer, run).Finish(t.Context(), true))
+	require.Eventually(t, func() bool {
+		_, err := s.reader.Describe(t.Context(), run.ID)
+		return errors.Is(err, store.ErrGone)
+	}, patience, 5*time.Millisecond)
+	begin(t, s.reader, withKey(run.Key))
+}
+
+func (s suite) readers(t *testing.T) {
+	run := NewRun()
+	p := Open(t, s.writer, run)
+	var unread time.Duration
+	require.Eventually(t, func() bool {
+		unread, _ = p.Renew(t.Context())
+		return unread > 50*time.Millisecond
+	}, patience, 5*time.Millisecond)
+
+	began := time.Now()
+	_, err := s.reader.Read(t.Context(), run.ID, 0)
+	require.NoError(t, err)
+	unread, err = p.Renew(t.Context())
+	require.NoError(t, err)
+	assert.LessOrEqual(t, unread, time.Since(began)+2*time.Millisecond)
+}

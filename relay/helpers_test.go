@@ -1,0 +1,161 @@
+package relay_test
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"log"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/whatwg"
+	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/relay/redisstore"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func redisStore(t *testing.T, server *program.Redis) relay.Store {
+	s := redisstore.New(server.Client(t), redisstore.Options{})
+	t.Cleanup(func() { s.Close() })
+	return s
+}
+
+// withEachStore gives a test options whose owner is the X-User header.
+func withEachStore(t *testing.T, test func(*testing.T, relay.Options)) {
+	t.Run("memory", func(t *testing.T) { test(t, options(relay.NewMemoryStore(0))) })
+	t.Run("redis", func(t *testing.T) { test(t, options(redisStore(t, program.StartRedis(t)))) })
+}
+
+func options(s relay.Store) relay.Options {
+	return relay.Options{Store: s, Logger: slog.New(slog.DiscardHandler), Owner: func(r *http.Request) string { return r.Header.Get("X-User") }}
+}
+
+// A job is a handler that does as the test says, step by step.
+type job struct {
+	steps     chan func(http.ResponseWriter)
+	runs      atomic.Int32
+	cancelled chan struct{}
+}
+
+func newJob() *job {
+	return &job{steps: make(chan func(http.ResponseWriter), 100), cancelled: make(chan struct{}, 100)}
+}
+
+func (j *job) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	j.runs.Add(1)
+	w.Header().Set("Content-Type", "text/event-stream")
+	for {
+		select {
+		case step := <-j.steps:
+			if step == nil {
+				return
+			}
+			step(w)
+		case <-r.Context().Done():
+			j.cancelled <- struct{}{}
+			return
+		}
+	}
+}
+
+func (j *job) write(text string) *job {
+	j.steps <- func(w http.ResponseWriter) { io.WriteString(w, text) }
+	return j
+}
+
+func (j *job) say(data string) *job { return j.write("data: " + data + "\n\n") }
+
+func (j *job) finish() *job {
+	j.steps <- nil
+	return j
+}
+
+// A site is a relay behind a server.
+type site struct {
+	t      *testing.T
+	relay  *relay.Relay
+	client *http.Client
+	url    string
+}
+
+func serve(t *testing.T, handler http.Handler, o relay.Options) *site {
+	rl := relay.New(handler, o)
+	server := httptest.NewUnstartedServer(rl)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.Start()
+	t.Cleanup(func() {
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel()
+		rl.Shutdown(ctx)
+		server.Close()
+	})
+	return &site{t, rl, server.Client(), server.URL + "/run"}
+}
+
+func (s *site) request(method, query, body string, header ...string) *http.Request {
+	req, err := http.NewRequestWithContext(s.t.Context(), method, s.url+query, strings.NewReader(body))
+	require.NoError(s.t, err)
+	for i := 0; i < len(header); i += 2 {
+		req.Header.Set(header[i], header[i+1])
+	}
+	return req
+}
+
+type reply struct {
+	*http.Response
+	t     *testing.T
+	lines *bufio.Reader
+}
+
+func (s *site) do(method, query, body string, header ...string) *reply {
+	resp, err := s.client.Do(s.request(method, query, body, header...))
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { resp.Body.Close() })
+	return &reply{resp, s.t, bufio.NewReader(resp.Body)}
+}
+
+func (r *reply) location() string { return r.Header.Get("Content-Location") }
+
+func (r *reply) id(n string) string {
+	_, stream, _ := strings.Cut(r.location(), "stitch_stream=")
+	return stream + "." + n
+}
+
+// next returns the data of the next event.
+func (r *reply) next() string {
+	for text := ""; ; {
+		line, err := r.lines.ReadString('\n')
+		require.NoError(r.t, err)
+		text += line
+		if events := whatwg.Parse(text).Events; events != nil {
+			return events[0].Data
+		}
+	}
+}
+
+func (r *reply) text() string {
+	text, err := io.ReadAll(r.lines)
+	require.NoError(r.t, err)
+	return string(text)
+}
+
+// rest returns the data of the remaining events, and then "∎" for a clean end or "⚡" for a broken one.
+func (r *reply) rest() (out string) {
+	text, err := io.ReadAll(r.lines)
+	for _, e := range whatwg.Parse(string(text)).Events {
+		out += e.Data + " "
+	}
+	if err != nil {
+		return out + "⚡"
+	}
+	return out + "∎"
+}

@@ -1,0 +1,99 @@
+package redisstore
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/relay"
+)
+
+// The fixture is what a release stored. It never changes, and every later release must read it.
+const fixtureID = "0123456789abcdef0123456789abcdef"
+
+type value struct {
+	Hash   map[string]string
+	Stream [][]string
+	String string
+}
+
+func fixture(t *testing.T) (keys map[string]value) {
+	encoded, err := os.ReadFile("testdata/format-1.json")
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(encoded, &keys))
+	return keys
+}
+
+func ask(t *testing.T, client *redis.Client, handler http.HandlerFunc, header ...string) *httptest.ResponseRecorder {
+	streams := New(client, Options{})
+	defer streams.Close()
+	rl := relay.New(handler, relay.Options{Store: streams, Owner: func(*http.Request) string { return "user-1" }})
+	w, r := httptest.NewRecorder(), httptest.NewRequest("POST", "/run", strings.NewReader("prompt"))
+	r.Header.Set(header[0], header[1])
+	rl.ServeHTTP(w, r)
+	require.NoError(t, rl.Shutdown(t.Context()))
+	return w
+}
+
+func TestFormat1IsRead(t *testing.T) {
+	client, ctx := program.StartRedis(t).Client(t), t.Context()
+	for key, v := range fixture(t) {
+		for _, entry := range v.Stream {
+			require.NoError(t, client.XAdd(ctx, &redis.XAddArgs{Stream: key, ID: entry[0], Values: entry[1:]}).Err())
+		}
+		if v.Hash != nil {
+			require.NoError(t, client.HSet(ctx, key, v.Hash).Err())
+		} else if v.String != "" {
+			require.NoError(t, client.Set(ctx, key, v.String, 0).Err())
+		}
+	}
+	const first, second = "id: " + fixtureID + ".1\nretry: 250\nevent: delta\ndata: a\ndata: b\n\n", "id: " + fixtureID + ".2\ndata: [DONE]\n\n"
+	joined := ask(t, client, http.NotFound, "Idempotency-Key", "key-1")
+	assert.Equal(t, first+second, joined.Body.String())
+	assert.Equal(t, "m", joined.Header().Get("X-Model"))
+	assert.Equal(t, second, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Body.String())
+	assert.Equal(t, 204, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".2").Code)
+
+	require.NoError(t, client.HSet(ctx, "stitch:stream:"+fixtureID, "v", "2").Err())
+	assert.Equal(t, 503, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Code, "a later format is for a later release")
+}
+
+func TestFormat1IsWritten(t *testing.T) {
+	client, ctx := program.StartRedis(t).Client(t), t.Context()
+	w := ask(t, client, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.Header().Set("X-Model", "m")
+		w.Header().Set("Set-Cookie", "secret=1")
+		io.WriteString(w, "id: own\r\nevent:delta\r\ndata: a\r\ndata: b\r\n\r\n: beat\ndata: [DONE]\n\n")
+	}, "Idempotency-Key", "key-1")
+	id := strings.TrimPrefix(w.Header().Get("Content-Location"), "?stitch_stream=")
+
+	got := map[string]value{}
+	for _, key := range client.Keys(ctx, "*").Val() {
+		assert.Positive(t, client.PTTL(ctx, key).Val(), key)
+		var v value
+		switch client.Type(ctx, key).Val() {
+		case "hash":
+			v.Hash = client.HGetAll(ctx, key).Val()
+			assert.Len(t, v.Hash["read"], 13)
+			v.Hash["read"] = "1790000000000"
+		case "stream":
+			for _, entry := range client.XRange(ctx, key, "-", "+").Val() {
+				v.Stream = append(v.Stream, []string{entry.ID, "e", entry.Values["e"].(string)})
+			}
+		default:
+			v.String = strings.Replace(client.Get(ctx, key).Val(), id, fixtureID, 1)
+		}
+		got[strings.Replace(key, id, fixtureID, 1)] = v
+	}
+	assert.Equal(t, fixture(t), got)
+}

@@ -1,0 +1,90 @@
+package relay_test
+
+import (
+	"io"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/relay"
+)
+
+func TestRefusalsHarmNoOtherStream(t *testing.T) {
+	withEachStore(t, func(t *testing.T, o relay.Options) {
+		o.MaxRequestSize, o.MaxPerOwner = 10, 1
+		j := newJob().say("a")
+		s := serve(t, j, o)
+		running := s.do("POST", "", "0123456789", "X-User", "1")
+		unknown := strings.Repeat("0", 32)
+
+		gone := s.do("GET", "", "", "X-User", "1", "Last-Event-ID", unknown+".1").text()
+		for _, r := range []*reply{
+			s.do("GET", "?stitch_stream="+unknown, "", "X-User", "1"),
+			s.do("GET", "", "", "X-User", "1", "Last-Event-ID", running.id("99")),
+			s.do("GET", running.location(), "", "X-User", "2"),
+			s.do("DELETE", running.location(), ""),
+		} {
+			assert.Equal(t, 410, r.StatusCode)
+			assert.Equal(t, gone, r.text())
+		}
+		for _, id := range []string{"7", unknown, running.id("-1"), running.id("1e3"), running.id(strings.Repeat("9", 30)), "*" + running.id("1")[1:]} {
+			assert.Equal(t, 400, s.do("GET", "", "", "X-User", "1", "Last-Event-ID", id).StatusCode, id)
+		}
+		assert.Equal(t, 400, s.do("GET", "?stitch_stream=../x", "").StatusCode)
+		assert.Equal(t, 400, s.do("GET", running.location(), "", "X-User", "1", "Last-Event-ID", unknown+".1").StatusCode)
+		assert.Equal(t, "relay: the key is longer than 256 bytes\n", s.do("POST", "", "", "X-User", "2", "Idempotency-Key", strings.Repeat("k", 257)).text())
+
+		assert.Equal(t, 413, s.do("POST", "", "0123456789x").StatusCode)
+		chunked := s.request("POST", "", "")
+		chunked.Body, chunked.ContentLength = io.NopCloser(strings.NewReader("0123456789x")), -1
+		resp, err := s.client.Do(chunked)
+		require.NoError(t, err)
+		resp.Body.Close()
+		assert.Equal(t, 413, resp.StatusCode)
+
+		limited := s.do("POST", "", "", keyed...)
+		assert.Equal(t, 429, limited.StatusCode)
+		assert.Equal(t, "1", limited.Header.Get("Retry-After"))
+
+		assert.EqualValues(t, 1, j.runs.Load())
+		j.say("b").finish()
+		assert.Equal(t, "a b ∎", running.rest())
+	})
+}
+
+func TestAFullStore(t *testing.T) {
+	o, large := options(relay.NewMemoryStore(100_000)), strings.Repeat("x", 80_000)
+	running, late := newJob().say(large), newJob().say("a")
+	first := serve(t, running, o).do("POST", "", "")
+	assert.Equal(t, large, first.next())
+
+	refused := serve(t, late, o).do("POST", "", "")
+	assert.Equal(t, 503, refused.StatusCode)
+	assert.Equal(t, "1", refused.Header.Get("Retry-After"))
+	assert.Equal(t, "relay: the store is full\n", refused.text())
+	<-late.cancelled
+
+	running.say("fits").say(large).say("no gap")
+	assert.Equal(t, "fits ⚡", first.rest())
+}
+
+func TestAStoreThatIsDown(t *testing.T) {
+	server := program.StartRedis(t)
+	j := newJob().say("a")
+	s := serve(t, j, options(redisStore(t, server)))
+	first := s.do("POST", "", "")
+	assert.Equal(t, "a", first.next())
+
+	server.Stop(syscall.SIGKILL)
+	j.say("b")
+	assert.Equal(t, "⚡", first.rest())
+	<-j.cancelled
+	for _, r := range []*reply{s.do("POST", "", "", keyed...), s.do("GET", first.location(), "")} {
+		assert.Equal(t, 503, r.StatusCode)
+		assert.Equal(t, "relay: the store is unavailable\n", r.text())
+	}
+}
