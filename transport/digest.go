@@ -1,8 +1,11 @@
 package transport
 
 import (
+	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
+
+	"github.com/stitch/stitch/internal/sse"
 )
 
 // A digest stands for a block's id, type and data. Its low byte depends on the
@@ -26,19 +29,29 @@ func (d digest) then(next digest) digest {
 
 func (d digest) sameType(other digest) bool { return (d^other)&typeBits == 0 }
 
-func digestOf(key []byte, e *Event, raw []byte) digest {
-	if e.Data == nil {
-		if len(key) > 0 {
-			raw = key
-		}
-		return hash(raw) | noDataType
+// digestOf takes b with its data joined.
+func digestOf(key []byte, b *sse.Block) digest {
+	switch {
+	case b.IsEvent():
+		return eventDigest(key, b.Type, b.Data)
+	case len(key) > 0:
+		return hash(key) | noDataType
 	}
-	d, kind := hash(e.Data), digest(0)
-	if len(key) > 0 {
+	return hash(b.Raw) | noDataType
+}
+
+func eventDigest(key, eventType, data []byte) digest {
+	d, kind := hash(data), digest(0)
+	switch n := len(key); {
+	case n >= 4 && n <= 7:
+		// The usual id is short enough to stand for itself, above the type's byte.
+		first, last := binary.LittleEndian.Uint32(key), binary.LittleEndian.Uint32(key[n-4:])
+		d = d.then((digest(first) | digest(last)<<(8*(n-4))) << 8)
+	case n > 0:
 		d = d.then(hash(key))
 	}
-	if len(e.Type) > 0 && string(e.Type) != "message" {
-		h := hash(e.Type)
+	if len(eventType) > 0 && string(eventType) != "message" {
+		h := hash(eventType)
 		d, kind = d.then(^h), 1+h%(noDataType-1)
 	}
 	return d&^typeBits | kind

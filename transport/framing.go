@@ -57,7 +57,18 @@ func (b *body) siftHeld(p []byte) int {
 func (b *body) sift(dst, src []byte) (used, out int, ok bool) {
 	var block sse.Block
 	limit, inPlace := b.policy.MaxEventSize, len(src) > 0 && &dst[0] == &src[0]
-	for b.scanner.Next(src[used:], &block) {
+	pass := func(size int) {
+		if !inPlace || out != used {
+			copy(dst[out:], src[used:used+size])
+		}
+		used, out = used+size, out+size
+	}
+	for {
+		// A burst is given only what is sure to fit, and to be within the limit.
+		pass(b.stream.takeBurst(&b.scanner, src[used:used+min(len(src)-used, len(dst)-out, limit)]))
+		if !b.scanner.Next(src[used:], &block) {
+			break
+		}
 		size := len(block.Raw)
 		if size > limit {
 			b.tooLarge()
@@ -71,17 +82,14 @@ func (b *body) sift(dst, src []byte) (used, out int, ok bool) {
 		case restarted:
 			return used, out, false
 		case repeat:
+			used += size
 		case fresh:
 			if !fits {
 				b.held.clear(size)
 				return used, out, true
 			}
-			if !inPlace || out != used {
-				copy(dst[out:], block.Raw)
-			}
-			out += size
+			pass(size)
 		}
-		used += size
 	}
 	if len(src)-used > limit {
 		b.tooLarge()

@@ -14,18 +14,18 @@ type run struct {
 	events tale
 }
 
-func (r *run) add(rec *record) {
+func (r *run) add(d digest, isEvent bool) {
 	r.count++
-	if rec.isEvent {
+	if isEvent {
 		r.events.count++
-		r.events.sum += rec.digest
+		r.events.sum += d
 	}
 	if len(r.known) < runWindow {
-		r.known = append(r.known, rec.digest)
+		r.known = append(r.known, d)
 		return
 	}
-	r.rest = r.rest.then(rec.digest)
-	r.varied = r.varied || rec.digest != r.known[runWindow-1]
+	r.rest = r.rest.then(d)
+	r.varied = r.varied || d != r.known[runWindow-1]
 }
 
 // A runMatch follows a resumed connection through a run, as it stood at the reconnect.

@@ -97,29 +97,29 @@ func (h *history) admit(rec *record, allowGaps bool) novelty {
 		}
 	}
 	if len(rec.key) == 0 {
-		h.after.add(rec)
+		h.after.add(rec.digest, rec.isEvent)
 	} else {
-		h.remember(rec)
+		h.remember(rec.digest, rec.key, rec.moves)
 	}
 	return fresh
 }
 
-func (h *history) remember(rec *record) {
+func (h *history) remember(d digest, key []byte, moves bool) {
 	if h.count == 0 {
-		h.first, h.firstKey = rec.digest, hash(rec.key)
+		h.first, h.firstKey = d, hash(key)
 		h.greeting, h.after = h.after, run{}
 	}
 	if n := len(h.recent); n < window {
 		if n == cap(h.recent) {
 			h.recent = append(make([]digest, 0, min(max(8*n, 4), window)), h.recent...)
 		}
-		h.recent = append(h.recent, rec.digest)
+		h.recent = append(h.recent, d)
 	} else {
 		slot := &h.recent[uint64(h.count)%window]
-		h.older, *slot = h.older.then(*slot), rec.digest
+		h.older, *slot = h.older.then(*slot), d
 	}
 	h.count++
-	if rec.moves {
+	if moves {
 		h.atCursor = h.count
 		if h.after.count > 0 {
 			h.between.count += h.after.events.count

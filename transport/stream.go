@@ -52,55 +52,57 @@ func (s *stream) endsByConvention() bool {
 }
 
 // take decides whether the caller gets a block, and if so learns from it.
-func (s *stream) take(b *sse.Block) novelty {
-	result := fresh
-	switch b.Kind {
-	case sse.Fields:
+func (s *stream) take(b *sse.Block) (result novelty) {
+	switch {
+	case b.Kind != sse.Fields:
+		result = s.takeLoose(b.Kind)
+	case b.Multiline:
+		result = s.takeJoined(b)
+	default:
 		result = s.takeFields(b)
-	case sse.Comment, sse.Text:
-		if s.history.behind() {
-			result = repeat
-		} else if b.Kind == sse.Text {
-			s.news++
-		}
-	case sse.BOM:
-		if s.begun {
-			result = repeat
-		}
-	case sse.LineFeed:
-		if s.dropped {
-			result = repeat
-		}
 	}
 	s.dropped = result != fresh
 	s.begun = s.begun || !s.dropped
 	return result
 }
 
-func (s *stream) takeFields(b *sse.Block) novelty {
-	e := Event{ID: b.ID, Type: b.Type, Data: b.Data}
-	if !b.Multiline {
-		return s.takeEvent(&e, b.Raw)
+// takeLoose judges what comes between events.
+func (s *stream) takeLoose(kind sse.Kind) novelty {
+	switch {
+	case kind == sse.BOM && s.begun, kind == sse.LineFeed && s.dropped:
+		return repeat
+	case (kind == sse.Comment || kind == sse.Text) && s.history.behind():
+		return repeat
+	case kind == sse.Text:
+		s.news++
 	}
-	joined := getBuffer(len(b.Raw))
-	defer putBuffer(joined)
-	e.Data = b.AppendData(*joined)
-	return s.takeEvent(&e, b.Raw)
+	return fresh
 }
 
-func (s *stream) takeEvent(e *Event, raw []byte) novelty {
-	onlyRetry := e.Data == nil && e.ID == nil && e.Type == nil
-	cursor := e.ID
-	if s.cursorOf != nil && !onlyRetry {
-		cursor = s.cursorOf(*e)
+func (s *stream) takeJoined(b *sse.Block) novelty {
+	buf := getBuffer(len(b.Raw))
+	defer putBuffer(buf)
+	joined := *b
+	joined.Data = b.AppendData(*buf)
+	return s.takeFields(&joined)
+}
+
+// takeFields runs for every event. It passes b on by pointer, and fills in the
+// record field by field: copying a struct that has just been written stalls the processor.
+func (s *stream) takeFields(b *sse.Block) novelty {
+	forRules := b.Data != nil || b.ID != nil || b.Type != nil // not a retry alone
+	cursor := b.ID
+	if s.cursorOf != nil && forRules {
+		cursor = s.cursorOf(eventOf(b))
 	}
 	key, current := cursor, s.cursor
-	if s.keepsID && e.ID != nil {
-		key, current = e.ID, s.id
+	if s.keepsID && b.ID != nil {
+		key, current = b.ID, s.id
 	}
 
-	r := record{digest: digestOf(key, e, raw), key: key, isEvent: e.Data != nil}
-	r.moves = key != nil && !bytes.Equal(key, current)
+	var r record
+	r.digest, r.key, r.isEvent = digestOf(key, b), key, b.IsEvent()
+	r.moves = key != nil && differs(key, current)
 	if result := s.history.admit(&r, s.rules.AllowGaps); result != fresh {
 		if result == repeat && r.isEvent {
 			s.replayed++
@@ -109,35 +111,47 @@ func (s *stream) takeEvent(e *Event, raw []byte) novelty {
 	}
 
 	if cursor != nil {
-		s.cursor, s.cleared = keep(s.cursor, cursor), len(cursor) == 0
+		s.moveTo(cursor)
 	}
-	if s.keepsID && e.ID != nil {
-		s.id = keep(s.id, e.ID)
+	if s.keepsID && b.ID != nil {
+		s.id = keep(s.id, b.ID)
 	}
 	if r.isEvent {
 		s.events++
 		s.news++
 	}
-	if r.isEvent || e.Type != nil {
-		s.saidDone = saysDone(e)
+	if r.isEvent || b.Type != nil {
+		s.saidDone = saysDone(b)
 	}
-	if rule := s.rules.Terminal; rule != nil && !onlyRetry && !s.terminal {
-		s.terminal = rule(*e)
+	if rule := s.rules.Terminal; rule != nil && forRules && !s.terminal {
+		s.terminal = rule(eventOf(b))
 	}
-	if rule := s.rules.MayEnd; rule != nil && !onlyRetry && !s.mayEnd {
-		s.mayEnd = rule(*e)
+	if rule := s.rules.MayEnd; rule != nil && forRules && !s.mayEnd {
+		s.mayEnd = rule(eventOf(b))
 	}
 	return fresh
 }
 
+func (s *stream) moveTo(cursor []byte) {
+	s.cursor, s.cleared = keep(s.cursor, cursor), len(cursor) == 0
+}
+
+func eventOf(b *sse.Block) Event { return Event{ID: b.ID, Type: b.Type, Data: b.Data} }
+
+// differs looks at the last byte first, which is where one id differs from the next.
+func differs(a, b []byte) bool {
+	n := len(a)
+	return n != len(b) || (n > 0 && a[n-1] != b[n-1]) || !bytes.Equal(a, b)
+}
+
 const doneData = "[DONE]"
 
-func saysDone(e *Event) bool {
-	switch string(e.Type) {
+func saysDone(b *sse.Block) bool {
+	switch string(b.Type) {
 	case "done", "end", "complete":
 		return true
 	}
-	return string(e.Data) == doneData
+	return string(b.Data) == doneData
 }
 
 // keep copies value into buf, unless a huge cursor has left buf far too large.

@@ -61,5 +61,5 @@ func (s *stream) endsWith(tail *sse.Block) bool {
 	e := Event{ID: tail.ID, Type: tail.Type, Data: tail.JoinedData()}
 	return (s.rules.Terminal != nil && s.rules.Terminal(e)) ||
 		(s.rules.MayEnd != nil && s.rules.MayEnd(e)) ||
-		(s.endsByConvention() && saysDone(&e))
+		(s.endsByConvention() && !tail.Multiline && saysDone(tail))
 }

@@ -3,8 +3,8 @@ package sse
 import "time"
 
 // A Scanner finds the blocks of a stream. It keeps offsets and no bytes, so
-// the caller may move an unfinished block between calls, and it looks at no
-// byte twice however the stream is split. The zero value is ready to use.
+// the caller may move an unfinished block between calls, and its work is
+// linear however the stream is split. The zero value is ready to use.
 type Scanner struct {
 	open openBlock
 	noCR int // see lineEnd

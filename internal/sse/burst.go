@@ -1,0 +1,108 @@
+package sse
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/bits"
+)
+
+// word is how many bytes Burst looks at in one step.
+const word = 8
+
+// A Usual is an event of the shape that nearly every stream is made of: one line
+// of data, perhaps an id and a type, and lines that end in LF or CRLF. It holds
+// offsets into the buffer that Burst was given.
+type Usual struct {
+	End           int
+	id, typ, data span
+}
+
+// ID returns the event's id, or nil.
+func (u *Usual) ID(buf []byte) []byte { return u.id.in(buf) }
+
+// Type returns the event's type, or nil.
+func (u *Usual) Type(buf []byte) []byte { return u.typ.in(buf) }
+
+// Data returns the event's data.
+func (u *Usual) Data(buf []byte) []byte { return buf[u.data.from:u.data.to:u.data.to] }
+
+// Burst is a shortcut for many calls of Next. It finds the usual events at the
+// start of buf, as many as fit in out, and returns that part of out. The next
+// call, of either method, must start where the last of them ends. Whatever is
+// unusual or unfinished, it leaves to Next.
+func (s *Scanner) Burst(buf []byte, out []Usual) []Usual {
+	if !s.begun || s.afterCR || s.loneCR || s.open.searched > 0 {
+		return nil
+	}
+	var n, end, crs int
+	for ; n < len(out); n++ {
+		found := out[n].scan(buf, end)
+		if found < 0 {
+			break
+		}
+		end, crs = out[n].End, crs+found
+	}
+	// scan looks only for LF. One count proves that no lone CR ended a line before it.
+	if n == 0 || bytes.Count(buf[:end], []byte{'\r'}) != crs {
+		return nil
+	}
+	s.crlf, s.noCR = buf[end-2] == '\r', max(s.noCR-end, 0)
+	return out[:n]
+}
+
+// scan reads the event at buf[at:]. It returns how many of its lines end in CRLF, or -1.
+func (u *Usual) scan(buf []byte, at int) (crs int) {
+	*u = Usual{}
+	for at+word <= len(buf) {
+		var end int
+		switch head := (*[word]byte)(buf[at:]); {
+		case string(head[:4]) == "id: ":
+			end = shortEnd(buf, at+4)
+			u.id = span{at + 4, end}
+		case string(head[:6]) == "data: " && u.data.to == 0:
+			if end = at + bytes.IndexByte(buf[at:], '\n'); end < at {
+				return -1
+			}
+			if buf[end-1] == '\r' {
+				end--
+			}
+			u.data = span{at + 6, end}
+		case string(head[:7]) == "event: ":
+			end = shortEnd(buf, at+7)
+			u.typ = span{at + 7, end}
+		default:
+			return -1
+		}
+
+		switch rest := buf[end:]; {
+		case len(rest) >= 2 && string(rest[:2]) == "\n\n" && u.data.to > 0:
+			u.End = end + 2
+			return crs
+		case len(rest) >= 1 && rest[0] == '\n':
+			at = end + 1
+		case len(rest) >= 4 && string(rest[:4]) == "\r\n\r\n" && u.data.to > 0:
+			u.End = end + 4
+			return crs + 2
+		case len(rest) >= 2 && string(rest[:2]) == "\r\n":
+			at, crs = end+2, crs+1
+		default:
+			return -1
+		}
+	}
+	return -1
+}
+
+// shortEnd passes over a short value a word at a time, which beats a call of
+// bytes.IndexByte. It stops at CR, LF or NUL, or at one of the rare bytes between
+// them. Too near the end of buf to go on, it returns len(buf).
+func shortEnd(buf []byte, at int) int {
+	const ones = 0x0101010101010101
+	for ; at+word <= len(buf); at += word {
+		w := binary.LittleEndian.Uint64(buf[at:])
+		// The first byte whose top bit this subtraction turns on is the first one up to CR.
+		if low := (w - ones*('\r'+1)) &^ w & (ones * 0x80); low != 0 {
+			return at + bits.TrailingZeros64(low)/8
+		}
+	}
+	return len(buf)
+}
