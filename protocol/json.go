@@ -2,7 +2,9 @@ package protocol
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
+	"math/bits"
 )
 
 // Every event passes through here, and encoding/json would cost about as much
@@ -46,12 +48,15 @@ func entries(data []byte, open byte, each func(key, value []byte)) bool {
 	for at = skipSpace(data, at+1); at < len(data) && data[at] != closer; {
 		var key []byte
 		if open == '{' {
-			end := skipString(data, at)
+			end, escaped := skipString(data, at)
 			colon := skipSpace(data, end)
 			if data[at] != '"' || colon == len(data) || data[colon] != ':' {
 				return false
 			}
-			key, at = text(data[at:end]), skipSpace(data, colon+1)
+			if key = data[at+1 : end-1]; escaped {
+				key = text(data[at:end])
+			}
+			at = skipSpace(data, colon+1)
 		}
 		end := skipValue(data, at)
 		next := skipSpace(data, end)
@@ -76,16 +81,25 @@ func skipSpace(data []byte, at int) int {
 }
 
 // skipString returns the end of the string whose quote is at data[at], or len(data).
-func skipString(data []byte, at int) int {
+func skipString(data []byte, at int) (end int, escaped bool) {
+	const ones = 0x0101010101010101
 	for at++; at < len(data); at++ {
+		if len(data)-at >= 8 {
+			// Step to the first quote or backslash among eight bytes: it is the
+			// first that turns to zero here, and so borrows in the subtraction.
+			w := binary.LittleEndian.Uint64(data[at:])
+			quotes, slashes := w^(ones*'"'), w^(ones*'\\')
+			found := ((quotes-ones)&^quotes | (slashes-ones)&^slashes) & (ones * 0x80)
+			at += min(bits.TrailingZeros64(found)/8, 7)
+		}
 		switch data[at] {
 		case '"':
-			return at + 1
+			return at + 1, escaped
 		case '\\':
-			at++
+			at, escaped = at+1, true
 		}
 	}
-	return len(data)
+	return len(data), escaped
 }
 
 // skipValue returns the end of the value that starts at data[at], or len(data).
@@ -93,7 +107,10 @@ func skipValue(data []byte, at int) int {
 	for depth := 0; at < len(data); at++ {
 		switch c := data[at]; c {
 		case '"':
-			at = skipString(data, at) - 1
+			end, _ := skipString(data, at)
+			if at = end - 1; depth == 0 {
+				return end
+			}
 		case '{', '[':
 			depth++
 		case '}', ']':

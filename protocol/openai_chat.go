@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 
@@ -20,7 +21,9 @@ func OpenAIChat() transport.Protocol {
 }
 
 func endsChat(e transport.Event) bool {
-	return isDone(e) || (present(member(e.Data, "error")) && json.Valid(e.Data))
+	// Nearly every chunk is spared a second reading: the name would have to be there, or an escape.
+	mayFail := bytes.Contains(e.Data, []byte(`error"`)) || bytes.Contains(e.Data, []byte(`\u`))
+	return isDone(e) || (mayFail && present(member(e.Data, "error")) && json.Valid(e.Data))
 }
 
 // mostChoices is the API's limit on n.
