@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stitch/stitch/transport"
+)
+
+// progress tells the user how a stream is doing: in a status line on a terminal,
+// and elsewhere in a message for each attempt.
+type progress struct {
+	console             *console
+	events, connections atomic.Int64
+	outage              atomic.Pointer[outage]
+}
+
+type outage struct {
+	attempt int
+	at      time.Time
+}
+
+// show starts the status line, and returns the function that takes it away.
+func (p *progress) show(c *console) (stop func()) {
+	if p.console = c; !c.errIsTerminal {
+		return func() {}
+	}
+	done := make(chan struct{})
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		defer c.setStatus("")
+		for tick := time.Tick(100 * time.Millisecond); ; {
+			c.setStatus(p.line())
+			select {
+			case <-tick:
+			case <-done:
+				return
+			}
+		}
+	})
+	return func() {
+		close(done)
+		showing.Wait()
+	}
+}
+
+func (p *progress) line() string {
+	line := fmt.Sprintf("%s, %s", counted(p.events.Load(), "event"), counted(max(p.connections.Load()-1, 0), "reconnect"))
+	switch o := p.outage.Load(); {
+	case o == nil:
+		return line
+	case time.Now().Before(o.at):
+		return fmt.Sprintf("%s, attempt %d in %.1fs", line, o.attempt, time.Until(o.at).Seconds())
+	default:
+		return fmt.Sprintf("%s, attempt %d under way", line, o.attempt)
+	}
+}
+
+func (p *progress) attempt(_ context.Context, a transport.Attempt) {
+	p.outage.Store(&outage{a.Number, time.Now().Add(a.Wait)})
+	if !p.console.errIsTerminal {
+		p.console.say(fmt.Sprintf("%v; attempt %d in %v", a.Cause, a.Number, a.Wait.Round(10*time.Millisecond)))
+	}
+}
+
+// watch sees connections open, which no hook reports.
+func (p *progress) watch(base http.RoundTripper) http.RoundTripper {
+	return roundTripFunc(func(r *http.Request) (*http.Response, error) {
+		resp, err := base.RoundTrip(r)
+		if err == nil && resp.StatusCode == http.StatusOK {
+			p.connections.Add(1)
+			p.outage.Store(nil)
+		}
+		return resp, err
+	})
+}
+
+func counted[T int | int64](n T, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
