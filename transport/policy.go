@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
@@ -189,6 +190,11 @@ func retryAfter(resp *http.Response) time.Duration {
 	return 0
 }
 
+// limiterTurn makes streams take turns at a limiter. A rate.Limiter reads the
+// clock before it takes its own lock, and credits the time twice when callers
+// then overtake one another, so that a crowd gets more than its rate.
+var limiterTurn sync.Mutex
+
 // pause sleeps for wait and then until the limiter has a token. It returns early
 // when sleep reports false. Limiter.Wait will not do: it fails at once, with an
 // untyped error, when the token would come after the context's deadline.
@@ -196,17 +202,21 @@ func (p *Policy) pause(wait time.Duration, sleep func(time.Duration) bool) error
 	if !sleep(wait) {
 		return errStopped
 	}
+	limiterTurn.Lock()
 	token := p.Limiter.Reserve()
-	delay := token.Delay()
-	if delay == rate.InfDuration {
-		token.Cancel()
-		return errNoToken
+	limiterTurn.Unlock()
+
+	err := errNoToken
+	if delay := token.Delay(); delay != rate.InfDuration {
+		if sleep(delay) {
+			return nil
+		}
+		err = errStopped
 	}
-	if !sleep(delay) {
-		token.Cancel()
-		return errStopped
-	}
-	return nil
+	limiterTurn.Lock()
+	defer limiterTurn.Unlock()
+	token.Cancel()
+	return err
 }
 
 // noContent judges a 204. unfinished says that a Terminal rule is unmet.
