@@ -17,7 +17,7 @@ type ending struct {
 	// or has yet to make good the half event that it began.
 	owed     bool
 	midway   bool // it broke off in a replay
-	idleLook bool // a probe that brought nothing new, and did not last
+	idleLook bool // a probe that did not last, and brought nothing new or, again, no progress
 }
 
 // A step is what to do about an ending.

@@ -63,7 +63,11 @@ func TestEndings(t *testing.T) {
 		"probe: 410":       probed(status(410), transport.ErrExpired),
 		"probe: replay":    probed(clean(ev(1, 2)), nil),
 		"probe: restart":   probed(clean("id: 1\ndata: other\n\n"), nil),
-		"probe: 503":       {conns: []conn{clean(ev(1)), status(503), clean(ev(2))}, want: ev(1, 2)},
+		"probe: a new greeting each time": {
+			conns: []conn{clean(data("hi 1") + ev(1)), clean(data("hi 2")), clean(data("hi 3")), clean(data("hi 4"))},
+			want:  data("hi 1") + ev(1) + data("hi 2", "hi 3"),
+		},
+		"probe: 503": {conns: []conn{clean(ev(1)), status(503), clean(ev(2))}, want: ev(1, 2)},
 		"half an event is owed": {
 			policy: transport.Policy{MaxAttempts: 2}, conns: []conn{drop(ev(1) + "id: 2\ndata: ev"), clean(""), clean("")},
 			want: ev(1), err: transport.ErrExhausted,

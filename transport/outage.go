@@ -42,6 +42,7 @@ func (b *body) goOn() {
 	cause := b.connErr
 	lasted := time.Since(b.conn.opened) >= longUptime && !s.history.behind()
 	_ = b.conn.close() // it has ended already
+	probed := o.reason == probe
 	news := b.settle()
 	if lasted || string(s.cursor) != o.cursor || (news && b.rules.AllowGaps) {
 		o.attempts, o.refusal = 0, nil
@@ -58,7 +59,8 @@ func (b *body) goOn() {
 		terminal: s.terminal, mayEnd: s.mayEnd, saidDone: s.saidDone,
 		hasTerminal: b.rules.Terminal != nil, onClose: b.rules.Close,
 		owed: o.owed && !lasted && !b.rules.AllowGaps, midway: s.history.behind(),
-		idleLook: o.reason == probe && !lasted,
+		// A greeting that differs each time is new each time, so that counts only once.
+		idleLook: probed && !lasted && (!news || o.attempts > 1),
 	}
 	previousTail := o.tail
 	if o.tail = 0; e.clean && e.tail >= plausibleTail {
