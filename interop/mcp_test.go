@@ -64,7 +64,7 @@ func callWithMCPGo(ctx context.Context, client *http.Client, url string, progres
 	if err != nil {
 		return "", err
 	}
-	c := mcpgo.NewClient(over, mcpgo.WithLegacyProtocolOnly())
+	c := mcpgo.NewClient(over, mcpgo.WithProtocolVersion(revision))
 	defer c.Close()
 	if err := c.Start(ctx); err != nil {
 		return "", err

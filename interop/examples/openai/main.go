@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -38,7 +39,6 @@ func run() error {
 		Input:      responses.ResponseNewParamsInputUnion{OfString: openai.String("Tell me a proverb.")},
 		Background: openai.Bool(true), // only a background response can be resumed
 	})
-	defer stream.Close()
 	for stream.Next() {
 		fmt.Print(stream.Current().Delta)
 	}
@@ -46,5 +46,5 @@ func run() error {
 	for _, r := range server.Requests() {
 		fmt.Println("the server saw", r.Method, r.URL)
 	}
-	return stream.Err()
+	return errors.Join(stream.Err(), stream.Close())
 }

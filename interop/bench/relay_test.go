@@ -1,0 +1,210 @@
+package bench
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/relay/redisstore"
+)
+
+// A site serves a handler, bare or through a relay. A stream begins at start, and is read at url.
+type site struct {
+	start, url string
+	client     *http.Client
+}
+
+var setups = []string{"bare", "memory", "redis", "redis-other-instance"}
+
+func newSite(b *testing.B, setup string, handler http.Handler, o relay.Options) site {
+	serve := func(h http.Handler) string {
+		server := httptest.NewServer(h)
+		b.Cleanup(server.Close)
+		return server.URL
+	}
+	var redis *program.Redis
+	instance := func() string {
+		if redis != nil {
+			streams := redisstore.New(redis.Client(b), redisstore.Options{})
+			b.Cleanup(func() { streams.Close() })
+			o.Store = streams
+		}
+		return serve(relay.New(handler, o))
+	}
+	s := site{client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
+	if strings.HasPrefix(setup, "redis") {
+		redis = program.StartRedis(b)
+	}
+	if setup == "bare" {
+		s.start = serve(handler)
+	} else {
+		s.start = instance()
+	}
+	if s.url = s.start; setup == "redis-other-instance" {
+		s.url = instance()
+	}
+	return s
+}
+
+func (s site) open() (*http.Response, error) {
+	resp, err := s.client.Post(s.start, "", nil)
+	if err != nil || s.url == s.start {
+		return resp, err
+	}
+	resp.Body.Close()
+	return s.client.Get(s.url + resp.Header.Get("Content-Location"))
+}
+
+var (
+	epoch   = time.Now()
+	padding = strings.Repeat("x", 100)
+)
+
+// ticking sends events on a schedule. Each holds the time when it was due, or else when it was written.
+func ticking(events int, every time.Duration, due bool) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.(http.Flusher).Flush()
+		at := time.Since(epoch) + time.Second // by when the readers are all there
+		for range events {
+			at += every
+			time.Sleep(at - time.Since(epoch))
+			stamp := at
+			if !due {
+				stamp = time.Since(epoch)
+			}
+			fmt.Fprintf(w, "data: %d %s\n\n", stamp, padding)
+			w.(http.Flusher).Flush()
+		}
+	})
+}
+
+// delays returns each event's, in milliseconds.
+func (s site) delays(b *testing.B) (out []float64) {
+	resp, err := s.open()
+	if !assert.NoError(b, err) {
+		return nil
+	}
+	defer resp.Body.Close()
+	lines := bufio.NewScanner(resp.Body)
+	for lines.Scan() {
+		if data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: ")); ok {
+			stamp, _ := strconv.ParseInt(string(data[:bytes.IndexByte(data, ' ')]), 10, 64)
+			out = append(out, float64(time.Since(epoch)-time.Duration(stamp))/1e6)
+		}
+	}
+	assert.NoError(b, lines.Err())
+	return out
+}
+
+func reportDelays(b *testing.B, delays []float64) {
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(delays), "median-ms")
+	b.ReportMetric(delays[len(delays)*99/100], "p99-ms")
+}
+
+// BenchmarkRelayDelay times an event from the handler's write to the client's read.
+func BenchmarkRelayDelay(b *testing.B) {
+	for _, setup := range setups {
+		b.Run(setup, func(b *testing.B) {
+			s := newSite(b, setup, ticking(1000, 2*time.Millisecond, false), relay.Options{})
+			var delays []float64
+			for b.Loop() {
+				delays = append(delays, s.delays(b)...)
+			}
+			reportDelays(b, delays)
+		})
+	}
+}
+
+// BenchmarkRelayLoad runs 1,000 streams of 50 events a second for ten seconds. It
+// times each event from when it was due, so a relay that falls behind cannot hide it.
+func BenchmarkRelayLoad(b *testing.B) {
+	const streams, events = 1000, 500
+	for _, setup := range setups {
+		b.Run(setup, func(b *testing.B) {
+			s := newSite(b, setup, ticking(events, 20*time.Millisecond, true), relay.Options{})
+			var delays []float64
+			for b.Loop() {
+				each := make([][]float64, streams)
+				var reading sync.WaitGroup
+				for i := range each {
+					reading.Go(func() { each[i] = s.delays(b) })
+				}
+				reading.Wait()
+				delays = slices.Concat(each...)
+				require.Len(b, delays, streams*events)
+			}
+			reportDelays(b, delays)
+		})
+	}
+}
+
+func sending(events int) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		for range events / 100 {
+			io.WriteString(w, strings.Repeat("data: "+padding+"\n\n", 100))
+		}
+	})
+}
+
+func (s site) readAll(b *testing.B) (stream string) {
+	resp, err := s.open()
+	require.NoError(b, err)
+	defer resp.Body.Close()
+	_, err = io.Copy(io.Discard, resp.Body)
+	require.NoError(b, err)
+	return strings.TrimPrefix(resp.Header.Get("Content-Location"), "?stitch_stream=")
+}
+
+// BenchmarkRelayResume shows that a resume costs by what is left, not by the stream's length.
+func BenchmarkRelayResume(b *testing.B) {
+	for _, setup := range setups[1:3] {
+		for _, tc := range []struct{ length, left int }{{1000, 100}, {100_000, 100}, {100_000, 10_000}} {
+			b.Run(fmt.Sprintf("%s/%d-of-%d", setup, tc.left, tc.length), func(b *testing.B) {
+				s := newSite(b, setup, sending(tc.length), relay.Options{})
+				req, _ := http.NewRequest("GET", s.url, nil)
+				req.Header.Set("Last-Event-ID", fmt.Sprint(s.readAll(b), ".", tc.length-tc.left))
+				for b.Loop() {
+					resp, err := s.client.Do(req)
+					require.NoError(b, err)
+					body, err := io.ReadAll(resp.Body)
+					resp.Body.Close()
+					require.NoError(b, err)
+					require.Equal(b, tc.left, bytes.Count(body, []byte("data: ")))
+				}
+			})
+		}
+	}
+}
+
+// BenchmarkRelayMemory reports the heap that 500 finished streams hold, before and after they expire.
+func BenchmarkRelayMemory(b *testing.B) {
+	const keep = 5 * time.Second
+	s := newSite(b, "memory", sending(1000), relay.Options{Keep: keep})
+	for b.Loop() {
+		before := liveHeap()
+		for range 500 {
+			s.readAll(b)
+		}
+		b.ReportMetric((liveHeap()-before)/1e6, "kept-MB")
+		time.Sleep(keep + time.Second)
+		b.ReportMetric((liveHeap()-before)/1e6, "expired-MB")
+	}
+	b.ReportMetric(0, "ns/op")
+}

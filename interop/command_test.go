@@ -1,0 +1,122 @@
+package interop
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/interop/internal/standin"
+	"github.com/stitch/stitch/ssetest"
+)
+
+var binaries string
+
+func TestMain(m *testing.M) {
+	var err error
+	if binaries, err = os.MkdirTemp("", "stitch-interop"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(binaries)
+	m.Run()
+}
+
+var build = sync.OnceValues(func() ([]byte, error) {
+	return exec.Command("go", "build", "-C", program.Root(), "-o", binaries, "./cmd/stitch").CombinedOutput()
+})
+
+func stitch(t *testing.T, args ...string) *exec.Cmd {
+	out, err := build()
+	require.NoError(t, err, string(out))
+	return exec.Command(filepath.Join(binaries, "stitch"), args...)
+}
+
+func listen(t *testing.T, args ...string) (*program.Server, string) {
+	addr := program.FreeAddr(t)
+	return program.Serve(t, addr, stitch(t, append(args, "--listen", addr)...)), "http://" + addr
+}
+
+func TestCheckVerdicts(t *testing.T) {
+	for name, tc := range map[string]struct {
+		start           func(*testing.T) feed
+		verdict, policy string
+	}{
+		"nchan":  {startNchan, "exact", "protocol.All()"},
+		"r3labs": {startR3labs, "replays", "protocol.All()"},
+		"go-sse": {startGoSSE, "exact", "protocol.All()"},
+		"ntfy":   {startNtfy, "exact", "protocol.Ntfy()"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := tc.start(t)
+			cmd := stitch(t, "check", f.url(), "--json", "--watch", "2s")
+			done := make(chan struct{})
+			var publishing sync.WaitGroup
+			publishing.Go(func() {
+				for i := 0; ; i++ {
+					select {
+					case <-time.After(300 * time.Millisecond):
+						assert.NoError(t, f.publish(fmt.Sprint("event ", i)))
+					case <-done:
+						return
+					}
+				}
+			})
+			out, err := cmd.Output()
+			close(done)
+			publishing.Wait()
+			require.NoError(t, err, string(out))
+			var report struct{ Verdict, Policy, Ending string }
+			require.NoError(t, json.Unmarshal(out, &report))
+			assert.Equal(t, tc.verdict, report.Verdict, string(out))
+			assert.Equal(t, "open", report.Ending)
+			assert.Contains(t, report.Policy, tc.policy)
+		})
+	}
+}
+
+func TestProxyWithCurl(t *testing.T) {
+	curl := program.Find(t, "curl", "apt-get install curl")
+	// Every connection is cut, after one event and a half.
+	upstream := start(t, ssetest.Script{Events: finite, Gzip: true, Plan: func(int, *http.Request) ssetest.Fault {
+		return ssetest.Fault{Cut: ssetest.Destroy, At: 36}
+	}})
+	_, url := listen(t, "proxy", "--to", upstream.URL, "--delay", "0")
+
+	out, err := exec.Command(curl, "-sN", "--compressed", url).Output()
+	require.NoError(t, err)
+	assert.Len(t, out, finiteSize)
+	assert.Error(t, exec.Command(curl, "-sN", upstream.URL).Run(), "without the proxy")
+
+	partial := exec.Command(curl, "-sN", "-d", "{}", url+"/v1/chat/completions")
+	out, _ = partial.Output()
+	assert.Equal(t, "id: 1\ndata: event 1\n\n", string(out))
+	assert.Equal(t, 18, partial.ProcessState.ExitCode(), "curl's code for a partial transfer")
+}
+
+func TestProxyWithOpenAIForNode(t *testing.T) {
+	script := standin.Responses(true, words...)
+	at := standin.Size(script, 1) + 60
+	for _, cut := range []ssetest.Cut{ssetest.Destroy, ssetest.End} {
+		script.Gzip, script.Faults = true, []ssetest.Fault{{Cut: cut, At: at}, {Cut: cut, At: at + 60}}
+		upstream := start(t, script)
+		_, url := listen(t, "proxy", "--to", upstream.URL, "--delay", "0")
+		out, err := node(t, "read-response.js", url+"/v1").CombinedOutput()
+		require.NoError(t, err, string(out))
+		assert.Equal(t, sentence+".", string(out))
+		assert.Equal(t, []int{1, 2}, []int{count(upstream, "POST"), count(upstream, "GET")})
+
+		script.Gzip = false
+		out, _ = node(t, "read-response.js", start(t, script).URL+"/v1").Output()
+		assert.NotEqual(t, sentence+".", string(out), "without the proxy")
+	}
+}
