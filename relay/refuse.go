@@ -2,7 +2,6 @@ package relay
 
 import (
 	"errors"
-	"log/slog"
 	"net/http"
 
 	"github.com/stitch/stitch/internal/store"
@@ -30,6 +29,6 @@ func (rl *Relay) refuseFor(w http.ResponseWriter, r *http.Request, err error) {
 	case errors.Is(err, errShutdown):
 		why = errShutdown.Error()
 	}
-	rl.log(r.Context(), slog.LevelWarn, "relay: request refused", err)
+	rl.warn(r.Context(), "relay: request refused", err)
 	refuse(w, status, why)
 }

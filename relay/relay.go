@@ -108,9 +108,9 @@ func (rl *Relay) release(r *run) {
 	}
 }
 
-// log never names a stream: its id is a credential.
-func (rl *Relay) log(ctx context.Context, level slog.Level, msg string, cause error) {
+// warn never names a stream: its id is a credential.
+func (rl *Relay) warn(ctx context.Context, msg string, cause error) {
 	if rl.options.Logger != nil {
-		rl.options.Logger.LogAttrs(ctx, level, msg, slog.String("cause", cause.Error()))
+		rl.options.Logger.LogAttrs(ctx, slog.LevelWarn, msg, slog.String("cause", cause.Error()))
 	}
 }

@@ -102,7 +102,7 @@ func (w *response) commit(status int) {
 		w.stream()
 	default:
 		if sse.IsMediaType(w.header.Get("Content-Type")) && sse.Encoded(w.header) {
-			w.run.relay.log(w.run.ctx, slog.LevelWarn, "relay: a stream will not resume", errCompressed)
+			w.run.relay.warn(w.run.ctx, "relay: a stream will not resume", errCompressed)
 		}
 		w.pass()
 	}

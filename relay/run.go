@@ -3,7 +3,6 @@ package relay
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -74,7 +73,7 @@ func (r *run) finish(complete bool) {
 	defer cancel()
 	// If the store cannot be told, the lease lapses and the stream is partial.
 	if err := r.producer.Finish(ctx, complete); err != nil && !errors.Is(err, store.ErrEnded) {
-		r.relay.log(ctx, slog.LevelWarn, "relay: the end of a stream was not stored", err)
+		r.relay.warn(ctx, "relay: the end of a stream was not stored", err)
 	}
 	r.producer = nil
 	close(r.finished)
@@ -83,7 +82,7 @@ func (r *run) finish(complete bool) {
 // fail cancels the handler, and makes the stream partial without waiting for it.
 func (r *run) fail(cause error) {
 	if r.ctx.Err() == nil {
-		r.relay.log(r.ctx, slog.LevelWarn, "relay: stream left partial", cause)
+		r.relay.warn(r.ctx, "relay: stream left partial", cause)
 	}
 	r.cancel(cause)
 	r.finish(false)

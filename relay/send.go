@@ -3,7 +3,6 @@ package relay
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net/http"
 	"time"
 
@@ -46,7 +45,7 @@ func (rl *Relay) send(w http.ResponseWriter, r *http.Request, at place, announce
 	if r.Context().Err() != nil || out.err != nil {
 		rl.showReader(r, at.stream) // Abandon counts from now
 	} else if !errors.Is(err, errPartial) {
-		rl.log(r.Context(), slog.LevelWarn, "relay: a reader was cut off", err)
+		rl.warn(r.Context(), "relay: a reader was cut off", err)
 	}
 	// Partial must never look complete. The deadline breaks the connection even
 	// under middleware that recovers from the panic.

@@ -115,7 +115,7 @@ func (h *history) remember(d digest, key []byte, moves bool) {
 		}
 		h.recent = append(h.recent, d)
 	} else {
-		slot := &h.recent[uint64(h.count)%window]
+		slot := &h.recent[h.count%window]
 		h.older, *slot = h.older.then(*slot), d
 	}
 	h.count++

@@ -93,7 +93,7 @@ func (b *body) nextRequest() (*http.Request, *failure) {
 		case err == nil:
 			return req, nil
 		}
-		obstacle = &failure{orSentinel(err, ErrNotResumable), err, "see Rules.Resume"}
+		obstacle = &failure{orSentinel(err, ErrNotResumable), err, "from Rules.Resume"}
 		if !errors.Is(err, ErrNotResumable) {
 			return nil, obstacle
 		}

@@ -94,7 +94,7 @@ func TestWhichRequestResumes(t *testing.T) {
 }
 
 func TestAGetUsesItsLocationOnlyBeforeAnythingHasCome(t *testing.T) {
-	for text, want := range map[string]string{ev(1): "GET /", "id: ": "GET /?stream=7"} {
+	for text, want := range map[string]string{ev(1): "GET /", "id": "GET /?stream=7"} {
 		server := serve(t, drop(text).with("Content-Location", "?stream=7"))
 		_, err := get(t, server, transport.Policy{})
 		require.NoError(t, err)

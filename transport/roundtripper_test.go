@@ -109,7 +109,7 @@ func TestTwoTransportsActAsOne(t *testing.T) {
 		innerProtocols []transport.Protocol
 		requests       int
 	}{"the outer decides": {nil, 3}, "unless only the inner knows the API": {claims, 6}} {
-		server := start(t, ssetest.Script{Events: ssetest.Numbered(2), Plan: func(n int, _ *http.Request) ssetest.Fault {
+		server := start(t, ssetest.Script{Events: ssetest.Numbered(2), Plan: func(int, *http.Request) ssetest.Fault {
 			return ssetest.Fault{Cut: ssetest.Destroy, At: 25, Replay: ssetest.FromStart}
 		}})
 		ends := 0

@@ -60,7 +60,7 @@ func check(ctx context.Context, args []string, c *console) error {
 		return context.Cause(ctx)
 	}
 
-	result.Reason = c.scrub(result.Reason)
+	result.Reason = c.scrub(asFlags.Replace(result.Reason))
 	text := []byte(result.String())
 	if asJSON {
 		if text, err = json.MarshalIndent(result, "", "  "); err != nil {

@@ -59,7 +59,7 @@ func run(ctx context.Context, args []string, c *console) int {
 	if err == nil || interrupted || errors.Is(err, pflag.ErrHelp) || errors.Is(err, errOutputClosed) {
 		return exitComplete
 	}
-	c.say(strings.TrimPrefix(err.Error(), "stitch: "))
+	c.say(asFlags.Replace(strings.TrimPrefix(err.Error(), "stitch: ")))
 	if _, ok := errors.AsType[usageError](err); ok {
 		return exitUsage
 	}

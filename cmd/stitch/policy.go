@@ -17,6 +17,14 @@ import (
 
 const defaultMaxEventSize = 64 << 20
 
+// asFlags turns the options that the library's errors name into this command's.
+var asFlags = strings.NewReplacer(
+	"Policy.MaxAttempts", "--max-attempts", "Policy.MaxEventSize", "--max-event-size", "Policy.IdleTimeout", "--idle-timeout",
+	"Policy.NoContent", "--no-content", "Policy.CheckRedirect", "--location", "Policy.Protocols", "--protocol",
+	"Rules.Cursor", "--cursor-json", "Rules.Resume", "--cursor-param", "Rules.Resend", "--resend", "Rules.AllowGaps", "--allow-gaps",
+	" (see Policy.CheckRetry)", "", " (Policy.Prepare can renew a token)", "", " (from Rules.Verify)", "", " (from Rules.Resume)", "",
+)
+
 // newPolicy returns the policy that the flags below edit as they are parsed.
 func newPolicy() *transport.Policy {
 	return &transport.Policy{Protocols: protocol.All(), MaxEventSize: defaultMaxEventSize}

@@ -47,7 +47,7 @@ func acceptsStream(r *http.Request) bool {
 
 // reverseProxy asks for no compression where mayStream says so, since a compressed stream cannot be resumed.
 func reverseProxy(upstream *url.URL, policy *transport.Policy, mayStream func(*http.Request) bool, c *console) http.Handler {
-	base := http.DefaultTransport.(*http.Transport).Clone() //nolint:forcetypeassert // nothing here replaces it
+	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.DisableCompression, base.MaxIdleConnsPerHost = true, base.MaxIdleConns
 	policy.Logger = newLogger(c)
 	return &httputil.ReverseProxy{

@@ -64,9 +64,8 @@ func serveRelay(ctx context.Context, args []string, c *console) error {
 		if err != nil {
 			return err
 		}
-		defer client.Close()
 		streams := redisstore.New(client, redisstore.Options{})
-		defer streams.Close()
+		defer func() { _, _ = streams.Close(), client.Close() }() // the process is about to exit
 		options.Store = streams
 	}
 

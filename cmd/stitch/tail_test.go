@@ -67,7 +67,7 @@ func TestTailExitCodes(t *testing.T) {
 		"elsewhere":        {faults: []ssetest.Fault{{Location: other.URL}}, code: exitFailed, says: "--location"},
 		"followed":         {faults: []ssetest.Fault{{Location: other.URL}}, args: []string{"-L"}},
 		"rejected later":   {faults: []ssetest.Fault{drop, echo}, code: exitPartial, says: "partial stream after 1 event"},
-		"no attempts":      {faults: []ssetest.Fault{drop}, args: []string{"--max-attempts", "0"}, code: exitPartial, says: "turned off"},
+		"no attempts":      {faults: []ssetest.Fault{drop}, args: []string{"--max-attempts", "0"}, code: exitPartial, says: "(see --max-attempts)"},
 		"a POST":           {faults: []ssetest.Fault{drop}, args: []string{"-X", "POST"}, code: exitPartial, says: "cannot be resumed"},
 		"a POST, resent":   {faults: []ssetest.Fault{drop}, args: []string{"-X", "POST", "--resend", "--on-close", "end"}},
 		"no terminal":      {args: []string{"--terminal-type", "fin", "--terminal-data", "END"}, code: exitPartial, says: "terminal event"},

@@ -25,7 +25,9 @@ func generate(w http.ResponseWriter, r *http.Request) {
 	for word := range strings.FieldsSeq("A stitch in time saves nine [DONE]") {
 		select {
 		case <-time.After(100 * time.Millisecond):
-			fmt.Fprintf(w, "data: %s\n\n", word)
+			if _, err := fmt.Fprintf(w, "data: %s\n\n", word); err != nil {
+				return
+			}
 		case <-r.Context().Done():
 			return
 		}

@@ -30,7 +30,7 @@ func (r *Redis) Start(t testing.TB) {
 	t.Helper()
 	host, port, _ := net.SplitHostPort(r.Addr)
 	path := Find(t, "redis-server", "apt-get install redis-server")
-	r.Server = Serve(t, r.Addr, exec.Command(path, "--bind", host, "--port", port, "--dir", r.dir, "--save", "")) //nolint:gosec,noctx // Serve ends it
+	r.Server = Serve(t, r.Addr, exec.Command(path, "--bind", host, "--port", port, "--dir", r.dir, "--save", "")) //nolint:gosec // Serve ends it
 	client := r.Client(t)
 	require.Eventually(t, func() bool { return client.Ping(t.Context()).Err() == nil }, 10*time.Second, 5*time.Millisecond)
 }

@@ -52,11 +52,11 @@ func (s *signals) watch(channel string) (<-chan struct{}, func()) {
 func (s *signals) count(channel string, by int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch s.watchers[channel] += by; {
-	case s.watchers[channel] == 0:
+	switch s.watchers[channel] += by; s.watchers[channel] {
+	case 0:
 		delete(s.watchers, channel)
 		s.pending[channel] = false
-	case s.watchers[channel] == by:
+	case by:
 		s.pending[channel] = true
 	}
 	select {
