@@ -46,7 +46,8 @@ func TestRefusalsHarmNoOtherStream(t *testing.T) {
 		resp.Body.Close()
 		assert.Equal(t, 413, resp.StatusCode)
 
-		limited := s.do("POST", "", "", keyed...)
+		assert.Equal(t, 429, s.do("POST", "", "", keyed...).StatusCode)
+		limited := s.do("GET", "", "", "X-User", "1", "Accept", "text/event-stream")
 		assert.Equal(t, 429, limited.StatusCode)
 		assert.Equal(t, "1", limited.Header.Get("Retry-After"))
 

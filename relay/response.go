@@ -116,7 +116,7 @@ func (w *response) pass() {
 }
 
 func (w *response) stream() {
-	if w.run.spec.Key == "" {
+	if !w.run.early {
 		_, w.refusal = w.run.begin()
 	}
 	if w.refusal == nil {

@@ -18,6 +18,7 @@ var errAbandoned = errors.New("it had no reader for Options.Abandon")
 type run struct {
 	relay *Relay
 	spec  store.Run
+	early bool // it entered the store before the handler was called
 	// ctx is the handler's: the request's values, without its cancellation.
 	ctx    context.Context
 	cancel context.CancelCauseFunc

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/store"
 )
 
@@ -51,7 +52,8 @@ func (rl *Relay) start(w http.ResponseWriter, r *http.Request) {
 		rl.refuseFor(w, r, errShutdown)
 		return
 	}
-	if key != "" {
+	// A request that is plainly for a stream is refused, if at all, before its work has begun.
+	if run.early = key != "" || sse.IsMediaType(r.Header.Get("Accept")); run.early {
 		if takenBy, err := run.begin(); err != nil || takenBy != "" {
 			run.cancel(nil)
 			rl.release(run)
@@ -84,7 +86,7 @@ func (rl *Relay) attend(w http.ResponseWriter, r *http.Request, out *response) {
 				run.cancel(errClientLeft)
 			}
 		case <-pulse.C:
-			if left != nil && run.spec.Key != "" {
+			if left != nil && run.early {
 				rl.showReader(r, run.spec.ID)
 			}
 		}
