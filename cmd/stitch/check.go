@@ -19,7 +19,7 @@ than GET once, unless --resend is given. It exits with 1 if it could not tell.
 
 Examples:
   stitch check https://example.com/events -H "Authorization: Bearer $TOKEN"
-  stitch check https://example.com/events --watch 40s --timeout 90s --json
+  stitch check https://example.com/events --watch 40s --json
   stitch check https://example.com/jobs/7 --cursor-json seq --cursor-param after
 `
 
@@ -32,13 +32,16 @@ func check(ctx context.Context, args []string, c *console) error {
 		asJSON         bool
 	)
 	request.add(flags)
-	flags.Func("watch", "the `time` to watch for heartbeats and an end, and to wait for missed events (default 3s)", setDuration(&watch))
-	flags.Func("timeout", "the `time` that the whole check may take (default 30s)", setDuration(&timeout))
+	flags.Func("watch", "the `time` to watch for heartbeats and an end (default 3s)", setDuration(&watch))
+	flags.Func("timeout", "the `time` that the whole check may take (default 30s, or four times --watch)", setDuration(&timeout))
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
 	given := addRuleFlags(flags, policy)
 	addResendFlag(flags, policy)
 	if err := parse(flags, args, checkHelp, c); err != nil {
 		return err
+	}
+	if !flags.Changed("timeout") {
+		timeout = max(timeout, 4*watch)
 	}
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -49,7 +52,8 @@ func check(ctx context.Context, args []string, c *console) error {
 
 	client := request.client(http.DefaultTransport)
 	result := report{Verdict: unknown}
-	if seen, err := observe(client, req, policy, watch, timeout*2/3, c); err != nil {
+	// The resume may need as long again, and a little more.
+	if seen, err := observe(client, req, policy, watch, timeout*2/5, c); err != nil {
 		result.Reason = err.Error()
 	} else {
 		result = describe(seen)

@@ -61,9 +61,13 @@ func TestVerdicts(t *testing.T) {
 		"silent":      {script: ssetest.Script{Faults: []ssetest.Fault{{Cut: ssetest.Stall}}}, args: []string{"--timeout", "1s"}, verdict: unknown, says: "no event", requests: 1},
 		"refused":     {script: ssetest.Script{Faults: []ssetest.Fault{{Status: 401}}}, verdict: unknown, says: "401", requests: 1},
 		"always busy": {script: ssetest.Script{Events: five, Plan: busy}, verdict: unknown, says: "503", requests: 5},
-		"POST":        {script: ssetest.Script{Events: five}, args: []string{"-d", "x"}, verdict: unknown, says: "--resend", requests: 1},
-		"POST again":  {script: ssetest.Script{Events: five}, args: []string{"-d", "x", "--resend"}, verdict: exact, policy: "Resend: true", requests: 2},
-		"relay":       {script: ssetest.Script{Handler: relay.New(plain, relay.Options{})}, args: []string{"-d", "x"}, verdict: exact, requests: 2},
+		"always cut": {
+			script:  ssetest.Script{Events: five, Plan: func(n int, _ *http.Request) ssetest.Fault { return ssetest.Fault{Cut: ssetest.Cut(min(n, 1)), At: 9} }},
+			verdict: unknown, args: []string{"--watch", "10s"}, says: "kept ending", requests: 5,
+		},
+		"POST":       {script: ssetest.Script{Events: five}, args: []string{"-d", "x"}, verdict: unknown, says: "--resend", requests: 1},
+		"POST again": {script: ssetest.Script{Events: five}, args: []string{"-d", "x", "--resend"}, verdict: exact, policy: "Resend: true", requests: 2},
+		"relay":      {script: ssetest.Script{Handler: relay.New(plain, relay.Options{})}, args: []string{"-d", "x"}, verdict: exact, requests: 2},
 		"own cursor": {
 			script: ssetest.Script{Events: byJSON, CursorParam: "after"}, args: []string{"--cursor-json", "m.n", "--cursor-param", "after"},
 			verdict: exact, policy: `Cursor: protocol.JSONCursor("m", "n"), Resume: protocol.ResumeQuery("after")`, requests: 2,

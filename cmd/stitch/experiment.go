@@ -3,11 +3,11 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/stitch/stitch/internal/sse"
@@ -17,7 +17,12 @@ import (
 // mostResumes leaves room for a server that is still busy with the connection that was cut.
 const mostResumes = 5
 
-var errAllCame = errors.New("all the missed events came")
+// The ways in which a trial is stopped.
+var (
+	errAllCame       = errors.New("all the missed events came")
+	errWaited        = errors.New("the server has had its time")
+	errNoResumesLeft = errors.New("the server has had its requests")
+)
 
 // experiment plays a recording to a real Stitch transport, breaks it off a few
 // events early, and lets the transport resume from the real server. What it then
@@ -33,8 +38,15 @@ func experiment(client *http.Client, r *recording, policy *transport.Policy, wai
 		return unknown, "it takes two events with different cursors, and fewer came"
 	}
 
-	t := &trial{recording: r, before: r.marks[:cut+1], missed: r.marks[cut+1:], base: client.Transport}
-	return t.verdict(t.run(client, *policy, wait))
+	t := &trial{
+		recording: r, played: r.raw[:r.marks[cut].end], had: map[[sha256.Size]byte]bool{}, missed: r.marks[cut+1:],
+		base: client.Transport,
+	}
+	for _, m := range r.marks[:cut+1] {
+		t.had[m.content] = true
+	}
+	// A server that starts again may need as long as it did the first time.
+	return t.verdict(t.run(client, *policy, r.watched+wait))
 }
 
 // cutPoint returns the mark to resume from, or -1. It is near the end, where a
@@ -54,12 +66,15 @@ func cutPoint(marks []mark) int {
 
 type trial struct {
 	*recording
-	before, missed []mark
-	base           http.RoundTripper
-	connected      func()
+	played    []byte // the recording up to the cut
+	had       map[[sha256.Size]byte]bool
+	missed    []mark
+	base      http.RoundTripper
+	connected func()
 
 	requests, resumes int
 	answered          bool // with a stream, or with word that it is over
+	ended             bool // a connection has ended since then
 	matched           int  // of missed, in order
 	repeats, strange  int  // other events that came meanwhile
 	summary           transport.Summary
@@ -68,7 +83,7 @@ type trial struct {
 // RoundTrip answers the first request from the recording, and passes on the others.
 func (t *trial) RoundTrip(req *http.Request) (*http.Response, error) {
 	if t.requests++; t.requests == 1 {
-		body := io.MultiReader(bytes.NewReader(t.played()), brokenReader{})
+		body := io.MultiReader(bytes.NewReader(t.played), brokenReader{})
 		return &http.Response{StatusCode: http.StatusOK, Header: t.header.Clone(), Body: io.NopCloser(body), Request: req}, nil
 	}
 	resp, err := t.base.RoundTrip(req)
@@ -87,19 +102,18 @@ type brokenReader struct{}
 
 func (brokenReader) Read([]byte) (int, error) { return 0, errors.New("cut for the check") }
 
-func (t *trial) played() []byte { return t.raw[:t.before[len(t.before)-1].end] }
-
 // run gives the server wait, from its answer on, to send the missed events.
 func (t *trial) run(client *http.Client, policy transport.Policy, wait time.Duration) error {
-	ctx, stop := context.WithCancel(t.request.Context())
-	defer stop()
-	t.connected = func() { time.AfterFunc(wait, stop) }
+	ctx, stop := context.WithCancelCause(t.request.Context())
+	defer stop(nil)
+	t.connected = func() { time.AfterFunc(wait, func() { stop(errWaited) }) }
 	policy.Delay, policy.MaxWait, policy.MaxAttempts = -1, 500*time.Millisecond, mostResumes-1
 	policy.Jar = client.Jar
 	policy.OnEnd = func(_ context.Context, s transport.Summary) { t.summary = s }
 	policy.OnAttempt = func(context.Context, transport.Attempt) {
+		t.ended = t.answered
 		if t.resumes++; t.resumes > mostResumes {
-			stop()
+			stop(errNoResumesLeft)
 		}
 	}
 	resp, err := transport.New(t, policy).RoundTrip(t.request.WithContext(ctx))
@@ -107,7 +121,7 @@ func (t *trial) run(client *http.Client, policy transport.Policy, wait time.Dura
 		return err
 	}
 	defer resp.Body.Close()
-	if _, err := io.CopyN(io.Discard, resp.Body, int64(len(t.played()))); err != nil {
+	if _, err := io.CopyN(io.Discard, resp.Body, int64(len(t.played))); err != nil {
 		return err
 	}
 	var splitter sse.Splitter
@@ -128,7 +142,7 @@ func (t *trial) compare(b *sse.Block) error {
 		if t.matched++; t.matched == len(t.missed) {
 			return errAllCame
 		}
-	case t.repeats == 0 && t.strange == 0 && slices.ContainsFunc(t.before, func(o mark) bool { return o.content == m.content }):
+	case t.had[m.content]:
 		t.repeats++
 	default:
 		t.strange++
@@ -151,10 +165,12 @@ func (t *trial) verdict(err error) (verdict, string) {
 		return loses, "it started again from the beginning, with other content"
 	case errors.Is(err, transport.ErrNotResumable) && t.requests == 1 && t.request.Method != http.MethodGet && t.rules.Resume == nil:
 		return unknown, "it has cursors, but the only way to try one is to send the " + t.request.Method + " again; --resend allows that"
-	case t.answered:
+	case t.strange > 0, errors.Is(err, io.EOF), errors.Is(err, errWaited) && !t.ended:
 		return loses, fmt.Sprintf("%d of the %s came", t.matched, missed)
 	case errors.Is(err, context.DeadlineExceeded):
-		return unknown, "the resume was not answered in time"
+		return unknown, "--timeout ran out before the missed events came"
+	case t.ended:
+		return unknown, "its connections kept ending before the missed events came"
 	}
 	if partial, ok := errors.AsType[*transport.Error](err); ok {
 		err = partial.Err

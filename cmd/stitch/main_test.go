@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/stitch/stitch/ssetest"
 )
@@ -21,7 +22,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv("STITCH_TEST_AS_COMMAND") != "" {
 		main()
 	}
-	os.Exit(m.Run())
+	goleak.VerifyTestMain(m)
 }
 
 func process(t *testing.T, args ...string) *exec.Cmd {
