@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -78,4 +79,49 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			assert.Contains(t, out, "-sim.seed=")
 		})
 	}
+}
+
+// docsPrelude declares what the snippets in the docs take as given.
+const docsPrelude = `package docs
+
+import (
+	"context"
+	"net/http"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/stitch/stitch/protocol"
+	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/relay/redisstore"
+	"github.com/stitch/stitch/ssetest"
+	"github.com/stitch/stitch/transport"
+)
+
+var (
+	ctx        context.Context
+	t          *testing.T
+	client     *http.Client
+	base       http.RoundTripper
+	handler    http.Handler
+	policy     transport.Policy
+	readEvents func(*http.Client, string) ([]string, error)
+)
+`
+
+func TestTheCodeInTheDocsCompiles(t *testing.T) {
+	pages, err := filepath.Glob(filepath.Join(program.Root(), "docs", "*.md"))
+	require.NoError(t, err)
+	source := docsPrelude
+	for _, page := range append(pages, filepath.Join(program.Root(), "README.md")) {
+		text, err := os.ReadFile(page)
+		require.NoError(t, err)
+		for _, snippet := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(text, -1) {
+			source += "func _() {\n" + string(snippet[1]) + "_ = client\n}\n"
+		}
+	}
+	file := filepath.Join(t.TempDir(), "docs.go")
+	require.NoError(t, os.WriteFile(file, []byte(source), 0o600))
+	out, err := goTool(t, ".", "vet", file)
+	assert.NoError(t, err, out)
 }
