@@ -40,14 +40,16 @@ type Backend interface {
 type Producer interface {
 	// Open makes the run a stream, with this response header.
 	Open(ctx context.Context, header http.Header) error
-	// Append stores all of the events or none. It keeps the slices that they are.
+	// Append adds events, and keeps the slices that they are. It may return before
+	// they are stored, and readers see them only then. If storing fails, Stopped
+	// signals, later calls fail, and no later event is stored.
 	Append(events [][]byte) error
 	// Renew extends the lease, and returns how long the stream has had no reader.
 	Renew(ctx context.Context) (unread time.Duration, err error)
 	// Stopped signals that Renew may now fail.
 	Stopped() <-chan struct{}
-	// Finish ends the stream, and starts its time of keeping. A run that was never
-	// opened is forgotten, and its key is free again.
+	// Finish ends the stream, once its events are stored, and starts its time of
+	// keeping. A run that was never opened is forgotten, and its key is free again.
 	Finish(ctx context.Context, complete bool) error
 }
 

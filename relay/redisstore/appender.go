@@ -10,10 +10,10 @@ import (
 	"github.com/stitch/stitch/internal/store"
 )
 
-// A batch is closed at this many streams or bytes, so that one script does not hold Redis up.
+// A batch is closed at this many events or bytes, so that one script does not hold Redis up.
 const (
-	batchStreams = 256
-	batchSize    = 1 << 20
+	batchEvents = 4096
+	batchSize   = 1 << 20
 )
 
 var errClosed = errors.New("the store is closed")
@@ -23,70 +23,91 @@ var errClosed = errors.New("the store is closed")
 // load rises, and an event on its own waits for nothing.
 type appender struct {
 	client  *redis.Client
-	queue   chan *addition
-	ctx     context.Context
-	cancel  context.CancelFunc
+	work    chan struct{}
 	working sync.WaitGroup
+
+	mu     sync.Mutex
+	queue  []*producer // with events to store; each at most once
+	closed bool
 }
 
+// An addition is one stream's share of a batch.
 type addition struct {
 	producer *producer
 	had      int64
 	events   [][]byte
-	done     chan error
 }
 
 func newAppender(client *redis.Client) *appender {
-	a := &appender{client: client, queue: make(chan *addition)}
-	a.ctx, a.cancel = context.WithCancel(context.Background())
-	a.working.Go(a.work)
+	a := &appender{client: client, work: make(chan struct{}, 1)}
+	a.working.Go(func() {
+		for range a.work {
+			for batch := a.gather(); batch != nil; batch = a.gather() {
+				a.store(batch)
+			}
+		}
+	})
 	return a
 }
 
 func (a *appender) close() {
-	a.cancel()
+	a.mu.Lock()
+	if !a.closed {
+		a.closed = true
+		close(a.work)
+	}
+	a.mu.Unlock()
 	a.working.Wait()
 }
 
-func (a *appender) add(p *producer, had int64, events [][]byte) error {
-	item := &addition{p, had, events, make(chan error, 1)}
-	select {
-	case a.queue <- item:
-		return <-item.done
-	case <-a.ctx.Done():
+func (a *appender) enqueue(p *producer) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.closed {
 		return errClosed
 	}
+	a.queue = append(a.queue, p)
+	select {
+	case a.work <- struct{}{}:
+	default:
+	}
+	return nil
 }
 
-func (a *appender) work() {
-	for {
-		select {
-		case first := <-a.queue:
-			a.store(a.gather(first))
-		case <-a.ctx.Done():
-			return
+func (a *appender) dequeue() (p *producer) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.queue) > 0 {
+		p, a.queue[0], a.queue = a.queue[0], nil, a.queue[1:]
+	}
+	return p
+}
+
+func (a *appender) gather() (batch []addition) {
+	for events, size := 0, 0; events < batchEvents && size < batchSize; {
+		p := a.dequeue()
+		if p == nil {
+			break
+		}
+		item := p.takePending()
+		batch, events, size = append(batch, item), events+len(item.events), size+sizeOf(item.events)
+	}
+	return batch
+}
+
+func (a *appender) store(batch []addition) {
+	stored, err := a.send(batch)
+	for i, item := range batch {
+		if err == nil && stored[i] == 0 {
+			item.producer.settle(item.events, store.ErrEnded)
+		} else {
+			item.producer.settle(item.events, translate(err, store.ErrEnded))
 		}
 	}
 }
 
-func (a *appender) gather(item *addition) (batch []*addition) {
-	for size := 0; ; {
-		batch = append(batch, item)
-		for _, e := range item.events {
-			size += len(e)
-		}
-		if len(batch) == batchStreams || size >= batchSize {
-			return batch
-		}
-		select {
-		case item = <-a.queue:
-		default:
-			return batch
-		}
-	}
-}
-
-func (a *appender) store(batch []*addition) {
+// send is bounded by the client's own timeouts.
+func (a *appender) send(batch []addition) ([]int64, error) {
 	keys, args := make([]string, 0, 2*len(batch)), make([]any, 0, 5*len(batch))
 	for _, item := range batch {
 		p := item.producer
@@ -96,12 +117,12 @@ func (a *appender) store(batch []*addition) {
 			args = append(args, e)
 		}
 	}
-	stored, err := appendScript.Run(a.ctx, a.client, keys, args...).Int64Slice()
-	for i, item := range batch {
-		if err == nil && stored[i] == 0 {
-			item.done <- store.ErrEnded
-		} else {
-			item.done <- translate(err, store.ErrEnded)
-		}
+	return appendScript.Run(context.Background(), a.client, keys, args...).Int64Slice()
+}
+
+func sizeOf(events [][]byte) (size int) {
+	for _, e := range events {
+		size += len(e)
 	}
+	return size
 }

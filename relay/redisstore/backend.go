@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -55,6 +56,7 @@ func (b *backend) local(id string) *producer {
 
 func (b *backend) Begin(ctx context.Context, run store.Run) (store.Producer, string, error) {
 	p := &producer{backend: b, run: run, names: b.names(run.ID), read: time.Now()}
+	p.settled.L = &p.mu
 	p.keys = append(p.names.keys(), b.prefix+"owner:"+run.Owner)
 	if run.Key != "" {
 		p.keys = append(p.keys, b.prefix+"key:"+run.Key)
@@ -92,13 +94,22 @@ func (b *backend) Read(ctx context.Context, id string, after int64) (page store.
 			return page, nil
 		}
 	}
-	reply, err := readScript.Run(ctx, b.client, b.names(id).keys(), fmt.Sprint("0-", after+1), store.PageEvents).StringSlice()
-	if err != nil {
+	// A script would copy each event through Lua, at several times the cost. The
+	// state is read first, so the events that it counts are there for XRANGE.
+	n, from, pipe := b.names(id), fmt.Sprint("0-", after+1), b.client.Pipeline()
+	status, entries := readScript.EvalSha(ctx, pipe, n.keys()), pipe.XRangeN(ctx, n.events, from, "+", store.PageEvents)
+	if _, err = pipe.Exec(ctx); redis.HasErrorPrefix(err, "NOSCRIPT") {
+		status, entries = readScript.Eval(ctx, b.client, n.keys()), b.client.XRangeN(ctx, n.events, from, "+", store.PageEvents)
+	}
+	reply, err := status.StringSlice()
+	if err = cmp.Or(err, entries.Err()); err != nil {
 		return page, translate(err, store.ErrGone)
 	}
-	page.Progress, reply, err = progress(reply)
-	for _, event := range reply {
-		page.Events = append(page.Events, []byte(event))
+	page.Progress, _, err = progress(reply)
+	for _, entry := range entries.Val() {
+		if event, ok := entry.Values["e"].(string); ok && after+int64(len(page.Events)) < page.Count {
+			page.Events = append(page.Events, []byte(event))
+		}
 	}
 	return page, err
 }

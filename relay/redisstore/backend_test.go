@@ -31,6 +31,15 @@ func TestConformance(t *testing.T) {
 	t.Run("two instances", func(t *testing.T) { storetest.Run(t, a, b) })
 }
 
+// add appends an event, and waits for Redis's answer.
+func add(p store.Producer, event string) error {
+	if err := p.Append(storetest.Events(event)); err != nil {
+		return err
+	}
+	_, err := p.(*producer).drain()
+	return err
+}
+
 func state(t *testing.T, b *backend, id string) store.Progress {
 	info, err := b.Describe(t.Context(), id)
 	assert.NoError(t, err)
@@ -41,7 +50,7 @@ func TestALapsedLeaseIsFinal(t *testing.T) {
 	server := program.StartRedis(t)
 	b, run := instance(t, server, 500*time.Millisecond), storetest.NewRun()
 	p := storetest.Open(t, b, run)
-	require.NoError(t, p.Append(storetest.Events("a")))
+	require.NoError(t, add(p, "a"))
 	partial := store.Progress{State: store.Partial, Count: 1}
 	require.Eventually(t, func() bool { return state(t, b, run.ID) == partial }, 10*time.Second, 10*time.Millisecond)
 
@@ -51,7 +60,7 @@ func TestALapsedLeaseIsFinal(t *testing.T) {
 
 	_, err := p.Renew(t.Context())
 	assert.ErrorIs(t, err, store.ErrEnded)
-	assert.ErrorIs(t, p.Append(storetest.Events("b")), store.ErrEnded)
+	assert.ErrorIs(t, add(p, "b"), store.ErrEnded)
 	assert.ErrorIs(t, p.Finish(t.Context(), true), store.ErrEnded)
 	assert.Equal(t, partial, state(t, b, run.ID))
 }
@@ -60,7 +69,9 @@ func TestAnAppendThatIsSentTwiceIsStoredOnce(t *testing.T) {
 	b, run := instance(t, program.StartRedis(t), lease), storetest.NewRun()
 	p := storetest.Open(t, b, run).(*producer)
 	for range 2 {
-		require.NoError(t, b.appends.add(p, 0, storetest.Events("a", "b")))
+		stored, err := b.appends.send([]addition{{p, 0, storetest.Events("a", "b")}})
+		require.NoError(t, err)
+		assert.Equal(t, []int64{1}, stored)
 	}
 	assert.EqualValues(t, 2, state(t, b, run.ID).Count)
 }
@@ -69,16 +80,16 @@ func TestARestartFromAnOlderSnapshotLeavesNoGap(t *testing.T) {
 	server := program.StartRedis(t)
 	a, b, run := instance(t, server, lease), instance(t, server, lease), storetest.NewRun()
 	p := storetest.Open(t, a, run)
-	require.NoError(t, p.Append(storetest.Events("saved")))
+	require.NoError(t, add(p, "saved"))
 	require.NoError(t, a.client.Save(t.Context()).Err())
-	require.NoError(t, p.Append(storetest.Events("lost")))
+	require.NoError(t, add(p, "lost"))
 	changed, release := b.Watch(run.ID)
 	defer release()
 
 	server.Stop(syscall.SIGKILL)
 	server.Start(t)
-	assert.ErrorIs(t, p.Append(storetest.Events("after")), store.ErrEnded)
-	require.NoError(t, p.Finish(t.Context(), true))
+	assert.ErrorIs(t, add(p, "after"), store.ErrEnded)
+	assert.ErrorIs(t, p.Finish(t.Context(), true), store.ErrEnded)
 	storetest.Await(t, b, run.ID, changed, store.Progress{State: store.Partial, Count: 1})
 }
 
@@ -86,12 +97,12 @@ func TestAFullRedisStillServesReaders(t *testing.T) {
 	server := program.StartRedis(t)
 	a, b, run := instance(t, server, lease), instance(t, server, lease), storetest.NewRun()
 	p := storetest.Open(t, a, run)
-	require.NoError(t, p.Append(storetest.Events("a")))
+	require.NoError(t, add(p, "a"))
 	require.NoError(t, a.client.ConfigSet(t.Context(), "maxmemory", "1").Err())
 
 	_, _, err := a.Begin(t.Context(), storetest.NewRun())
 	assert.ErrorIs(t, err, store.ErrFull)
-	assert.ErrorIs(t, p.Append(storetest.Events("b")), store.ErrFull)
+	assert.ErrorIs(t, add(p, "b"), store.ErrFull)
 	page, err := b.Read(t.Context(), run.ID, 0)
 	require.NoError(t, err)
 	assert.Equal(t, storetest.Events("a"), page.Events)

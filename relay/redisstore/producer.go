@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -16,9 +17,12 @@ import (
 // A producer keeps its last events for readers in this process, which saves a
 // reader that keeps up a trip to Redis for each: this many, within this size.
 const (
-	recentEvents = 32
+	recentEvents = 64
 	recentSize   = 32 << 10
 )
+
+// mostPending is how many bytes may wait for Redis before a handler must too.
+const mostPending = 64 << 10
 
 type producer struct {
 	backend *backend
@@ -28,11 +32,16 @@ type producer struct {
 	stopped <-chan struct{}
 	release func()
 
-	mu       sync.Mutex
-	count    int64
-	last     [][]byte // stored already; the newest is event number count
-	lastSize int
-	read     time.Time // when a reader here was last served
+	mu          sync.Mutex
+	settled     sync.Cond
+	pending     [][]byte
+	pendingSize int
+	busy        bool     // it is in the appender's queue, or in its batch
+	err         error    // why an addition failed
+	count       int64    // events stored
+	last        [][]byte // stored already; the newest is event number count
+	lastSize    int
+	read        time.Time // when a reader here was last served
 }
 
 func (p *producer) call(ctx context.Context, script *redis.Script, args ...any) *redis.Cmd {
@@ -57,29 +66,71 @@ func (p *producer) Open(ctx context.Context, header http.Header) error {
 	return translate(p.call(ctx, openScript, encoded).Err(), store.ErrEnded)
 }
 
+// Append does not wait for Redis. A handler that did would get one event stored
+// for each trip, and under load would fall behind for good.
 func (p *producer) Append(events [][]byte) error {
-	if err := p.backend.appends.add(p, p.stored(), events); err != nil {
-		return err
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.err == nil && p.pendingSize > mostPending {
+		p.settled.Wait()
 	}
+	if p.err == nil {
+		p.pending, p.pendingSize = append(p.pending, events...), p.pendingSize+sizeOf(events)
+		p.schedule()
+	}
+	return p.err
+}
+
+// schedule is called with the lock held.
+func (p *producer) schedule() {
+	if !p.busy && p.err == nil && len(p.pending) > 0 {
+		p.err = p.backend.appends.enqueue(p)
+		p.busy = p.err == nil
+	}
+}
+
+func (p *producer) takePending() addition {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	item := addition{p, p.count, p.pending}
+	p.pending, p.pendingSize = nil, 0
+	return item
+}
+
+// settle takes Redis's answer to an addition. After a failure nothing more is stored, so there is no gap.
+func (p *producer) settle(events [][]byte, err error) {
 	defer p.wake()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.count += int64(len(events))
-	for _, e := range events {
-		p.last, p.lastSize = append(p.last, e), p.lastSize+len(e)
-		for len(p.last) > recentEvents || p.lastSize > recentSize {
-			p.lastSize -= len(p.last[0])
-			p.last[0], p.last = nil, p.last[1:]
-		}
+	defer p.settled.Broadcast()
+	if p.busy, p.err = false, err; err != nil {
+		p.backend.signals.hub.Wake(p.names.stop)
+		return
 	}
-	return nil
+	p.count += int64(len(events))
+	p.last, p.lastSize = append(p.last, events...), p.lastSize+sizeOf(events)
+	for len(p.last) > recentEvents || p.lastSize > recentSize {
+		p.lastSize -= len(p.last[0])
+		p.last[0], p.last = nil, p.last[1:]
+	}
+	p.schedule()
+}
+
+// drain waits until all that was appended is stored, or has failed.
+func (p *producer) drain() (count int64, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.busy {
+		p.settled.Wait()
+	}
+	return p.count, p.err
 }
 
 // recent serves a reader from memory, if it is near the end.
 func (p *producer) recent(after int64) (store.Page, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// A reader may be ahead of count, having seen in Redis what Append is yet to hear of.
+	// A reader may be ahead of count, having seen in Redis what settle is yet to hear of.
 	missing := p.count - after
 	if missing < 0 || missing > int64(len(p.last)) {
 		return store.Page{}, false
@@ -93,19 +144,22 @@ func (p *producer) Renew(ctx context.Context) (time.Duration, error) {
 	unread, err := p.call(ctx, renewScript, p.stored()).Int64()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return min(time.Duration(unread)*time.Millisecond, time.Since(p.read)), translate(err, store.ErrEnded)
+	return min(time.Duration(unread)*time.Millisecond, time.Since(p.read)), cmp.Or(p.err, translate(err, store.ErrEnded))
 }
 
 func (p *producer) Stopped() <-chan struct{} { return p.stopped }
 
 func (p *producer) Finish(ctx context.Context, complete bool) error {
-	count := int64(-1)
-	if complete {
-		count = p.stored()
+	count, failed := p.drain()
+	if !complete || failed != nil {
+		count = -1
 	}
 	err := p.call(ctx, finishScript, count).Err()
 	p.backend.producers.Delete(p.run.ID)
 	p.release()
 	p.wake()
-	return translate(err, store.ErrEnded)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.err = store.ErrEnded
+	return cmp.Or(failed, translate(err, store.ErrEnded))
 }

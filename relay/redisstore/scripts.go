@@ -38,15 +38,12 @@ end
 return reply
 `)
 
-// ARGV: the first entry wanted, and how many at most.
+// readScript notes a reader.
 var readScript = redis.NewScript(streamLua + `
 local reply = status()
 if not reply then return nil end
 if reply[2] == 'running' then
   redis.pcall('HSET', meta, 'read', now()) -- a full Redis must still serve readers
-end
-for _, entry in ipairs(redis.call('XRANGE', events, ARGV[1], '+', 'COUNT', ARGV[2])) do
-  reply[#reply + 1] = entry[2][2]
 end
 return reply
 `)

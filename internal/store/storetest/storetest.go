@@ -122,6 +122,7 @@ func (s suite) pages(t *testing.T) {
 		want = append(want, []byte(strconv.Itoa(i)))
 		require.NoError(t, p.Append(want[i:]))
 	}
+	require.NoError(t, p.Finish(t.Context(), true))
 	for range 4 {
 		page, err := s.reader.Read(t.Context(), run.ID, int64(len(got)))
 		require.NoError(t, err)
@@ -146,7 +147,7 @@ func (s suite) stop(t *testing.T) {
 	}
 	_, err := p.Renew(t.Context())
 	require.ErrorIs(t, err, store.ErrEnded)
-	require.ErrorIs(t, p.Append(Events("a")), store.ErrEnded)
+	_ = p.Append(Events("a")) // it may fail only later, but the event must not be stored
 	require.ErrorIs(t, p.Finish(t.Context(), true), store.ErrEnded)
 	info, err := s.reader.Describe(t.Context(), run.ID)
 	require.NoError(t, err)
