@@ -107,7 +107,8 @@ func (h *history) admit(rec *record, allowGaps bool) novelty {
 func (h *history) remember(d digest, key []byte, moves bool) {
 	if h.count == 0 {
 		h.first, h.firstKey = d, hash(key)
-		h.greeting, h.after = h.after, run{}
+		h.greeting = h.after
+		h.startRun(nil)
 	}
 	if n := len(h.recent); n < window {
 		if n == cap(h.recent) {
@@ -124,11 +125,16 @@ func (h *history) remember(d digest, key []byte, moves bool) {
 		if h.after.count > 0 {
 			h.between.count += h.after.events.count
 			h.between.sum += h.after.events.sum
-			h.after = run{known: h.after.known[:0]}
-			if h.replay != nil {
-				h.replay.after = runMatch{}
-			}
+			h.startRun(h.after.known[:0])
 		}
+	}
+}
+
+// startRun forgets the id-less blocks so far, which a resume from here on will not repeat.
+func (h *history) startRun(room []digest) {
+	h.after = run{known: room}
+	if h.replay != nil {
+		h.replay.after = runMatch{}
 	}
 }
 

@@ -58,6 +58,10 @@ func TestReplays(t *testing.T) {
 		"ids in blocks of their own":  resumed(data("a")+"id: 1\n\n"+data("b")+"id: 2\n\n", data("a")+"id: 1\n\n"+data("b")+"id: 2\n\n"+data("a"), data("a")),
 		"a block that says where":     resumed(ev(1), "id: 1\n\n"+ev(2), ev(2)),
 
+		"the first id, in a block of its own, on a resumed connection": {
+			header: []string{"Last-Event-ID", "0"}, conns: []conn{drop(data("a")), drop(data("a") + "id: 1\n\n" + data("a"))},
+			want: data("a") + "id: 1\n\n" + data("a"),
+		},
 		"new content under the cursor's id": resumed(ev(6, 7), other(7), other(7)),
 		"shared ids":                        resumed(ev(7)+other(7), ev(7)+other(7)+"id: 7\n"+data("c"), "id: 7\n"+data("c")),
 
