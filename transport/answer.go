@@ -46,18 +46,24 @@ func giveUp(sentinel, cause error, hint string) judgement {
 }
 
 // judge is the table under "Answers to a reconnect" in docs/behaviour.md. It
-// closes resp unless the outcome is connected.
-func (b *body) judge(resp *http.Response, err error, state State) judgement {
+// closes resp, and calls release, unless the outcome is connected.
+func (b *body) judge(resp *http.Response, err error, state State, release context.CancelFunc) judgement {
+	if resp == nil {
+		defer release()
+		return b.judgeAnswer(nil, err, nil, state)
+	}
+	conn := newConnection(resp, release)
 	var refused *refusal
-	if resp != nil && (!isStream(resp) || sse.Encoded(resp.Header)) {
-		refused = readRefusal(resp, b.policy.IdleTimeout)
+	if !isStream(resp) || sse.Encoded(resp.Header) {
+		refused = readRefusal(conn, b.policy.IdleTimeout)
 		resp = refused.response()
 	}
 	j := b.judgeAnswer(resp, err, refused, state)
-	if j.outcome != connected {
-		discard(resp)
+	if j.refusal = refused; j.outcome == connected {
+		j.conn = conn
+	} else {
+		_ = conn.close() // nothing more is wanted of it
 	}
-	j.refusal = refused
 	return j
 }
 
@@ -129,22 +135,20 @@ func retryable(resp *http.Response, err error) bool {
 	return retry
 }
 
-// A refusal is an answer that is no stream, read and closed.
+// A refusal is an answer that is no stream, with the start of its body.
 type refusal struct {
 	head http.Response
 	body []byte
 }
 
-func readRefusal(resp *http.Response, idle time.Duration) *refusal {
-	limit := refusalTime
+func readRefusal(conn *connection, idle time.Duration) *refusal {
+	resp, limit := conn.resp, refusalTime
 	if idle > 0 {
 		limit = min(limit, idle)
 	}
-	conn := newConnection(resp, nil)
 	timer := time.AfterFunc(limit, func() { _ = conn.close() })
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, refusalSize)) // what came before an error is still worth having
 	timer.Stop()
-	_ = conn.close()
 
 	return &refusal{body: body, head: http.Response{
 		Status: resp.Status, StatusCode: resp.StatusCode,

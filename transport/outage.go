@@ -39,33 +39,12 @@ func (b *body) settle() bool {
 // over. It leaves the stream ended, or with a new connection.
 func (b *body) goOn() {
 	o, s := &b.outage, &b.stream
-	cause := b.connErr
-	lasted := time.Since(b.conn.opened) >= longUptime && !s.history.behind()
 	_ = b.conn.close() // it has ended already
-	probed := o.reason == probe
-	news := b.settle()
-	if lasted || string(s.cursor) != o.cursor || (news && b.rules.AllowGaps) {
-		o.attempts, o.refusal = 0, nil
-	}
+	tail := b.scanner.Rest(b.held.data)
+	e := b.review(&tail)
 	if o.spare != nil {
 		b.settleForSpare()
 		return
-	}
-
-	tail := b.scanner.Rest(b.held.data)
-	e := ending{
-		clean:    cause == io.EOF, //nolint:errorlint // only a bare EOF is a clean end
-		tail:     shapeOf(&tail, b.conn.framed),
-		terminal: s.terminal, mayEnd: s.mayEnd, saidDone: s.saidDone,
-		hasTerminal: b.rules.Terminal != nil, onClose: b.rules.Close,
-		owed: o.owed && !lasted && !b.rules.AllowGaps, midway: s.history.behind(),
-		// A greeting that differs each time is new each time, so that counts only once.
-		idleLook: probed && !lasted && (!news || o.attempts > 1),
-	}
-	previousTail := o.tail
-	if o.tail = 0; e.clean && e.tail >= plausibleTail {
-		o.tail = hash(tail.Raw)
-		e.sameTail, e.lastTail = o.tail == previousTail, s.endsWith(&tail)
 	}
 	var next *resumption
 	var obstacle *failure
@@ -75,14 +54,13 @@ func (b *body) goOn() {
 		e.canProbe = e.resumable && isGET(next.req) && len(s.cursor) > 0
 	}
 
-	o.reason = decide(e)
-	if e.clean {
+	cause := b.connErr
+	if e.clean && e.tail <= commentTail && !e.hasTerminal && !e.midway {
+		cause = errClosed
+	} else if e.clean {
 		cause = errCut
-		if o.reason == probe || (e.tail <= commentTail && !e.hasTerminal && !e.midway) {
-			cause = errClosed
-		}
 	}
-	switch o.reason {
+	switch o.reason = decide(e); o.reason {
 	case finish:
 		b.err = io.EOF
 	case finishWithTail:
@@ -98,6 +76,34 @@ func (b *body) goOn() {
 		b.held.release()
 		b.reconnect(next, cause)
 	}
+}
+
+// review brings the outage up to date with the connection that has ended in
+// tail, and returns all of the ending but whether the stream is resumable.
+func (b *body) review(tail *sse.Block) ending {
+	o, s := &b.outage, &b.stream
+	lasted := time.Since(b.conn.opened) >= longUptime && !s.history.behind()
+	probed := o.reason == probe
+	news := b.settle()
+	if lasted || string(s.cursor) != o.cursor || (news && b.rules.AllowGaps) {
+		o.attempts, o.refusal = 0, nil
+	}
+
+	e := ending{
+		clean:    b.connErr == io.EOF, //nolint:errorlint // only a bare EOF is a clean end
+		tail:     shapeOf(tail, b.conn.framed),
+		terminal: s.terminal, mayEnd: s.mayEnd, saidDone: s.saidDone,
+		hasTerminal: b.rules.Terminal != nil, onClose: b.rules.Close,
+		owed: o.owed && !lasted && !b.rules.AllowGaps, midway: s.history.behind(),
+		// A greeting that differs each time is new each time, so that counts only once.
+		idleLook: probed && !lasted && (!news || o.attempts > 1),
+	}
+	before := o.tail
+	if o.tail = 0; e.clean && e.tail >= plausibleTail {
+		o.tail = hash(tail.Raw)
+		e.sameTail, e.lastTail = o.tail == before, s.endsWith(tail)
+	}
+	return e
 }
 
 // finishWith ends the stream with the held bytes, which tail describes.

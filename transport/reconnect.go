@@ -87,13 +87,7 @@ func (b *body) attempt(next *resumption, before judgement) judgement {
 	}
 	suspect := errors.Is(before.err, errIdle) && b.conn.resp.ProtoMajor == 2
 	resp, err := b.follow(ctx, next.req, suspect)
-	j := b.judge(resp, err, next.state)
-	if j.outcome == connected {
-		j.conn = newConnection(resp, release)
-	} else {
-		release()
-	}
-	return j
+	return b.judge(resp, err, next.state, release)
 }
 
 // adopt makes conn the stream's connection.
