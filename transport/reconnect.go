@@ -105,7 +105,9 @@ func (b *body) adopt(conn *connection) {
 	s := &b.stream
 	b.connErr = nil
 	b.outage.cursor, b.outage.news = string(s.cursor), s.news
-	s.history.resume(len(s.cursor) > 0, s.events)
+	if s.begun { // or else there is nothing to repeat
+		s.history.resume(len(s.cursor) > 0, s.events)
+	}
 	if b.scanner.Restart() && !s.dropped {
 		// Without its LF, a reader that splits at LF alone would join two lines.
 		b.held.add([]byte{'\n'})

@@ -62,6 +62,9 @@ func TestReplays(t *testing.T) {
 			header: []string{"Last-Event-ID", "0"}, conns: []conn{drop(data("a")), drop(data("a") + "id: 1\n\n" + data("a"))},
 			want: data("a") + "id: 1\n\n" + data("a"),
 		},
+		"nothing is a repeat of nothing": {
+			header: []string{"Last-Event-ID", "1"}, conns: []conn{drop(""), drop("id: 1\n\n" + ev(2))}, want: "id: 1\n\n" + ev(2),
+		},
 		"new content under the cursor's id": resumed(ev(6, 7), other(7), other(7)),
 		"shared ids":                        resumed(ev(7)+other(7), ev(7)+other(7)+"id: 7\n"+data("c"), "id: 7\n"+data("c")),
 
