@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -58,23 +59,17 @@ func TestCheckVerdicts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			f := tc.start(t)
-			cmd := stitch(t, "check", f.url(), "--json", "--watch", "2s")
-			done := make(chan struct{})
-			var publishing sync.WaitGroup
-			publishing.Go(func() {
-				for i := 0; ; i++ {
-					select {
-					case <-time.After(300 * time.Millisecond):
-						assert.NoError(t, f.publish(fmt.Sprint("event ", i)))
-					case <-done:
-						return
-					}
-				}
-			})
-			out, err := cmd.Output()
-			close(done)
-			publishing.Wait()
-			require.NoError(t, err, string(out))
+			var stdout bytes.Buffer
+			cmd := stitch(t, "check", f.url(), "--json", "--watch", "5s")
+			cmd.Stdout = &stdout
+			require.NoError(t, cmd.Start())
+			// The feed is quiet again by the time of the resume, which ntfy would mix live messages into.
+			for i, tick := 0, time.Tick(100*time.Millisecond); i < 25; i++ {
+				<-tick
+				assert.NoError(t, f.publish(fmt.Sprint("event ", i)))
+			}
+			require.NoError(t, cmd.Wait(), &stdout)
+			out := stdout.Bytes()
 			var report struct{ Verdict, Policy, Ending string }
 			require.NoError(t, json.Unmarshal(out, &report))
 			assert.Equal(t, tc.verdict, report.Verdict, string(out))

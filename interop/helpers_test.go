@@ -25,6 +25,10 @@ func short() transport.Policy {
 
 func stitched(c *http.Client) *http.Client { return transport.Wrap(c, short()) }
 
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
 func start(t *testing.T, script ssetest.Script) *ssetest.Server {
 	server := ssetest.NewServer(script)
 	t.Cleanup(server.Close)

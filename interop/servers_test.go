@@ -8,7 +8,9 @@ import (
 	"io"
 	"log"
 	"math/rand/v2"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"strings"
 	"testing"
@@ -18,43 +20,42 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	gosse "github.com/tmaxmax/go-sse"
 
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
 
-// cutting puts Toxiproxy in front of a feed, and returns a client whose every
-// connection is cut after a random number of bytes, from least to most.
-func cutting(t *testing.T, f feed, policy transport.Policy, least, most int) (client *http.Client, url string, summary *transport.Summary) {
+// cutting returns a client whose every connection goes through Toxiproxy, which
+// cuts it after a random number of bytes, from least to most. Each has a proxy of
+// its own, because changing a toxic that has been used is a data race.
+func cutting(t *testing.T, policy transport.Policy, least, most int) (*http.Client, *transport.Summary) {
 	api := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	proxy := toxiproxy.NewProxy(api, "feed", "127.0.0.1:0", f.addr)
-	require.NoError(t, proxy.Start())
-	t.Cleanup(proxy.Stop)
-
 	random := rand.New(rand.NewPCG(1, 2))
-	limit := func() *strings.Reader {
-		return strings.NewReader(fmt.Sprintf(`{"name":"cut","type":"limit_data","attributes":{"bytes":%d}}`, least+random.IntN(most-least)))
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		proxy := toxiproxy.NewProxy(api, "feed", "127.0.0.1:0", addr)
+		toxic := fmt.Sprintf(`{"type":"limit_data","attributes":{"bytes":%d}}`, least+random.IntN(most-least))
+		if _, err := proxy.Toxics.AddToxicJson(strings.NewReader(toxic)); err != nil {
+			return nil, err
+		}
+		if err := proxy.Start(); err != nil {
+			return nil, err
+		}
+		t.Cleanup(proxy.Stop)
+		return new(net.Dialer).DialContext(ctx, network, proxy.Listen)
 	}
-	_, err := proxy.Toxics.AddToxicJson(limit())
-	require.NoError(t, err)
-
-	summary = new(transport.Summary)
+	summary := new(transport.Summary)
 	policy.OnEnd = func(_ context.Context, s transport.Summary) { *summary = s }
-	policy.OnAttempt = func(context.Context, transport.Attempt) {
-		_, err := proxy.Toxics.UpdateToxicJson("cut", limit())
-		assert.NoError(t, err)
-	}
-	client = transport.Wrap(&http.Client{Transport: &http.Transport{}, Timeout: 3 * time.Minute}, policy)
-	return client, "http://" + proxy.Listen + f.path, summary
+	return transport.Wrap(&http.Client{Transport: &http.Transport{DialContext: dial}, Timeout: 3 * time.Minute}, policy), summary
 }
 
 func TestNchanTenThousandEvents(t *testing.T) {
 	const events = 10_000
 	f := startNchan(t)
 	require.NoError(t, f.publish("event 0"))
-	client, url, summary := cutting(t, f, transport.Policy{Delay: time.Millisecond}, 400, 4000)
-	body := subscribe(t, client, url)
+	client, summary := cutting(t, transport.Policy{Delay: time.Millisecond}, 400, 4000)
+	body := subscribe(t, client, f.url())
 	published := make(chan error, 1)
 	go func() {
 		var err error
@@ -92,7 +93,7 @@ func TestFeedsResume(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := tc.start(t)
 			policy := transport.Policy{Delay: time.Millisecond, MaxBackoff: 5 * time.Millisecond, MaxAttempts: 100}
-			client, url, summary := cutting(t, f, policy, 300, 800)
+			client, summary := cutting(t, policy, 300, 800)
 
 			// go-sse sends no header before its first event, and none of the past to a newcomer.
 			connected := make(chan struct{})
@@ -112,7 +113,7 @@ func TestFeedsResume(t *testing.T) {
 				}
 				published <- err
 			}()
-			body := subscribe(t, client, url)
+			body := subscribe(t, client, f.url())
 			close(connected)
 
 			got := 0
@@ -133,6 +134,56 @@ func TestFeedsResume(t *testing.T) {
 			t.Logf("%d cuts, %d repeats dropped", summary.Reconnects, summary.Replayed)
 		})
 	}
+}
+
+// With automatic ids, go-sse answers a resume from its newest event with its whole buffer.
+func TestGoSSEReplayingItsBuffer(t *testing.T) {
+	replayer, err := gosse.NewFiniteReplayer(3, true)
+	require.NoError(t, err)
+	feed := &gosse.Server{Provider: &gosse.Joe{Replayer: replayer}}
+	defer feed.Shutdown(context.Background())
+	server := httptest.NewServer(feed)
+	defer server.Close()
+	publish := func() {
+		m := &gosse.Message{}
+		m.AppendData("x")
+		require.NoError(t, feed.Publish(m))
+	}
+	publish()
+	publish()
+
+	resumed, summary := make(chan struct{}, 2), transport.Summary{}
+	client := &http.Client{Transport: transport.New(roundTripFunc(func(r *http.Request) (*http.Response, error) {
+		defer func() { resumed <- struct{}{} }()
+		return server.Client().Transport.RoundTrip(r)
+	}), transport.Policy{Delay: -1, OnEnd: func(_ context.Context, s transport.Summary) { summary = s }})}
+	req, _ := http.NewRequestWithContext(t.Context(), "GET", server.URL, nil)
+	req.Header.Set("Last-Event-ID", "0")
+	resp, err := client.Do(req)
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	<-resumed
+	publish()
+	publish()
+	expect := func(ids ...int) {
+		for _, id := range ids {
+			want := fmt.Sprintf("id: %d\ndata: x\n\n", id)
+			got := make([]byte, len(want))
+			_, err := io.ReadFull(resp.Body, got)
+			require.NoError(t, err)
+			require.Equal(t, want, string(got))
+		}
+	}
+	expect(1, 2, 3)
+
+	server.CloseClientConnections()
+	go func() {
+		<-resumed
+		publish()
+	}()
+	expect(4)
+	resp.Body.Close()
+	assert.Positive(t, summary.Replayed)
 }
 
 // ntfy mixes live messages into a backlog that it is sending, so this test

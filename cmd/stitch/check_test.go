@@ -58,7 +58,7 @@ func TestVerdicts(t *testing.T) {
 		"restarts":    {script: ssetest.Script{Handler: live(true)}, verdict: loses, says: "other content", requests: 2},
 		"no ids":      {script: ssetest.Script{Handler: plain}, verdict: noCursor, policy: `TerminalTypes("fin")`, requests: 1},
 		"one event":   {script: ssetest.Script{Events: five[:1]}, verdict: unknown, says: "two events", requests: 1},
-		"silent":      {script: ssetest.Script{Faults: []ssetest.Fault{{Cut: ssetest.Stall}}}, args: []string{"--timeout", "1s"}, verdict: unknown, says: "no event", requests: 1},
+		"silent":      {script: ssetest.Script{Faults: []ssetest.Fault{{Cut: ssetest.Stall}}}, args: []string{"--timeout", "4s"}, verdict: unknown, says: "no event", requests: 1},
 		"refused":     {script: ssetest.Script{Faults: []ssetest.Fault{{Status: 401}}}, verdict: unknown, says: "401", requests: 1},
 		"always busy": {script: ssetest.Script{Events: five, Plan: busy}, verdict: unknown, says: "503", requests: 5},
 		"always cut": {
