@@ -91,7 +91,7 @@ func (w *response) end(aborted bool) {
 }
 
 func (w *response) startsStream(status int) bool {
-	return status == http.StatusOK && !w.isHEAD && sse.IsMediaType(w.header.Get("Content-Type")) && !sse.Encoded(w.header)
+	return !w.isHEAD && sse.IsStream(status, w.header) && !sse.Encoded(w.header)
 }
 
 // commit settles, once, whether the response is a stream.

@@ -3,7 +3,6 @@ package transport
 import (
 	"errors"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/stitch/stitch/internal/sse"
@@ -13,7 +12,7 @@ import (
 // The last answer is returned as it came, so that an SDK's own error mapping works.
 func (c *call) connect() (*http.Response, error) {
 	base := c.transport.base()
-	if !c.rules.RetryConnect || !isGET(c.req) || !canRewind(c.req) || (!c.claimed && !acceptsStream(c.req)) {
+	if !c.rules.RetryConnect || !isGET(c.req) || !canRewind(c.req) || (!c.claimed && !sse.Accepts(c.req.Header)) {
 		return base.RoundTrip(c.req)
 	}
 
@@ -61,20 +60,4 @@ func (c *call) retriesConnect(resp *http.Response, err error) bool {
 	}
 	retry, _ := c.checkRetry(resp, err) // the caller gets the answer itself, not a verdict on it
 	return retry
-}
-
-func acceptsStream(req *http.Request) bool {
-	for key, values := range req.Header {
-		if !strings.EqualFold(key, "Accept") {
-			continue
-		}
-		for _, value := range values {
-			for item := range strings.SplitSeq(value, ",") {
-				if sse.IsMediaType(item) {
-					return true
-				}
-			}
-		}
-	}
-	return false
 }

@@ -7,10 +7,9 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
-)
 
-// shortestSecret keeps header values such as "1" from blanking ordinary words.
-const shortestSecret = 6
+	"github.com/stitch/stitch/internal/sse"
+)
 
 var (
 	queryText    = regexp.MustCompile(`\?[^\s"]+`)
@@ -25,17 +24,7 @@ type redacted struct {
 }
 
 func redact(err error, req *http.Request) error {
-	text := err.Error()
-	for _, values := range req.Header {
-		for _, value := range values {
-			// A token is often quoted without its scheme.
-			for _, secret := range []string{value, value[strings.LastIndexByte(value, ' ')+1:]} {
-				if len(secret) >= shortestSecret {
-					text = strings.ReplaceAll(text, secret, "…")
-				}
-			}
-		}
-	}
+	text := sse.Scrub(err.Error(), req.Header)
 	text = userInfoText.ReplaceAllString(queryText.ReplaceAllString(text, ""), "://")
 	text = strings.Map(func(r rune) rune {
 		if !unicode.IsPrint(r) {

@@ -118,8 +118,7 @@ type call struct {
 }
 
 func isStream(resp *http.Response) bool {
-	return resp != nil && resp.Body != nil &&
-		resp.StatusCode == http.StatusOK && sse.IsMediaType(resp.Header.Get("Content-Type"))
+	return resp != nil && resp.Body != nil && sse.IsStream(resp.StatusCode, resp.Header)
 }
 
 func isGET(req *http.Request) bool { return req.Method == http.MethodGet || req.Method == "" }

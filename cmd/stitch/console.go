@@ -9,10 +9,9 @@ import (
 	"sync"
 	"syscall"
 	"unicode"
-)
 
-// shortestSecret keeps header values such as "1" from blanking ordinary words.
-const shortestSecret = 6
+	"github.com/stitch/stitch/internal/sse"
+)
 
 var errOutputClosed = errors.New("the output was closed")
 
@@ -21,31 +20,13 @@ type console struct {
 	in                           io.Reader
 	out, err                     io.Writer
 	outIsTerminal, errIsTerminal bool
-	secrets                      []string
+	secrets                      http.Header // its values stay out of all messages, even those that quote a server
 
 	mu     sync.Mutex
 	status string // the line now shown at the foot of the terminal
 }
 
-// hide keeps a header's values out of all messages, even those that quote a server.
-func (c *console) hide(h http.Header) {
-	for _, values := range h {
-		for _, value := range values {
-			for _, secret := range []string{value, value[strings.LastIndexByte(value, ' ')+1:]} {
-				if len(secret) >= shortestSecret {
-					c.secrets = append(c.secrets, secret)
-				}
-			}
-		}
-	}
-}
-
-func (c *console) scrub(text string) string {
-	for _, secret := range c.secrets {
-		text = strings.ReplaceAll(text, secret, "…")
-	}
-	return text
-}
+func (c *console) scrub(text string) string { return sse.Scrub(text, c.secrets) }
 
 // write sends data out: as it is, unless that is a terminal.
 func (c *console) write(data []byte) (err error) {

@@ -90,8 +90,7 @@ func (t *trial) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	isStream := resp.StatusCode == http.StatusOK && sse.IsMediaType(resp.Header.Get("Content-Type"))
-	if !t.answered && (isStream || resp.StatusCode == http.StatusNoContent) {
+	if !t.answered && (sse.IsStream(resp.StatusCode, resp.Header) || resp.StatusCode == http.StatusNoContent) {
 		t.answered = true
 		t.connected()
 	}

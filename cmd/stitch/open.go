@@ -54,18 +54,18 @@ func open(client *http.Client, req *http.Request, c *console) (*http.Response, e
 	if err != nil {
 		return nil, withoutURL(err)
 	}
-	kind := resp.Header.Get("Content-Type")
-	if resp.StatusCode == http.StatusOK && sse.IsMediaType(kind) && !sse.Encoded(resp.Header) {
+	isStream := sse.IsStream(resp.StatusCode, resp.Header)
+	if isStream && !sse.Encoded(resp.Header) {
 		return resp, nil
 	}
 	defer resp.Body.Close()
 	switch {
 	case resp.StatusCode == http.StatusNoContent:
 		return nil, errNoContent
-	case resp.StatusCode == http.StatusOK && sse.IsMediaType(kind):
+	case isStream:
 		return nil, errors.New("the stream is compressed in a way that was not asked for")
 	case resp.StatusCode == http.StatusOK:
-		return nil, fmt.Errorf("the answer is not an event stream: its Content-Type is %q", kind)
+		return nil, fmt.Errorf("the answer is not an event stream: its Content-Type is %q", resp.Header.Get("Content-Type"))
 	}
 	return nil, fmt.Errorf("the server answered %d %s%s", resp.StatusCode, http.StatusText(resp.StatusCode), quoteBody(resp, c))
 }

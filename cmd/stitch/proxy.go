@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -42,7 +41,7 @@ func proxy(ctx context.Context, args []string, c *console) error {
 // acceptsStream is false only for a request that names the types it wants, and no event stream.
 func acceptsStream(r *http.Request) bool {
 	accept := strings.Join(r.Header.Values("Accept"), ",")
-	return accept == "" || strings.Contains(accept, "*") || slices.ContainsFunc(strings.Split(accept, ","), sse.IsMediaType)
+	return accept == "" || strings.Contains(accept, "*") || sse.Accepts(r.Header)
 }
 
 // reverseProxy asks for no compression where mayStream says so, since a compressed stream cannot be resumed.

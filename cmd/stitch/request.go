@@ -130,10 +130,9 @@ func (f *requestFlags) header(c *console) (http.Header, error) {
 		}
 	}
 	// Media types are no secret, and messages need to name them.
-	secret := header.Clone()
-	secret.Del("Accept")
-	secret.Del("Content-Type")
-	c.hide(secret)
+	c.secrets = header.Clone()
+	c.secrets.Del("Accept")
+	c.secrets.Del("Content-Type")
 	return header, nil
 }
 

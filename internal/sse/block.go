@@ -2,28 +2,6 @@
 // the WHATWG HTML standard defines it: bytes in, block boundaries and fields out.
 package sse
 
-import (
-	"net/http"
-	"strings"
-)
-
-// MediaType is the media type of an event stream.
-const MediaType = "text/event-stream"
-
-// IsMediaType reports whether a Content-Type, or one item of an Accept header,
-// names an event stream. It does not allocate.
-func IsMediaType(value string) bool {
-	name, _, _ := strings.Cut(value, ";")
-	return strings.EqualFold(strings.TrimSpace(name), MediaType)
-}
-
-// Encoded reports whether a body with this header is compressed, and so cannot
-// be parsed as it is.
-func Encoded(h http.Header) bool {
-	coding := strings.TrimSpace(h.Get("Content-Encoding"))
-	return coding != "" && !strings.EqualFold(coding, "identity")
-}
-
 // Kind says what a Block holds.
 type Kind uint8
 

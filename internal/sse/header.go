@@ -1,0 +1,64 @@
+package sse
+
+import (
+	"net/http"
+	"strings"
+)
+
+// MediaType is the media type of an event stream.
+const MediaType = "text/event-stream"
+
+// IsMediaType reports whether a Content-Type, or one item of an Accept header,
+// names an event stream. It does not allocate.
+func IsMediaType(value string) bool {
+	name, _, _ := strings.Cut(value, ";")
+	return strings.EqualFold(strings.TrimSpace(name), MediaType)
+}
+
+// Encoded reports whether a body with this header is compressed, and so cannot
+// be parsed as it is.
+func Encoded(h http.Header) bool {
+	coding := strings.TrimSpace(h.Get("Content-Encoding"))
+	return coding != "" && !strings.EqualFold(coding, "identity")
+}
+
+// IsStream reports whether a response with this status and header is an event stream.
+func IsStream(status int, h http.Header) bool {
+	return status == http.StatusOK && IsMediaType(h.Get("Content-Type"))
+}
+
+// Accepts reports whether a request's Accept header, with its key in any letter
+// case, names an event stream. It does not allocate.
+func Accepts(h http.Header) bool {
+	for key, values := range h {
+		if !strings.EqualFold(key, "Accept") {
+			continue
+		}
+		for _, value := range values {
+			for item := range strings.SplitSeq(value, ",") {
+				if IsMediaType(item) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// shortestSecret keeps header values such as "1" from blanking ordinary words.
+const shortestSecret = 6
+
+// Scrub blanks a request's header values in a message, which may quote them.
+func Scrub(text string, h http.Header) string {
+	for _, values := range h {
+		for _, value := range values {
+			// A token is often quoted without its scheme.
+			for _, secret := range []string{value, value[strings.LastIndexByte(value, ' ')+1:]} {
+				if len(secret) >= shortestSecret {
+					text = strings.ReplaceAll(text, secret, "…")
+				}
+			}
+		}
+	}
+	return text
+}
