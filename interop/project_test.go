@@ -56,7 +56,7 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 		"an id-less event is matched twice": {"transport/idless.go", "m.seen |= 1 << i\n", ""},
 		"the window is too short":           {"transport/replay.go", "const window = 257", "const window = 255"},
 		"an early close is the end":         {"transport/ending.go", "!closed || e.hasTerminal", "!closed"},
-		"half a terminal event ends":        {"transport/tail.go", "case !framed, object, ", "case !framed, "},
+		"half a terminal event ends":        {"internal/sse/tail.go", "case !delimited, object, ", "case !delimited, "},
 		"the budget never resets":           {"transport/outage.go", "o.attempts, o.refusal = 0, nil", "o.refusal = nil"},
 		"every 200 resets the budget":       {"transport/outage.go", "if lasted ||", "if true ||"},
 		"the POST is sent again":            {"transport/resume.go", "req.Method, req.Body, req.GetBody = http.MethodGet, nil, nil", ""},

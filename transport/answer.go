@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-retryablehttp"
 
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -35,14 +36,14 @@ type judgement struct {
 	outcome outcome
 	conn    *connection // if connected
 	err     error       // why to try again
-	failure *failure    // if final
+	failure *problem    // if final
 	refusal *refusal
 	// mayMeanOver marks a final answer that a server might give for a stream that has simply ended.
 	mayMeanOver bool
 }
 
-func giveUp(sentinel, cause error, hint string) judgement {
-	return judgement{outcome: final, failure: &failure{sentinel, cause, hint}}
+func giveUp(sentinel, cause error, remedy failure.Remedy) judgement {
+	return judgement{outcome: final, failure: &problem{sentinel, cause, remedy}}
 }
 
 // judge is the table under "Answers to a reconnect" in docs/behaviour.md. It
@@ -69,11 +70,11 @@ func (b *body) judge(resp *http.Response, err error, state State, release contex
 
 func (b *body) judgeAnswer(resp *http.Response, err error, refused *refusal, state State) judgement {
 	if own, ok := errors.AsType[*finalError](err); ok {
-		return judgement{outcome: final, failure: &own.failure, mayMeanOver: own.redirect}
+		return judgement{outcome: final, failure: &own.problem, mayMeanOver: own.redirect}
 	}
 	if resp != nil && b.rules.Verify != nil {
 		if err := b.rules.Verify(resp, state); err != nil {
-			return giveUp(orSentinel(err, ErrRejected), err, "from Rules.Verify")
+			return giveUp(orSentinel(err, ErrRejected), err, failure.None)
 		}
 	}
 	status := 0
@@ -98,12 +99,12 @@ func (b *body) judgeAnswer(resp *http.Response, err error, refused *refusal, sta
 	if retry {
 		return judgement{outcome: tryAgain, err: cause}
 	}
-	j := giveUp(orSentinel(checkErr, ErrRejected), cause, "see Policy.CheckRetry")
+	j := giveUp(orSentinel(checkErr, ErrRejected), cause, failure.CheckRetry)
 	switch status {
 	case http.StatusNotFound, http.StatusGone:
 		j.failure.sentinel = orSentinel(checkErr, ErrExpired)
 	case http.StatusUnauthorized, http.StatusForbidden:
-		j.failure.hint = "Policy.Prepare can renew a token"
+		j.failure.remedy = failure.RenewToken
 	}
 	j.mayMeanOver = resp != nil && status != http.StatusGone && checkErr == nil && !retryable(resp, nil)
 	return j

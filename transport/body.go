@@ -168,7 +168,7 @@ func (b *body) publish() {
 }
 
 // fail ends the stream as partial.
-func (b *body) fail(f *failure) {
+func (b *body) fail(f *problem) {
 	b.err = &Error{
 		Cursor:   string(b.stream.cursor),
 		Events:   b.stream.events,

@@ -1,9 +1,11 @@
 package transport
 
+import "github.com/stitch/stitch/internal/sse"
+
 // An ending is how a connection ended, and what the stream knew then.
 type ending struct {
 	clean    bool // the read gave io.EOF
-	tail     tailShape
+	tail     sse.Shape
 	lastTail bool // by its content, the tail is the stream's last event
 	sameTail bool // the connection before ended cleanly in the same tail
 
@@ -35,12 +37,12 @@ const (
 // decide is the table under "When a connection ends" in docs/behaviour.md. The
 // caller has dealt with its first row, a stream that the caller stopped.
 func decide(e ending) step {
-	if e.clean && e.tail > commentTail {
+	if e.clean && e.tail > sse.CommentTail {
 		if s, ok := decideTail(e); ok {
 			return s
 		}
 	}
-	closed := e.clean && e.tail <= commentTail
+	closed := e.clean && e.tail <= sse.CommentTail
 	end := finish
 	if closed {
 		end = finishWithTail // nothing, or an unfinished comment
@@ -71,7 +73,7 @@ func decide(e ending) step {
 // decideTail tells a server that left the blank line off its last event from a
 // cut that looks clean. It reports false for a cut.
 func decideTail(e ending) (step, bool) {
-	credible := e.tail >= plausibleTail && !e.midway
+	credible := e.tail >= sse.PlausibleTail && !e.midway
 	switch {
 	case !e.resumable && !e.hasTerminal && !e.midway:
 		return finishWithTail, true
@@ -81,7 +83,7 @@ func decideTail(e ending) (step, bool) {
 		return finishWithTail, true
 	case e.lastTail && (e.terminal || !e.canProbe):
 		return finishWithTail, true
-	case e.lastTail && e.tail == wholeTail:
+	case e.lastTail && e.tail == sse.WholeTail:
 		return confirm, true
 	}
 	return 0, false

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"os"
+
+	"github.com/stitch/stitch/internal/failure"
 )
 
 // The ways in which a stream ends partial. Each comes inside an [*Error].
@@ -27,7 +29,7 @@ var (
 var (
 	errStopped = errors.New("stopped by the caller")
 	errNoToken = errors.New("the limiter will never allow another")
-	errIdle    = fmt.Errorf("silent for longer than Policy.IdleTimeout: %w", os.ErrDeadlineExceeded)
+	errIdle    = fmt.Errorf("the connection was silent for too long: %w", os.ErrDeadlineExceeded)
 	errCut     = fmt.Errorf("the connection ended early: %w", io.ErrUnexpectedEOF)
 	errClosed  = errors.New("the server closed the stream")
 )
@@ -60,11 +62,11 @@ func (e *Error) Error() string {
 // Unwrap returns e.Err.
 func (e *Error) Unwrap() error { return e.Err }
 
-// A failure is why a stream ends partial, before it is put into words.
-type failure struct {
+// A problem is why a stream ends partial, before it is put into words.
+type problem struct {
 	sentinel error
 	cause    error
-	hint     string // names the option that would change the result
+	remedy   failure.Remedy
 }
 
 // orSentinel returns the sentinel that err, from a user's function, wraps; or else fallback.
@@ -78,12 +80,12 @@ func orSentinel(err, fallback error) error {
 }
 
 // explain puts f into words that are safe to log.
-func (f *failure) explain(req *http.Request) error {
+func (f *problem) explain(req *http.Request) error {
 	err := redact(f.cause, req)
 	if !errors.Is(err, f.sentinel) {
 		err = fmt.Errorf("%w: %w", f.sentinel, err)
 	}
-	return fmt.Errorf("%w (%s)", err, f.hint)
+	return &failure.Error{What: err, Remedy: f.remedy}
 }
 
 // A statusError is an answer that is no stream. The server's own reason phrase

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -102,5 +103,5 @@ func (b *body) tooLarge() {
 		b.err = io.EOF
 		return
 	}
-	b.fail(&failure{ErrEventTooLarge, fmt.Errorf("over %d bytes", b.policy.MaxEventSize), "see Policy.MaxEventSize"})
+	b.fail(&problem{ErrEventTooLarge, fmt.Errorf("over %d bytes", b.policy.MaxEventSize), failure.MaxEventSize})
 }

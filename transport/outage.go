@@ -6,6 +6,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -47,7 +48,7 @@ func (b *body) goOn() {
 		return
 	}
 	var next *resumption
-	var obstacle *failure
+	var obstacle *problem
 	if !s.terminal {
 		next, obstacle = b.plan()
 		e.resumable = obstacle == nil
@@ -55,7 +56,7 @@ func (b *body) goOn() {
 	}
 
 	cause := b.connErr
-	if e.clean && e.tail <= commentTail && !e.hasTerminal && !e.midway {
+	if e.clean && e.tail <= sse.CommentTail && !e.hasTerminal && !e.midway {
 		cause = errClosed
 	} else if e.clean {
 		cause = errCut
@@ -91,7 +92,7 @@ func (b *body) review(tail *sse.Block) ending {
 
 	e := ending{
 		clean:    b.connErr == io.EOF, //nolint:errorlint // only a bare EOF is a clean end
-		tail:     shapeOf(tail, b.conn.framed),
+		tail:     sse.ShapeOf(tail, b.conn.framed),
 		terminal: s.terminal, mayEnd: s.mayEnd, saidDone: s.saidDone,
 		hasTerminal: b.rules.Terminal != nil, onClose: b.rules.Close,
 		owed: o.owed && !lasted && !b.rules.AllowGaps, midway: s.history.behind(),
@@ -99,7 +100,7 @@ func (b *body) review(tail *sse.Block) ending {
 		idleLook: probed && !lasted && (!news || o.attempts > 1),
 	}
 	before := o.tail
-	if o.tail = 0; e.clean && e.tail >= plausibleTail {
+	if o.tail = 0; e.clean && e.tail >= sse.PlausibleTail {
 		o.tail = hash(tail.Raw)
 		e.sameTail, e.lastTail = o.tail == before, s.endsWith(tail)
 	}
@@ -142,7 +143,7 @@ func (b *body) restarted() {
 	case confirm:
 		b.settleForSpare()
 	default:
-		b.fail(&failure{ErrRestarted, errors.New("the server did not go on from the cursor"),
-			"Rules.AllowGaps accepts that"})
+		b.fail(&problem{ErrRestarted, errors.New("the server did not go on from the cursor"),
+			failure.AllowGaps})
 	}
 }

@@ -17,6 +17,9 @@ import (
 
 	"github.com/hashicorp/go-retryablehttp"
 	"golang.org/x/time/rate"
+
+	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/origin"
 )
 
 // Policy holds what the user decides. The zero value is the safe default.
@@ -86,21 +89,22 @@ const (
 	NoContentFail
 )
 
+// DefaultMaxEventSize is what a zero Policy.MaxEventSize stands for.
+const DefaultMaxEventSize = 64 << 20
+
 const (
-	defaultDelay        = 3 * time.Second
-	defaultMaxBackoff   = 30 * time.Second
-	defaultMaxWait      = 5 * time.Minute
-	defaultMaxAttempts  = 8
-	defaultMaxEventSize = 64 << 20
-	defaultRate         = 100
-	defaultBurst        = 1000
+	defaultDelay       = 3 * time.Second
+	defaultMaxBackoff  = 30 * time.Second
+	defaultMaxWait     = 5 * time.Minute
+	defaultMaxAttempts = 8
+	defaultRate        = 100
+	defaultBurst       = 1000
 
 	// minBackoff makes the waits grow even after "retry: 0".
 	minBackoff = 250 * time.Millisecond
 	// longUptime is how long a connection must last to count as progress by itself.
 	longUptime = 10 * time.Second
 
-	defaultRedirects = 10
 	// mostRedirects ends a loop that a CheckRedirect lets through.
 	mostRedirects = 100
 )
@@ -126,12 +130,20 @@ func (p Policy) withDefaults(limiter *rate.Limiter) *Policy {
 	p.MaxBackoff = cmp.Or(max(p.MaxBackoff, 0), defaultMaxBackoff)
 	p.MaxWait = cmp.Or(max(p.MaxWait, 0), defaultMaxWait)
 	p.MaxAttempts = cmp.Or(p.MaxAttempts, defaultMaxAttempts)
-	p.MaxEventSize = cmp.Or(max(p.MaxEventSize, 0), defaultMaxEventSize)
+	p.MaxEventSize = cmp.Or(max(p.MaxEventSize, 0), DefaultMaxEventSize)
 	p.Limiter = cmp.Or(p.Limiter, limiter)
 	if p.Backoff == nil {
 		p.Backoff = doubling
 	}
 	return &p
+}
+
+// RulesFor returns the rules for req: those of the first protocol that claims it,
+// or else &p.Rules. It calls the protocols anew, so what it returns shares no
+// state with a stream.
+func (p *Policy) RulesFor(req *http.Request) *Rules {
+	rules, _ := p.rulesFor(req)
+	return rules
 }
 
 // rulesFor returns the rules for req, and whether a protocol claimed it.
@@ -225,10 +237,9 @@ func (p *Policy) noContent(unfinished bool) judgement {
 	case p.NoContent == NoContentRetry:
 		return judgement{outcome: tryAgain, err: statusError(http.StatusNoContent)}
 	case p.NoContent == NoContentFail:
-		return giveUp(ErrRejected, statusError(http.StatusNoContent), "Policy.NoContent is NoContentFail")
+		return giveUp(ErrRejected, statusError(http.StatusNoContent), failure.NoContent)
 	case unfinished:
-		return giveUp(ErrRejected, statusError(http.StatusNoContent),
-			"the terminal event had not come; see Policy.NoContent")
+		return giveUp(ErrRejected, fmt.Errorf("%w before the terminal event", statusError(http.StatusNoContent)), failure.NoContent)
 	}
 	return judgement{outcome: over}
 }
@@ -240,11 +251,11 @@ func (p *Policy) allowRedirect(next *http.Request, via []*http.Request) error {
 		return errors.New("it does not lead to an HTTP URL")
 	case next.URL.Scheme == "http" && via[len(via)-1].URL.Scheme == "https":
 		return errors.New("it leads from HTTPS to HTTP")
-	case len(via) > mostRedirects || (p.CheckRedirect == nil && len(via) > defaultRedirects):
+	case len(via) > mostRedirects || (p.CheckRedirect == nil && len(via) > origin.MaxRedirects):
 		return fmt.Errorf("it came after %d others", len(via)-1)
 	case p.CheckRedirect != nil:
 		return p.CheckRedirect(next, via)
-	case !sameOrigin(next.URL, via[0].URL):
+	case !origin.Same(next.URL, via[0].URL):
 		return errors.New("it leads to another origin")
 	}
 	return nil

@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/stitch/stitch/internal/failure"
 )
 
 // confirmTime bounds the second look at a last event that lacks its blank line.
@@ -23,7 +25,7 @@ func (b *body) reconnect(next *resumption, cause error) {
 	for j.outcome == tryAgain {
 		if o.attempts >= b.policy.MaxAttempts {
 			j = giveUp(ErrExhausted, fmt.Errorf("%d made no progress; the last: %w", o.attempts, j.err),
-				"see Policy.MaxAttempts")
+				failure.MaxAttempts)
 			break
 		}
 		j = b.attempt(next, j)
@@ -77,7 +79,7 @@ func (b *body) attempt(next *resumption, before judgement) judgement {
 	if err := b.policy.pause(wait, func(d time.Duration) bool { return sleep(ctx, b.req, d) }); err != nil {
 		cancel()
 		o.attempts--
-		return giveUp(ErrExhausted, fmt.Errorf("%w; %w", err, before.err), "see Policy.Limiter")
+		return giveUp(ErrExhausted, fmt.Errorf("%w; %w", err, before.err), failure.Limiter)
 	}
 
 	release := cancel

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+
+	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/origin"
 )
 
 // A finalError is a reconnect that Stitch itself would not send, or send on.
 type finalError struct {
-	failure
+	problem
 	redirect bool
 }
 
@@ -80,17 +83,17 @@ func (b *body) follow(ctx context.Context, start *http.Request, suspect bool) (*
 
 // hop sends one request. Cookies and Prepare are for the stream's own origin only.
 func (b *body) hop(ctx context.Context, req *http.Request, suspect bool) (*http.Response, error) {
-	home, jar := sameOrigin(req.URL, b.req.URL), b.policy.Jar
+	home, jar := origin.Same(req.URL, b.req.URL), b.policy.Jar
 	req, err := rewound(ctx, req)
 	if err != nil {
-		return nil, &finalError{failure: *notResumable(err, "the request's GetBody failed")}
+		return nil, &finalError{problem: *notResumable(fmt.Errorf("the request's body could not be had again: %w", err), failure.None)}
 	}
 	if home {
 		if jar != nil {
 			addCookies(jar, req)
 		}
 		if err := b.prepare(req); err != nil {
-			return nil, &finalError{failure: failure{orSentinel(err, ErrRejected), err, "from Policy.Prepare"}}
+			return nil, &finalError{problem: problem{orSentinel(err, ErrRejected), err, failure.None}}
 		}
 	}
 	resp, err := b.send(req, suspect)
@@ -115,16 +118,11 @@ func (b *body) redirect(via []*http.Request, to *url.URL, status int) (*http.Req
 	if !keepsBody || last.Method != start.Method || hasBody(last) != hasBody(start) {
 		asGET(next)
 	}
-	if !sameOrigin(to, start.URL) {
+	if !origin.Same(to, start.URL) {
 		if hasBody(next) {
 			return nil, refusedRedirect(errors.New("it would take the request's body to another origin"))
 		}
-		next.Host, next.Header = "", http.Header{}
-		for _, name := range [...]string{"Accept", "User-Agent", cursorHeader} {
-			for _, value := range headerValues(start.Header, name) {
-				next.Header.Add(name, value)
-			}
-		}
+		next.Host, next.Header = "", origin.PublicHeader(start.Header)
 	}
 
 	err := b.policy.allowRedirect(next, via)
@@ -140,7 +138,7 @@ func (b *body) redirect(via []*http.Request, to *url.URL, status int) (*http.Req
 
 func refusedRedirect(why error) error {
 	cause := fmt.Errorf("a redirect was not followed: %w", why)
-	return &finalError{failure{ErrRejected, cause, "see Policy.CheckRedirect"}, true}
+	return &finalError{problem{ErrRejected, cause, failure.CheckRedirect}, true}
 }
 
 func isRedirect(status int) bool {

@@ -7,6 +7,9 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/origin"
 )
 
 const (
@@ -30,7 +33,7 @@ func newRoute(c *call, resp *http.Response) route {
 		r.header = resp.Header.Clone()
 	}
 	if ref := resp.Header.Get("Content-Location"); ref != "" {
-		if u, err := c.req.URL.Parse(ref); err == nil && sameOrigin(u, c.req.URL) {
+		if u, err := c.req.URL.Parse(ref); err == nil && origin.Same(u, c.req.URL) {
 			r.location = u
 		}
 	}
@@ -57,9 +60,9 @@ func (b *body) mayRepeat() bool {
 }
 
 // plan returns the request that resumes the stream, or what stands in its way.
-func (b *body) plan() (*resumption, *failure) {
+func (b *body) plan() (*resumption, *problem) {
 	if b.policy.MaxAttempts < 0 {
-		return nil, notResumable(errors.New("attempts are turned off"), "see Policy.MaxAttempts")
+		return nil, notResumable(errors.New("attempts are turned off"), failure.MaxAttempts)
 	}
 	req, obstacle := b.nextRequest()
 	if obstacle != nil {
@@ -69,31 +72,31 @@ func (b *body) plan() (*resumption, *failure) {
 	switch {
 	case len(s.cursor) == 0 && !s.cleared && s.news > 0 && !b.rules.AllowGaps:
 		return nil, notResumable(errors.New("its events have no cursor"),
-			"Policy.Protocols or Rules.Cursor can supply one; Rules.AllowGaps does without")
+			failure.Cursor)
 	case len(s.cursor) == 0 && !isGET(req) && len(headerValues(req.Header, "Idempotency-Key")) == 0:
 		return nil, notResumable(errors.New("with no cursor, sending the request again could repeat its work"),
-			"an Idempotency-Key header allows it")
+			failure.IdempotencyKey)
 	case len(s.cursor) > longestCursor || !fitsHeader(req.Header.Get(cursorHeader)):
 		return nil, notResumable(errors.New("no header can carry its cursor"),
-			"Rules.Resume can send it another way")
+			failure.Resume)
 	}
 	return &resumption{req: req, state: b.state()}, nil
 }
 
 // nextRequest tries the ways to ask for the rest, in their order of preference.
-func (b *body) nextRequest() (*http.Request, *failure) {
+func (b *body) nextRequest() (*http.Request, *problem) {
 	obstacle := notResumable(errors.New("its request is not one that may be sent again"),
-		"see Policy.Protocols, Rules.Resume and Rules.Resend")
+		failure.Resend)
 	if b.rules.Resume != nil && !b.route.located {
 		req := asGET(b.copyRequest())
 		err := b.rules.Resume(req, b.state())
 		switch {
-		case err == nil && (req.URL == nil || !sameOrigin(req.URL, b.req.URL)):
-			return nil, notResumable(errors.New("the request for the rest leaves the origin"), "see Rules.Resume")
+		case err == nil && (req.URL == nil || !origin.Same(req.URL, b.req.URL)):
+			return nil, notResumable(errors.New("the request for the rest leaves the origin"), failure.Resume)
 		case err == nil:
 			return req, nil
 		}
-		obstacle = &failure{orSentinel(err, ErrNotResumable), err, "from Rules.Resume"}
+		obstacle = &problem{orSentinel(err, ErrNotResumable), err, failure.None}
 		if !errors.Is(err, ErrNotResumable) {
 			return nil, obstacle
 		}
@@ -131,11 +134,13 @@ func (b *body) copyRequest() *http.Request {
 	return req
 }
 
-func notResumable(why error, hint string) *failure { return &failure{ErrNotResumable, why, hint} }
+func notResumable(why error, remedy failure.Remedy) *problem {
+	return &problem{ErrNotResumable, why, remedy}
+}
 
 // after adds what ended the connection to the reason why it cannot be replaced.
-func (f *failure) after(cause error) *failure {
-	return &failure{f.sentinel, fmt.Errorf("%w; %w", f.cause, cause), f.hint}
+func (f *problem) after(cause error) *problem {
+	return &problem{f.sentinel, fmt.Errorf("%w; %w", f.cause, cause), f.remedy}
 }
 
 func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }

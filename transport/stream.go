@@ -144,14 +144,12 @@ func differs(a, b []byte) bool {
 	return n != len(b) || (n > 0 && a[n-1] != b[n-1]) || !bytes.Equal(a, b)
 }
 
-const doneData = "[DONE]"
-
 func saysDone(b *sse.Block) bool {
 	switch string(b.Type) {
 	case "done", "end", "complete":
 		return true
 	}
-	return string(b.Data) == doneData
+	return string(b.Data) == sse.Done
 }
 
 // keep copies value into buf, unless a huge cursor has left buf far too large.

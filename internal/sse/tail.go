@@ -1,0 +1,60 @@
+package sse
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+)
+
+// Done is the data with which many servers end a stream.
+const Done = "[DONE]"
+
+// A Shape says how finished a tail looks: the bytes after a connection's last
+// whole block. Many servers leave the blank line off their last event, and a
+// cut can look just the same.
+type Shape uint8
+
+// The shapes, from the least finished event to the most.
+const (
+	NoTail        Shape = iota
+	CommentTail         // an unfinished comment
+	HalfTail            // it stops where no server would
+	PlausibleTail       // it stops in a line of plain text, and HTTP says that the body is whole
+	WholeTail           // it stops after a line, a JSON object or [DONE]
+)
+
+// ShapeOf judges a tail. delimited says that the body had a length or chunks, so
+// that its clean end was the sender's doing.
+func ShapeOf(tail *Block, delimited bool) Shape {
+	if len(tail.Raw) == 0 {
+		return NoTail
+	}
+	text := tail.JoinedData()
+	if tail.Kind == Text {
+		text = tail.Raw
+	}
+	last := tail.Raw[len(tail.Raw)-1]
+	object := bytes.HasPrefix(text, []byte("{"))
+	switch {
+	case tail.Kind == Comment:
+		return CommentTail
+	case last == '\n' || last == '\r':
+		return WholeTail
+	case !bytes.HasSuffix(tail.Raw, text[bytes.LastIndexByte(text, '\n')+1:]):
+		return HalfTail // it stops in a line after the data
+	case string(text) == Done, object && json.Valid(text):
+		return WholeTail
+	case !delimited, object, len(text) == 0, tail.Kind == Text && startsFieldName(text):
+		return HalfTail
+	}
+	return PlausibleTail
+}
+
+func startsFieldName(text []byte) bool {
+	for _, name := range [...]string{"data", "id", "event", "retry", bom} {
+		if len(text) < len(name) && strings.HasPrefix(name, string(text)) {
+			return true
+		}
+	}
+	return false
+}

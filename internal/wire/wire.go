@@ -1,0 +1,59 @@
+// Package wire holds what a relay and its clients must spell alike.
+package wire
+
+import (
+	"strconv"
+	"strings"
+)
+
+const (
+	// MarkHeader marks a response as a relay's stream. Its value is the Place at
+	// which the response starts.
+	MarkHeader = "Stitch-Cursor"
+	// StreamParam is the query parameter that names a stream in its location.
+	StreamParam = "stitch_stream"
+	// AfterParam is the query parameter that says how many events a client has.
+	AfterParam = "stitch_after"
+
+	// IDBytes is the number of random bytes in a stream's id, which is their hex.
+	IDBytes = 16
+	// countBits keeps a count within what a Redis script or a browser holds exactly.
+	countBits = 53
+)
+
+// A Place is a stream, and how many of its events a client has. As an event's id
+// or a mark it reads "<stream>.<after>".
+type Place struct {
+	Stream string
+	After  int64
+}
+
+// ParsePlace reads an event's id or a mark.
+func ParsePlace(text string) (Place, bool) {
+	stream, number, _ := strings.Cut(text, ".")
+	after, ok := ParseCount(number)
+	if !ok || !IsStreamID(stream) {
+		return Place{}, false
+	}
+	return Place{Stream: stream, After: after}, true
+}
+
+// ParseCount reads a number of events.
+func ParseCount(text string) (int64, bool) {
+	count, err := strconv.ParseInt(text, 10, countBits+1)
+	return count, err == nil && count >= 0
+}
+
+// IsStreamID reports whether a relay could have made id.
+func IsStreamID(id string) bool {
+	return len(id) == 2*IDBytes && strings.Trim(id, "0123456789abcdef") == ""
+}
+
+// Append appends the place's text to dst.
+func (p Place) Append(dst []byte) []byte {
+	dst = append(dst, p.Stream...)
+	dst = append(dst, '.')
+	return strconv.AppendInt(dst, p.After, 10)
+}
+
+func (p Place) String() string { return string(p.Append(nil)) }
