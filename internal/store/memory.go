@@ -23,25 +23,27 @@ type Memory struct {
 	used    int64
 	streams map[string]*memoryStream
 	keys    map[string]string // to a stream's id
+	names   map[string]string // to a stream's id
 	running map[string]int    // by owner
 }
 
 type memoryStream struct {
-	store   *Memory
-	run     Run
-	stopped chan struct{}
+	store *Memory
+	run   Run
+	stop  chan struct{}
 
 	// Guarded by store.mu.
-	header http.Header
-	events [][]byte
-	size   int64
-	state  State
-	read   time.Time
+	header  http.Header
+	events  [][]byte
+	size    int64
+	state   State
+	stopped bool
+	read    time.Time
 }
 
 // NewMemory returns a store that holds at most limit bytes.
 func NewMemory(limit int64) *Memory {
-	return &Memory{limit: limit, streams: map[string]*memoryStream{}, keys: map[string]string{}, running: map[string]int{}}
+	return &Memory{limit: limit, streams: map[string]*memoryStream{}, keys: map[string]string{}, names: map[string]string{}, running: map[string]int{}}
 }
 
 // Begin implements Backend.
@@ -56,14 +58,54 @@ func (m *Memory) Begin(_ context.Context, run Run) (Producer, string, error) {
 	case m.used+streamOverhead > m.limit-m.limit/4:
 		return nil, "", ErrFull // the last quarter is for running streams to finish in
 	}
-	s := &memoryStream{store: m, run: run, stopped: make(chan struct{}, 1), size: streamOverhead, read: time.Now()}
+	s := &memoryStream{store: m, run: run, stop: make(chan struct{}, 1), size: streamOverhead, read: time.Now()}
 	m.streams[run.ID] = s
 	m.running[run.Owner]++
 	m.used += s.size
 	if run.Key != "" {
 		m.keys[run.Key] = run.ID
 	}
+	if run.Name != "" {
+		m.names[run.Name] = run.ID
+	}
 	return s, "", nil
+}
+
+// FindKey implements Backend.
+func (m *Memory) FindKey(_ context.Context, key string) (string, error) { return m.find(m.keys, key) }
+
+// FindName implements Backend.
+func (m *Memory) FindName(_ context.Context, name string) (string, error) {
+	return m.find(m.names, name)
+}
+
+func (m *Memory) find(ids map[string]string, digest string) (string, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	id, ok := ids[digest]
+	if !ok {
+		return "", ErrGone
+	}
+	return id, nil
+}
+
+// NoteReader implements Backend.
+func (m *Memory) NoteReader(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s := m.streams[id]; s != nil {
+		s.read = time.Now()
+	}
+}
+
+// Ping implements Backend.
+func (m *Memory) Ping(context.Context) error { return nil }
+
+// Stats implements Backend.
+func (m *Memory) Stats() Stats {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return Stats{Bytes: m.used, Limit: m.limit}
 }
 
 // Describe implements Backend.
@@ -74,7 +116,7 @@ func (m *Memory) Describe(_ context.Context, id string) (Info, error) {
 	if s == nil {
 		return Info{}, ErrGone
 	}
-	return Info{Progress: s.progress(), Owner: s.run.Owner, Request: s.run.Request, Header: s.header}, nil
+	return Info{Progress: s.progress(), Owner: s.run.Owner, Request: s.run.Request, Bare: s.run.Bare, Header: s.header}, nil
 }
 
 // Read implements Backend.
@@ -87,7 +129,7 @@ func (m *Memory) Read(_ context.Context, id string, after int64) (Page, error) {
 	}
 	s.read = time.Now()
 	rest := s.events[min(after, int64(len(s.events))):]
-	return Page{Progress: s.progress(), Events: rest[:min(len(rest), PageEvents)]}, nil
+	return Page{Progress: s.progress(), Events: FirstPage(rest)}, nil
 }
 
 // Watch implements Backend.
@@ -97,14 +139,30 @@ func (m *Memory) Watch(id string) (<-chan struct{}, func()) { return m.hub.Watch
 func (m *Memory) Stop(_ context.Context, id string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if s := m.streams[id]; s != nil && s.state == Running {
-		s.end(Partial)
-		s.stopped <- struct{}{}
+	s := m.streams[id]
+	if s == nil || s.state != Running || s.stopped {
+		return nil
 	}
+	s.stopped = true
+	if !s.run.Grace {
+		s.end(Partial)
+	}
+	s.stop <- struct{}{}
+	m.hub.Wake(id)
 	return nil
 }
 
-func (s *memoryStream) progress() Progress { return Progress{s.state, int64(len(s.events))} }
+func (s *memoryStream) progress() Progress {
+	return Progress{State: s.state, Count: int64(len(s.events)), Stopped: s.stopped}
+}
+
+// whyEnded is the error for a producer that may go no further.
+func (s *memoryStream) whyEnded() error {
+	if s.stopped {
+		return ErrStopped
+	}
+	return ErrEnded
+}
 
 func (s *memoryStream) Open(_ context.Context, header http.Header) error {
 	return s.change(0, func() { s.header = header })
@@ -126,7 +184,7 @@ func (s *memoryStream) change(size int64, edit func()) error {
 	defer m.mu.Unlock()
 	switch {
 	case s.state != Running:
-		return ErrEnded
+		return s.whyEnded()
 	case m.used+size > m.limit:
 		return ErrFull
 	}
@@ -139,20 +197,29 @@ func (s *memoryStream) change(size int64, edit func()) error {
 func (s *memoryStream) Renew(context.Context) (time.Duration, error) {
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
-	if s.state != Running {
-		return 0, ErrEnded
+	if s.state != Running || s.stopped {
+		return 0, s.whyEnded()
 	}
 	return time.Since(s.read), nil
 }
 
-func (s *memoryStream) Stopped() <-chan struct{} { return s.stopped }
+func (s *memoryStream) Stopped() <-chan struct{} { return s.stop }
+
+func (s *memoryStream) Release(context.Context) error {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	if s.store.names[s.run.Name] == s.run.ID {
+		delete(s.store.names, s.run.Name)
+	}
+	return nil
+}
 
 func (s *memoryStream) Finish(_ context.Context, complete bool) error {
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
 	switch {
 	case s.state != Running:
-		return ErrEnded
+		return s.whyEnded()
 	case complete:
 		s.end(Complete)
 	default:

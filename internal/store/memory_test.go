@@ -8,6 +8,6 @@ import (
 )
 
 func TestMemoryConforms(t *testing.T) {
-	m := store.NewMemory(1 << 20)
+	m := store.NewMemory(16 << 20)
 	storetest.Run(t, m, m)
 }

@@ -5,6 +5,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 )
@@ -14,50 +15,87 @@ var (
 	ErrGone       = errors.New("the stream is unknown, or has expired")
 	ErrFull       = errors.New("the store is full")
 	ErrOwnerLimit = errors.New("the owner has too many running streams")
-	ErrEnded      = errors.New("the stream was stopped, or its lease has lapsed")
+	// ErrEnded is a Producer's once it has finished, its lease has lapsed, or the store has lost its events.
+	ErrEnded = errors.New("the run has ended in the store")
+	// ErrStopped is the ErrEnded that Backend.Stop causes.
+	ErrStopped = fmt.Errorf("%w: it was stopped", ErrEnded)
 )
 
-// RenewEvery is the longest that a Producer may go between calls of Renew.
-const RenewEvery = 4 * time.Second
+const (
+	// RenewEvery is the longest that a Producer may go between calls of Renew.
+	RenewEvery = 4 * time.Second
+	// Patience is how long a store that is down is waited for.
+	Patience = 20 * time.Second
+)
 
 // A Backend keeps streams. It is safe for concurrent use.
+//
+// While the store is down, a call that takes a context keeps trying. It returns
+// as soon as the context ends, and after Patience at the latest.
 type Backend interface {
-	// Begin registers a run. If the run's key is taken, it returns the id of
-	// the stream that has it, and no Producer.
+	// Begin registers a run, and points the run's name at it. If the run's key is
+	// taken, it changes nothing, and returns the id of the stream that has the key
+	// and no Producer; or ErrGone, if that stream was evicted before its time.
 	Begin(ctx context.Context, run Run) (p Producer, takenBy string, err error)
+	// FindKey returns the id of the run that has a key, or ErrGone.
+	FindKey(ctx context.Context, key string) (id string, err error)
+	// FindName returns the id of the newest run with a name, from its Begin to its
+	// Release, or else ErrGone. That run may not be opened yet, or have finished.
+	FindName(ctx context.Context, name string) (id string, err error)
 	// Describe returns what is known of a stream.
 	Describe(ctx context.Context, id string) (Info, error)
-	// Read returns, without waiting, some of the events that follow the first
-	// after. It also notes that the stream has a reader.
+	// Read returns some of the events that follow the first after, and does not
+	// wait for new ones. For a watched stream it may lag until the next signal.
 	Read(ctx context.Context, id string, after int64) (Page, error)
 	// Watch signals when a stream may have changed, until release is called.
 	Watch(id string) (changed <-chan struct{}, release func())
-	// Stop makes a running stream partial.
+	// NoteReader records that a stream has a reader now. It does not wait. Read
+	// does the same, but not always for a watched stream, so a reader that stays
+	// calls this at intervals, whether it is waiting or busy.
+	NoteReader(id string)
+	// Stop marks a running stream as stopped, opened or not, and tells its
+	// producer. The stream is partial at once, unless its run has Grace.
 	Stop(ctx context.Context, id string) error
+	// Ping asks once whether the store can be reached.
+	Ping(ctx context.Context) error
+	// Stats does not wait.
+	Stats() Stats
 }
 
-// A Producer writes one stream, from one goroutine; Renew and Stopped may be used beside it.
+// A Producer writes one stream. Open and Append are for one goroutine; the other
+// methods may be called beside them.
 type Producer interface {
 	// Open makes the run a stream, with this response header.
 	Open(ctx context.Context, header http.Header) error
 	// Append adds events, and keeps the slices that they are. It may return before
-	// they are stored, and readers see them only then. If storing fails, Stopped
+	// they are stored, and readers see them only then. It waits while too many are
+	// pending, until they are stored or Finish is called. If storing fails, Stopped
 	// signals, later calls fail, and no later event is stored.
 	Append(events [][]byte) error
 	// Renew extends the lease, and returns how long the stream has had no reader.
+	// An error means that the run must end: an outage is none while the lease
+	// lasts. After ErrStopped a run with Grace may still be written and renewed.
 	Renew(ctx context.Context) (unread time.Duration, err error)
 	// Stopped signals that Renew may now fail.
 	Stopped() <-chan struct{}
 	// Finish ends the stream, once its events are stored, and starts its time of
 	// keeping. A run that was never opened is forgotten, and its key is free again.
+	// Readers in this process learn of a partial end even if the store is down.
 	Finish(ctx context.Context, complete bool) error
+	// Release frees the run's name, unless a newer run has it. Call it after Finish.
+	// Until then the store holds the name by itself, for as long as the process lives.
+	Release(ctx context.Context) error
 }
 
-// A Run is a request that the handler is about to answer. Owner, Key and Request are digests.
+// A Run is a request that the handler is about to answer. Owner, Key, Name and
+// Request are digests; those of Key and Name cover the owner too.
 type Run struct {
 	ID, Owner   string
 	Key         string // empty: none
+	Name        string // empty: none
 	Request     string
+	Bare        bool // readers get the events and nothing else
+	Grace       bool // a stop leaves the stream running until its producer finishes it
 	Keep        time.Duration
 	MaxPerOwner int
 }
@@ -72,16 +110,18 @@ const (
 	Partial
 )
 
-// Progress is a stream's state and number of events, at one moment.
+// Progress is how far a stream is, at one moment.
 type Progress struct {
-	State State
-	Count int64
+	State   State
+	Count   int64 // of events
+	Stopped bool  // Stop was called while it ran; with Grace, it may be in any state
 }
 
 // Info describes a stream.
 type Info struct {
 	Progress
 	Owner, Request string
+	Bare           bool
 	Header         http.Header // nil until the run is opened
 }
 
@@ -91,8 +131,32 @@ type Page struct {
 	Events [][]byte
 }
 
-// PageEvents is the most events in one Page.
-const PageEvents = 256
+// A Page holds at most this many events and bytes. An event that is larger has a page to itself.
+const (
+	PageEvents = 256
+	PageBytes  = 256 << 10
+)
+
+// FirstPage returns as many of the first events as fit in a Page.
+func FirstPage(events [][]byte) [][]byte {
+	size := 0
+	for i, event := range events {
+		size += len(event)
+		if i == PageEvents || (i > 0 && size > PageBytes) {
+			return events[:i]
+		}
+	}
+	return events
+}
+
+// Stats are a store's figures for this process.
+type Stats struct {
+	// Bytes is what counts against Limit: all streams of a store in memory, or
+	// else the events that wait to be stored.
+	Bytes, Limit int64
+	// Failures counts the trips to the store that got no answer.
+	Failures int64
+}
 
 // Opaque is a Backend that users can pass on, but neither call nor implement.
 type Opaque interface{ backend() Backend }

@@ -61,17 +61,38 @@ func (b *backend) Begin(ctx context.Context, run store.Run) (store.Producer, str
 	if run.Key != "" {
 		p.keys = append(p.keys, b.prefix+"key:"+run.Key)
 	}
-	holder, err := p.call(ctx, beginScript, b.prefix+"stream:", formatVersion, run.Owner, run.Request, run.MaxPerOwner).Text()
+	holder, err := p.call(ctx, beginScript, b.prefix+"stream:", formatVersion, run.Owner, run.Request, run.MaxPerOwner, run.Bare, run.Grace).Text()
 	switch {
 	case err != nil:
 		return nil, "", translate(err, store.ErrOwnerLimit)
 	case holder != run.ID:
 		return nil, holder, nil
 	}
+	if run.Name != "" {
+		if err := b.client.Set(ctx, b.prefix+"name:"+run.Name, run.ID, b.lease).Err(); err != nil {
+			return nil, "", translate(err, nil)
+		}
+	}
 	p.stopped, p.release = b.signals.watch(p.names.stop)
 	b.producers.Store(run.ID, p)
 	return p, "", nil
 }
+
+func (b *backend) FindKey(ctx context.Context, key string) (string, error) {
+	id, err := b.client.Get(ctx, b.prefix+"key:"+key).Result()
+	return id, translate(err, store.ErrGone)
+}
+
+func (b *backend) FindName(ctx context.Context, name string) (string, error) {
+	id, err := b.client.Get(ctx, b.prefix+"name:"+name).Result()
+	return id, translate(err, store.ErrGone)
+}
+
+func (b *backend) NoteReader(id string) { _, _ = b.Read(context.Background(), id, 1<<52) }
+
+func (b *backend) Ping(ctx context.Context) error { return b.client.Ping(ctx).Err() }
+
+func (b *backend) Stats() store.Stats { return store.Stats{Limit: 64 << 20} }
 
 func (b *backend) Describe(ctx context.Context, id string) (store.Info, error) {
 	reply, err := describeScript.Run(ctx, b.client, b.names(id).keys()).StringSlice()
@@ -82,6 +103,7 @@ func (b *backend) Describe(ctx context.Context, id string) (store.Info, error) {
 	if info.Progress, reply, err = progress(reply); err != nil {
 		return info, err
 	}
+	info.Bare = reply[3] != ""
 	if info.Owner, info.Request = reply[0], reply[1]; reply[2] != "" {
 		err = json.Unmarshal([]byte(reply[2]), &info.Header)
 	}
@@ -89,7 +111,7 @@ func (b *backend) Describe(ctx context.Context, id string) (store.Info, error) {
 }
 
 func (b *backend) Read(ctx context.Context, id string, after int64) (page store.Page, err error) {
-	if p := b.local(id); p != nil {
+	if p := b.local(id); p != nil && !p.run.Grace {
 		if page, ok := p.recent(after); ok {
 			return page, nil
 		}
@@ -111,11 +133,12 @@ func (b *backend) Read(ctx context.Context, id string, after int64) (page store.
 			page.Events = append(page.Events, []byte(event))
 		}
 	}
+	page.Events = store.FirstPage(page.Events)
 	return page, err
 }
 
 func (b *backend) Watch(id string) (<-chan struct{}, func()) {
-	if p := b.local(id); p != nil {
+	if p := b.local(id); p != nil && !p.run.Grace {
 		return b.signals.hub.Watch(p.names.changed) // the producer wakes it, with no detour
 	}
 	return b.signals.watch(b.names(id).changed)
@@ -140,7 +163,8 @@ func progress(reply []string) (p store.Progress, rest []string, err error) {
 		p.State = store.Partial
 	}
 	p.Count, err = strconv.ParseInt(reply[2], 10, 64)
-	return p, reply[3:], err
+	p.Stopped = reply[3] != ""
+	return p, reply[4:], err
 }
 
 // translate gives an error its meaning. A script says no by returning nil.

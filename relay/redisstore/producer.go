@@ -63,7 +63,7 @@ func (p *producer) Open(ctx context.Context, header http.Header) error {
 		return err
 	}
 	defer p.wake()
-	return translate(p.call(ctx, openScript, encoded).Err(), store.ErrEnded)
+	return p.orStopped(ctx, translate(p.call(ctx, openScript, encoded).Err(), store.ErrEnded))
 }
 
 // Append does not wait for Redis. A handler that did would get one event stored
@@ -142,10 +142,28 @@ func (p *producer) recent(after int64) (store.Page, bool) {
 
 func (p *producer) Renew(ctx context.Context) (time.Duration, error) {
 	unread, err := p.call(ctx, renewScript, p.stored()).Int64()
+	p.holdName(ctx, p.backend.lease)
+	err = p.orStopped(ctx, err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return min(time.Duration(unread)*time.Millisecond, time.Since(p.read)), cmp.Or(p.err, translate(err, store.ErrEnded))
+	return min(time.Duration(unread)*time.Millisecond, time.Since(p.read)), cmp.Or(translate(err, store.ErrEnded), p.err)
 }
+
+func (p *producer) orStopped(ctx context.Context, err error) error {
+	if p.backend.client.HExists(ctx, p.names.meta, "stopped").Val() {
+		return store.ErrStopped
+	}
+	return err
+}
+
+func (p *producer) holdName(ctx context.Context, d time.Duration) error {
+	if p.run.Name == "" {
+		return nil
+	}
+	return nameScript.Run(ctx, p.backend.client, []string{p.backend.prefix + "name:" + p.run.Name}, p.run.ID, d.Milliseconds()).Err()
+}
+
+func (p *producer) Release(ctx context.Context) error { return p.holdName(ctx, 0) }
 
 func (p *producer) Stopped() <-chan struct{} { return p.stopped }
 
@@ -154,7 +172,11 @@ func (p *producer) Finish(ctx context.Context, complete bool) error {
 	if !complete || failed != nil {
 		count = -1
 	}
+	stopped := p.orStopped(ctx, nil)
 	err := p.call(ctx, finishScript, count).Err()
+	if err != nil && stopped != nil {
+		failed = stopped
+	}
 	p.backend.producers.Delete(p.run.ID)
 	p.release()
 	p.wake()

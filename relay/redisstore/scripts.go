@@ -17,7 +17,7 @@ local function now()
   return t[1] * 1000 + math.floor(t[2] / 1000)
 end
 local function status()
-  local m = redis.call('HMGET', meta, 'v', 'end', 'header')
+  local m = redis.call('HMGET', meta, 'v', 'end', 'header', 'stopped')
   local count, state = redis.call('XLEN', events), 'partial'
   if tonumber(m[2]) == count then
     state = 'complete'
@@ -25,14 +25,14 @@ local function status()
     state = 'running'
   end
   if not m[1] or (state ~= 'running' and not m[3]) then return nil end
-  return {m[1], state, tostring(count)}
+  return {m[1], state, tostring(count), m[4] or ''}
 end
 `
 
 var describeScript = redis.NewScript(streamLua + `
 local reply = status()
 if not reply then return nil end
-for _, value in ipairs(redis.call('HMGET', meta, 'owner', 'request', 'header')) do
+for _, value in ipairs(redis.call('HMGET', meta, 'owner', 'request', 'header', 'bare')) do
   reply[#reply + 1] = value or ''
 end
 return reply
@@ -50,7 +50,9 @@ return reply
 
 // ARGV: the channels of the readers and of the producer.
 var stopScript = redis.NewScript(streamLua + `
-if redis.call('DEL', lease) == 1 then
+if redis.call('EXISTS', lease, meta) == 2 then
+  if redis.call('HEXISTS', meta, 'grace') == 0 then redis.call('DEL', lease) end
+  redis.call('HSET', meta, 'stopped', 1)
   redis.call('PUBLISH', ARGV[1], '')
   redis.call('PUBLISH', ARGV[2], '')
 end
@@ -88,6 +90,8 @@ if not redis.call('ZSCORE', owner, id) and redis.call('ZCOUNT', owner, now(), '+
   return nil
 end
 redis.call('HSET', meta, 'v', ARGV[6], 'owner', ARGV[7], 'request', ARGV[8], 'read', now())
+if ARGV[10] == '1' then redis.call('HSET', meta, 'bare', 1) end
+if ARGV[11] == '1' then redis.call('HSET', meta, 'grace', 1) end
 redis.call('SET', lease, '')
 if key then redis.call('SET', key, id) end
 redis.call('ZREMRANGEBYSCORE', owner, '-inf', now())
@@ -124,6 +128,12 @@ else
 end
 redis.call('PUBLISH', changed, '')
 return held and 1 or nil
+`)
+
+// nameScript sets a name's time to live, if the run still has it. ARGV: the id, the time.
+var nameScript = redis.NewScript(`
+if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+return 1
 `)
 
 // appendScript serves many streams at once, and returns 1 or 0 for each.

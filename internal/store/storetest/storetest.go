@@ -2,6 +2,7 @@
 package storetest
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -27,6 +28,8 @@ func Run(t *testing.T, writer, reader store.Backend) {
 	for name, test := range map[string]func(*testing.T){
 		"a stream's life": s.life, "pages": s.pages, "stop": s.stop, "keys": s.keys,
 		"one winner": s.oneWinner, "owner limit": s.ownerLimit, "expiry": s.expiry, "readers": s.readers,
+		"large events": s.largeEvents, "stop with grace": s.grace, "stop by key": s.stopByKey,
+		"names": s.names, "bare": s.bare, "a slow reader": s.slowReader, "health": s.health,
 	} {
 		t.Run(name, test)
 	}
@@ -55,7 +58,10 @@ func begin(t *testing.T, b store.Backend, run store.Run) store.Producer {
 	p, takenBy, err := b.Begin(t.Context(), run)
 	require.NoError(t, err)
 	require.Empty(t, takenBy)
-	t.Cleanup(func() { _ = p.Finish(context.Background(), false) })
+	t.Cleanup(func() {
+		_ = p.Finish(context.Background(), false)
+		_ = p.Release(context.Background())
+	})
 	return p
 }
 
@@ -78,6 +84,21 @@ func Await(t *testing.T, b store.Backend, id string, changed <-chan struct{}, wa
 		}
 		if page, err := b.Read(t.Context(), id, 0); err == nil && page.Progress == want {
 			return
+		}
+	}
+}
+
+// AwaitFailure renews only when the producer is signalled, and returns the first error.
+func AwaitFailure(t *testing.T, p store.Producer) error {
+	t.Helper()
+	for {
+		select {
+		case <-p.Stopped():
+		case <-time.After(patience):
+			require.FailNow(t, "the producer was not told")
+		}
+		if _, err := p.Renew(t.Context()); err != nil {
+			return err
 		}
 	}
 }
@@ -140,18 +161,14 @@ func (s suite) stop(t *testing.T) {
 	run := NewRun()
 	p := Open(t, s.writer, run)
 	require.NoError(t, s.reader.Stop(t.Context(), run.ID))
-	select {
-	case <-p.Stopped():
-	case <-time.After(patience):
-		require.FailNow(t, "the producer was not told")
-	}
-	_, err := p.Renew(t.Context())
+	err := AwaitFailure(t, p)
+	require.ErrorIs(t, err, store.ErrStopped)
 	require.ErrorIs(t, err, store.ErrEnded)
 	_ = p.Append(Events("a")) // it may fail only later, but the event must not be stored
 	require.ErrorIs(t, p.Finish(t.Context(), true), store.ErrEnded)
 	info, err := s.reader.Describe(t.Context(), run.ID)
 	require.NoError(t, err)
-	assert.Equal(t, store.Progress{State: store.Partial}, info.Progress)
+	assert.Equal(t, store.Progress{State: store.Partial, Stopped: true}, info.Progress)
 }
 
 func withKey(key string) store.Run {
@@ -233,4 +250,129 @@ func (s suite) readers(t *testing.T) {
 	unread, err = p.Renew(t.Context())
 	require.NoError(t, err)
 	assert.LessOrEqual(t, unread, time.Since(began)+2*time.Millisecond)
+}
+
+func (s suite) slowReader(t *testing.T) {
+	run := NewRun()
+	p := Open(t, s.writer, run)
+	require.Eventually(t, func() bool {
+		unread, _ := p.Renew(t.Context())
+		return unread > 50*time.Millisecond
+	}, patience, 5*time.Millisecond)
+
+	began := time.Now()
+	s.reader.NoteReader(run.ID)
+	s.reader.NoteReader("unknown")
+	require.Eventually(t, func() bool {
+		unread, err := p.Renew(t.Context())
+		return err == nil && unread <= time.Since(began)+2*time.Millisecond
+	}, patience, 5*time.Millisecond)
+}
+
+func (s suite) largeEvents(t *testing.T) {
+	run := NewRun()
+	p := Open(t, s.writer, run)
+	var want, got [][]byte
+	for i, size := range []int{1, 1, 100 << 10, 100 << 10, 100 << 10, store.PageBytes + 1, 1, store.PageBytes, 1} {
+		want = append(want, bytes.Repeat([]byte{byte('a' + i)}, size))
+		require.NoError(t, p.Append(want[i:]))
+	}
+	require.NoError(t, p.Finish(t.Context(), true))
+	for len(got) < len(want) {
+		page, err := s.reader.Read(t.Context(), run.ID, int64(len(got)))
+		require.NoError(t, err)
+		require.NotEmpty(t, page.Events)
+		if len(page.Events) > 1 {
+			require.LessOrEqual(t, len(bytes.Join(page.Events, nil)), store.PageBytes)
+		}
+		got = append(got, page.Events...)
+	}
+	assert.True(t, assert.ObjectsAreEqual(want, got), "the events differ")
+}
+
+func (s suite) grace(t *testing.T) {
+	for _, end := range []store.State{store.Complete, store.Partial} {
+		run := NewRun()
+		run.Grace = true
+		p := Open(t, s.writer, run)
+		changed, release := s.reader.Watch(run.ID)
+		t.Cleanup(release)
+		for range 2 {
+			require.NoError(t, s.reader.Stop(t.Context(), run.ID))
+		}
+		require.ErrorIs(t, AwaitFailure(t, p), store.ErrStopped)
+		Await(t, s.reader, run.ID, changed, store.Progress{State: store.Running, Stopped: true})
+
+		require.NoError(t, p.Append(Events("stopped")))
+		require.NoError(t, p.Finish(t.Context(), end == store.Complete))
+		Await(t, s.reader, run.ID, changed, store.Progress{State: end, Count: 1, Stopped: true})
+	}
+}
+
+func (s suite) stopByKey(t *testing.T) {
+	run := withKey(rand.Text())
+	_, err := s.reader.FindKey(t.Context(), run.Key)
+	require.ErrorIs(t, err, store.ErrGone)
+
+	p := begin(t, s.writer, run)
+	id, err := s.reader.FindKey(t.Context(), run.Key)
+	require.NoError(t, err)
+	require.Equal(t, run.ID, id)
+	require.NoError(t, s.reader.Stop(t.Context(), id))
+	require.ErrorIs(t, AwaitFailure(t, p), store.ErrStopped)
+	require.ErrorIs(t, p.Open(t.Context(), Header), store.ErrStopped)
+	require.ErrorIs(t, p.Finish(t.Context(), false), store.ErrStopped)
+	begin(t, s.reader, withKey(run.Key))
+}
+
+func (s suite) names(t *testing.T) {
+	name := rand.Text()
+	named := func(key string) store.Run {
+		run := withKey(key)
+		run.Name = name
+		return run
+	}
+	holder := func() string {
+		id, err := s.reader.FindName(t.Context(), name)
+		if id == "" {
+			require.ErrorIs(t, err, store.ErrGone)
+		}
+		return id
+	}
+	assert.Empty(t, holder())
+
+	first, second := named(rand.Text()), named("")
+	older := begin(t, s.writer, first)
+	assert.Equal(t, first.ID, holder(), "before the headers")
+	newer := Open(t, s.reader, second)
+	assert.Equal(t, second.ID, holder())
+	_, takenBy, err := s.writer.Begin(t.Context(), named(first.Key))
+	require.NoError(t, err)
+	assert.Equal(t, first.ID, takenBy)
+	assert.Equal(t, second.ID, holder(), "a request that joins takes no name")
+
+	require.NoError(t, older.Finish(t.Context(), false))
+	require.NoError(t, older.Release(t.Context()))
+	require.NoError(t, newer.Finish(t.Context(), true))
+	assert.Equal(t, second.ID, holder(), "only its own Release frees it")
+	require.NoError(t, newer.Release(t.Context()))
+	assert.Empty(t, holder())
+}
+
+func (s suite) bare(t *testing.T) {
+	run := NewRun()
+	run.Bare = true
+	p := Open(t, s.writer, run)
+	for range 2 {
+		info, err := s.reader.Describe(t.Context(), run.ID)
+		require.NoError(t, err)
+		assert.True(t, info.Bare)
+		_ = p.Finish(t.Context(), true)
+	}
+}
+
+func (s suite) health(t *testing.T) {
+	require.NoError(t, s.reader.Ping(t.Context()))
+	stats := s.writer.Stats()
+	assert.Less(t, stats.Bytes, stats.Limit)
 }
