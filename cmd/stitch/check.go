@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/stitch/stitch/internal/check"
 )
 
 const checkHelp = `Usage: stitch check URL [flags]
@@ -23,17 +25,17 @@ Examples:
   stitch check https://example.com/jobs/7 --cursor-json seq --cursor-param after
 `
 
-func check(ctx context.Context, args []string, c *console) error {
+func checkEndpoint(ctx context.Context, args []string, c *console) error {
 	var (
-		flags          = pflag.NewFlagSet("check", pflag.ContinueOnError)
-		request        requestFlags
-		policy         = newPolicy()
-		watch, timeout = 3 * time.Second, 30 * time.Second
-		asJSON         bool
+		flags   = pflag.NewFlagSet("check", pflag.ContinueOnError)
+		request requestFlags
+		policy  = newPolicy()
+		options = check.Options{Watch: 3 * time.Second, Timeout: 30 * time.Second}
+		asJSON  bool
 	)
 	request.add(flags)
-	flags.Func("watch", "the `time` to watch for heartbeats and an end (default 3s)", setDuration(&watch))
-	flags.Func("timeout", "the `time` that the whole check may take (default 30s, or four times --watch)", setDuration(&timeout))
+	flags.Func("watch", "the `time` to watch for heartbeats and an end (default 3s)", setDuration(&options.Watch))
+	flags.Func("timeout", "the `time` that the whole check may take (default 30s, or four times --watch)", setDuration(&options.Timeout))
 	flags.BoolVar(&asJSON, "json", false, "print the report as JSON")
 	given := addRuleFlags(flags, policy)
 	addResendFlag(flags, policy)
@@ -41,38 +43,32 @@ func check(ctx context.Context, args []string, c *console) error {
 		return err
 	}
 	if !flags.Changed("timeout") {
-		timeout = max(timeout, 4*watch)
+		options.Timeout = max(options.Timeout, 4*options.Watch)
 	}
-	bounded, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	req, err := request.request(bounded, flags.Args(), c)
+	req, err := request.request(ctx, flags.Args(), c)
 	if err != nil {
 		return err
 	}
 
-	client := request.client(http.DefaultTransport)
-	result := report{Verdict: unknown}
-	// The resume may need as long again, and a little more.
-	if seen, err := observe(client, req, policy, watch, timeout*2/5, c); err != nil {
-		result.Reason = err.Error()
-	} else {
-		result = describe(seen)
-		result.Verdict, result.Reason = experiment(client, seen, policy, watch)
-		result.advise(seen, given)
-	}
+	options.Client = request.client(http.DefaultTransport)
+	options.Policy = *policy
+	options.Given = *given
+	options.Secrets = c.secrets
+	options.Explain = func(err error) string { return explain(err, flags) }
+	report := check.Run(req, options)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 
-	result.Reason = c.scrub(asFlags.Replace(result.Reason))
-	text := []byte(result.String())
+	text := []byte(report.String())
 	if asJSON {
-		if text, err = json.MarshalIndent(result, "", "  "); err != nil {
-			return err
-		}
+		text, _ = json.MarshalIndent(report, "", "  ") // it has only strings and numbers
 	}
-	if err := c.write(append(text, '\n')); err != nil || result.Verdict != unknown {
+	if err := c.write(append(text, '\n')); err != nil {
 		return err
 	}
-	return errors.New("could not tell: " + result.Reason)
+	if report.Verdict == check.Unknown {
+		return errors.New("could not tell: " + report.Reason)
+	}
+	return nil
 }

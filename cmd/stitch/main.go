@@ -5,24 +5,15 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
-
-	"github.com/stitch/stitch/transport"
-)
-
-const (
-	exitComplete = iota
-	exitFailed
-	exitUsage
-	exitPartial
 )
 
 const overview = `stitch keeps a Server-Sent Events stream going when its connection drops.
@@ -59,14 +50,8 @@ func run(ctx context.Context, args []string, c *console) int {
 	if err == nil || interrupted || errors.Is(err, pflag.ErrHelp) || errors.Is(err, errOutputClosed) {
 		return exitComplete
 	}
-	c.say(asFlags.Replace(strings.TrimPrefix(err.Error(), "stitch: ")))
-	if _, ok := errors.AsType[usageError](err); ok {
-		return exitUsage
-	}
-	if _, ok := errors.AsType[*transport.Error](err); ok {
-		return exitPartial
-	}
-	return exitFailed
+	c.say(err.Error())
+	return exitCode(err)
 }
 
 func dispatch(ctx context.Context, args []string, c *console) error {
@@ -75,9 +60,9 @@ func dispatch(ctx context.Context, args []string, c *console) error {
 	}
 	switch args[0] {
 	case "tail":
-		return tail(ctx, args[1:], c)
+		return interruptibly(ctx, func() error { return tail(ctx, args[1:], c) })
 	case "check":
-		return check(ctx, args[1:], c)
+		return interruptibly(ctx, func() error { return checkEndpoint(ctx, args[1:], c) })
 	case "proxy":
 		return proxy(ctx, args[1:], c)
 	case "relay":
@@ -91,16 +76,31 @@ func dispatch(ctx context.Context, args []string, c *console) error {
 	return usagef("the first argument must be a command: tail, check, proxy or relay; see stitch --help")
 }
 
-// A usageError is a fault in the command line, or in a file that it names.
-type usageError string
+// tidyTime is how long a command gets to end by itself after Ctrl-C.
+const tidyTime = 250 * time.Millisecond
 
-func (e usageError) Error() string { return string(e) }
-
-func usagef(format string, args ...any) error { return usageError(fmt.Sprintf(format, args...)) }
+// interruptibly returns after Ctrl-C even if work is stuck in a read of standard
+// input or a write to standard output, which no context can end.
+func interruptibly(ctx context.Context, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(tidyTime):
+		return context.Cause(ctx)
+	}
+}
 
 // parse reads a command's flags, wherever they stand among its arguments.
 func parse(flags *pflag.FlagSet, args []string, help string, c *console) error {
-	flags.SortFlags, flags.Usage = false, func() {}
+	flags.SortFlags = false
+	flags.Usage = func() {}
 	flags.SetOutput(io.Discard)
 	err := flags.Parse(args)
 	switch {

@@ -109,6 +109,7 @@ func TestWrongUsageGetsOneLine(t *testing.T) {
 		"data, json, raw":         {"tail", url, "--format", "xml"},
 		"cannot be saved":         {"tail", url, "--checkpoint", missing},
 		"is not a checkpoint":     {"tail", url, "--checkpoint", file(t, "my\nnotes\n")},
+		"not a regular file":      {"tail", url, "--checkpoint", t.TempDir()},
 		"send the POST again":     {"tail", url, "-d", "x", "--checkpoint", missing},
 		"--to URL":                {"proxy", url},
 		"no user or password":     {"proxy", "--to", "http://me:secret@127.0.0.1"},

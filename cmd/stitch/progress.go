@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/stitch/stitch/internal/consume"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -26,7 +27,8 @@ type outage struct {
 
 // show starts the status line, and returns the function that takes it away.
 func (p *progress) show(c *console) (stop func()) {
-	if p.console = c; !c.errIsTerminal {
+	p.console = c
+	if !c.errIsTerminal {
 		return func() {}
 	}
 	done := make(chan struct{})
@@ -49,7 +51,7 @@ func (p *progress) show(c *console) (stop func()) {
 }
 
 func (p *progress) line() string {
-	line := fmt.Sprintf("%s, %s", counted(p.events.Load(), "event"), counted(max(p.connections.Load()-1, 0), "reconnect"))
+	line := fmt.Sprintf("%s, %s", consume.Count(p.events.Load(), "event"), consume.Count(max(p.connections.Load()-1, 0), "reconnect"))
 	switch o := p.outage.Load(); {
 	case o == nil:
 		return line
@@ -77,11 +79,4 @@ func (p *progress) watch(base http.RoundTripper) http.RoundTripper {
 		}
 		return resp, err
 	})
-}
-
-func counted[T int | int64](n T, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

@@ -34,7 +34,7 @@ func proxy(ctx context.Context, args []string, c *console) error {
 	if err := site.parse(flags, args, proxyHelp, c); err != nil {
 		return err
 	}
-	mayStream := func(r *http.Request) bool { return acceptsStream(r) || rulesFor(policy, r) != &policy.Rules }
+	mayStream := func(r *http.Request) bool { return acceptsStream(r) || policy.RulesFor(r) != &policy.Rules }
 	return site.serve(ctx, reverseProxy(site.upstream, policy, mayStream, c), func() error { return nil }, c)
 }
 

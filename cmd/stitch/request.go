@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/stitch/stitch/internal/consume"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -64,25 +64,32 @@ func (f *requestFlags) request(ctx context.Context, args []string, c *console) (
 	method := http.MethodGet
 	if f.data != nil || f.rawData != nil {
 		method = http.MethodPost
-		if header["Content-Type"] == nil && json.Valid(body) {
-			header.Set("Content-Type", "application/json")
-		} else if header["Content-Type"] == nil {
-			header.Set("Content-Type", "application/x-www-form-urlencoded")
+		if header["Content-Type"] == nil {
+			header.Set("Content-Type", contentTypeOf(body))
 		}
 	}
-	if method = cmp.Or(strings.ToUpper(strings.TrimSpace(f.method)), method); !token.MatchString(method) {
+	method = cmp.Or(strings.ToUpper(strings.TrimSpace(f.method)), method)
+	if !token.MatchString(method) {
 		return nil, usagef("the method given with -X is not one word")
 	}
 	req, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
-		return nil, withoutURL(err)
+		return nil, consume.WithoutURL(err)
 	}
 	if header["Accept"] == nil {
 		header.Set("Accept", sse.MediaType)
 	}
 	header.Del("Accept-Encoding") // net/http must do the decoding, or the stream cannot be read
-	req.Header, req.Host = header, cmp.Or(header.Get("Host"), req.Host)
+	req.Header = header
+	req.Host = cmp.Or(header.Get("Host"), req.Host)
 	return req, nil
+}
+
+func contentTypeOf(body []byte) string {
+	if json.Valid(body) {
+		return "application/json"
+	}
+	return "application/x-www-form-urlencoded"
 }
 
 // parseURL never quotes text, which may hold a password or a key.
@@ -107,25 +114,20 @@ func parseURL(text string) (*url.URL, error) {
 func (f *requestFlags) header(c *console) (http.Header, error) {
 	header := http.Header{}
 	for i, given := range f.headers {
-		lines, where := []string{given}, func(int) string { return fmt.Sprintf("header %d", i+1) }
-		if name, ok := strings.CutPrefix(given, "@"); ok {
-			text, err := readText(name, c)
-			if err != nil {
-				return nil, err
+		file, isFile := strings.CutPrefix(given, "@")
+		if !isFile {
+			if err := addHeader(header, given); err != nil {
+				return nil, usagef("header %d %v", i+1, err)
 			}
-			lines = strings.Split(lineEnds.Replace(string(text)), "\n")
-			where = func(n int) string { return fmt.Sprintf("line %d of %s", n+1, name) }
+			continue
 		}
-		for n, line := range lines {
-			name, value, ok := strings.Cut(line, ":")
-			switch name, value = strings.TrimSpace(name), strings.TrimSpace(value); {
-			case name == "" && !ok:
-			case !ok || !token.MatchString(name):
-				return nil, usagef(`%s is not of the form "Name: value"`, where(n))
-			case strings.ContainsFunc(value, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
-				return nil, usagef("%s has a control character in its value", where(n))
-			default:
-				header.Add(name, value)
+		text, err := readText(file, c)
+		if err != nil {
+			return nil, err
+		}
+		for n, line := range strings.Split(lineEnds.Replace(string(text)), "\n") {
+			if err := addHeader(header, line); err != nil {
+				return nil, usagef("line %d of %s %v", n+1, file, err)
 			}
 		}
 	}
@@ -136,17 +138,41 @@ func (f *requestFlags) header(c *console) (http.Header, error) {
 	return header, nil
 }
 
+// addHeader skips a blank line. Its errors never quote the line, which may hold a key.
+func addHeader(header http.Header, line string) error {
+	if strings.TrimSpace(line) == "" {
+		return nil
+	}
+	name, value, ok := strings.Cut(line, ":")
+	name = strings.TrimSpace(name)
+	value = strings.TrimSpace(value)
+	if !ok || !token.MatchString(name) {
+		return errors.New(`is not of the form "Name: value"`)
+	}
+	if hasControl(value) {
+		return errors.New("has a control character in its value")
+	}
+	header.Add(name, value)
+	return nil
+}
+
+func hasControl(text string) bool {
+	return strings.ContainsFunc(text, func(r rune) bool { return r != '\t' && unicode.IsControl(r) })
+}
+
 func (f *requestFlags) body(c *console) ([]byte, error) {
 	var parts [][]byte
 	for _, given := range f.data {
-		part := []byte(given)
-		if name, ok := strings.CutPrefix(given, "@"); ok {
-			var err error
-			if part, err = readText(name, c); err != nil {
-				return nil, err
-			}
+		file, isFile := strings.CutPrefix(given, "@")
+		if !isFile {
+			parts = append(parts, []byte(given))
+			continue
 		}
-		parts = append(parts, part)
+		text, err := readText(file, c)
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, text)
 	}
 	for _, given := range f.rawData {
 		parts = append(parts, []byte(given))
@@ -169,12 +195,4 @@ func readText(name string, c *console) (text []byte, err error) {
 
 func trimText(text []byte) []byte {
 	return bytes.TrimRight(bytes.TrimPrefix(text, []byte("\uFEFF")), "\r\n")
-}
-
-// withoutURL takes off the wrapper in which net/http quotes a URL and its query.
-func withoutURL(err error) error {
-	if wrapper, ok := errors.AsType[*url.Error](err); ok {
-		return wrapper.Err
-	}
-	return err
 }

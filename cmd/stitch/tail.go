@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/stitch/stitch/internal/consume"
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
@@ -31,11 +33,12 @@ func tail(ctx context.Context, args []string, c *console) error {
 		policy  = newPolicy()
 		out     = printer{console: c, format: formatRaw}
 		silent  bool
+		saveTo  string
 	)
 	request.add(flags)
 	flags.Func("format", "print in this `format`: raw, json (one line an event) or data (default raw)",
 		setChoice(&out.format, map[string]format{"raw": formatRaw, "json": formatJSON, "data": formatData}))
-	flags.StringVar(&out.checkpoint.file, "checkpoint", "", "start from the cursor in this `file`, and keep it up to date")
+	flags.StringVar(&saveTo, "checkpoint", "", "start from the cursor in this `file`, and keep it up to date")
 	flags.BoolVarP(&silent, "silent", "s", false, "show no status line and no attempts")
 	addPaceFlags(flags, policy)
 	addRuleFlags(flags, policy)
@@ -47,42 +50,54 @@ func tail(ctx context.Context, args []string, c *console) error {
 	if err != nil {
 		return err
 	}
-	if err := out.checkpoint.start(req, policy); err != nil {
-		return err
+	if saveTo != "" {
+		out.checkpoint, err = openCheckpoint(saveTo, req, policy)
+		if err != nil {
+			return err
+		}
 	}
 	out.lastID = req.Header.Get("Last-Event-ID")
 
 	base := http.DefaultTransport
 	if !silent {
 		defer out.progress.show(c)()
-		policy.OnAttempt, base = out.progress.attempt, out.progress.watch(base)
+		policy.OnAttempt = out.progress.attempt
+		base = out.progress.watch(base)
 	}
 	if request.location {
 		policy.CheckRedirect = request.checkRedirect
 	}
-	resp, err := open(transport.Wrap(request.client(base), *policy), req, c)
-	if errors.Is(err, errNoContent) {
+	resp, err := consume.Open(transport.Wrap(request.client(base), *policy), req, c.secrets)
+	if errors.Is(err, consume.ErrNoContent) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	if err := out.checkpoint.verify(resp); err != nil {
-		return err
+	if out.checkpoint != nil {
+		if err := out.checkpoint.follow(resp, policy); err != nil {
+			return err
+		}
 	}
 
 	err = out.copy(resp.Body, policy.MaxEventSize)
-	if partial, ok := errors.AsType[*transport.Error](err); ok && partial.Response != nil {
-		return fmt.Errorf("%w%s", err, quoteBody(partial.Response, c))
+	partial, ok := errors.AsType[*transport.Error](err)
+	if !ok {
+		return err
 	}
-	return err
+	message := fmt.Sprintf("partial stream after %s: %s", consume.Count(partial.Events, "event"), explain(partial.Err, flags))
+	if partial.Response != nil {
+		message += consume.Quote(partial.Response, c.secrets)
+	}
+	return partialError(message)
 }
 
 // A printer writes out a stream, and only then moves the checkpoint past it.
 type printer struct {
 	console    *console
 	format     format
-	checkpoint checkpoint
+	checkpoint *checkpoint // nil without --checkpoint
 	progress   progress
 
 	pending []byte
@@ -90,40 +105,35 @@ type printer struct {
 }
 
 func (p *printer) copy(body io.Reader, limit int) error {
-	var splitter sse.Splitter
-	for buf := make([]byte, 32<<10); ; {
-		n, readErr := body.Read(buf)
-		err := splitter.Feed(buf[:n], p.take)
-		if err == nil && errors.Is(readErr, io.EOF) && splitter.Pending() > 0 {
-			rest := splitter.Rest()
-			err = p.take(&rest)
-		}
-		if err == nil {
-			err = p.flush()
-		}
-		switch {
-		case err != nil, errors.Is(readErr, io.EOF):
-			return err
-		case readErr != nil:
-			return readErr
-		case splitter.Pending() > limit:
-			// The transport holds nothing back of a stream that it cannot resume, so it sets no limit.
-			return &transport.Error{
-				Events: p.progress.events.Load(),
-				Err:    fmt.Errorf("%w: over %d bytes (see --max-event-size)", transport.ErrEventTooLarge, limit),
-			}
-		}
+	reader := consume.Reader{Limit: limit, Block: p.add, Pause: p.flush}
+	err := reader.Read(body)
+	switch {
+	case errors.Is(err, consume.ErrBlockTooLarge):
+		// The transport holds nothing back of a stream that it cannot resume, so it sets no limit.
+		what := fmt.Errorf("%w: over %d bytes", transport.ErrEventTooLarge, limit)
+		return &transport.Error{Events: p.progress.events.Load(), Err: &failure.Error{What: what, Remedy: failure.MaxEventSize}}
+	case !errors.Is(err, io.EOF):
+		return err
+	case reader.Splitter.Pending() == 0:
+		return nil
 	}
+	rest := reader.Splitter.Rest()
+	if err := p.add(&rest); err != nil {
+		return err
+	}
+	return p.flush()
 }
 
-func (p *printer) take(b *sse.Block) (err error) {
+func (p *printer) add(b *sse.Block) (err error) {
 	if b.ID != nil {
 		p.lastID = string(b.ID)
 	}
 	if b.IsEvent() {
 		p.progress.events.Add(1)
 	}
-	p.checkpoint.note(b)
+	if p.checkpoint != nil {
+		p.checkpoint.note(b)
+	}
 	p.pending, err = p.format(p.pending, b, p.lastID)
 	return err
 }
@@ -134,6 +144,9 @@ func (p *printer) flush() error {
 			return err
 		}
 		p.pending = p.pending[:0]
+	}
+	if p.checkpoint == nil {
+		return nil
 	}
 	return p.checkpoint.save()
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -169,5 +170,50 @@ func TestCtrlCAndAClosedPipeEndItCleanly(t *testing.T) {
 		out.Close()
 		assert.NoError(t, cmd.Wait())
 		assert.Empty(t, stderr.String())
+	}
+}
+
+func TestCtrlCEndsABlockedReadOrWrite(t *testing.T) {
+	const morePipesHold = 4 << 20
+	large := start(t, ssetest.Script{Events: []ssetest.Event{{Data: strings.Repeat("x", morePipesHold)}}})
+	for _, command := range []string{"tail", "check"} {
+		cmd := process(t, command, large.URL, "-d", "@-")
+		in, _ := cmd.StdinPipe()
+		require.NoError(t, cmd.Start())
+		_, err := in.Write(make([]byte, morePipesHold)) // returns only once the command is reading
+		require.NoError(t, err)
+		cmd.Process.Signal(os.Interrupt)
+		assert.NoError(t, cmd.Wait())
+	}
+	assert.Empty(t, large.Requests())
+
+	cmd := process(t, "tail", large.URL)
+	out, _ := cmd.StdoutPipe()
+	require.NoError(t, cmd.Start())
+	_, err := out.Read(make([]byte, 1))
+	require.NoError(t, err)
+	cmd.Process.Signal(os.Interrupt)
+	assert.NoError(t, cmd.Wait())
+}
+
+func TestACheckpointMayHaveBlankLines(t *testing.T) {
+	server := start(t, ssetest.Script{Events: ssetest.Numbered(2)})
+	for _, text := range []string{"\n1\n", "1\n\n", "1\n \n", "\uFEFF\r\n 1\r\n\t\r\n"} {
+		r := stitch("tail", server.URL, "--on-close", "end", "--format", "data", "--checkpoint", file(t, text))
+		assert.Equal(t, result{out: "event 2\n"}, r, "%q", text)
+	}
+}
+
+func TestACheckpointMayBeALink(t *testing.T) {
+	server := start(t, ssetest.Script{Events: ssetest.Numbered(2)})
+	for target, want := range map[string]string{file(t, "1\n"): "event 2\n", filepath.Join(t.TempDir(), "new"): "event 1\nevent 2\n"} {
+		link := filepath.Join(t.TempDir(), "link")
+		require.NoError(t, os.Symlink(target, link))
+		assert.Equal(t, result{out: want}, stitch("tail", server.URL, "--on-close", "end", "--format", "data", "--checkpoint", link))
+		leadsTo, err := os.Readlink(link)
+		require.NoError(t, err)
+		assert.Equal(t, target, leadsTo)
+		saved, _ := os.ReadFile(target)
+		assert.Equal(t, "2\n", string(saved))
 	}
 }

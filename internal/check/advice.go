@@ -1,0 +1,63 @@
+package check
+
+import (
+	"fmt"
+	"strings"
+)
+
+// advise writes the Policy for what was seen and for the rules that were given,
+// and says what that Policy leaves to the user.
+func advise(report Report, seen *recording, given Given) (policy, advice string) {
+	known := report.Protocol != ""
+	fields := []string{"Protocols: " + protocolsCode(seen, given)}
+	if rules := rulesCode(seen, given); !known && rules != nil {
+		fields = append(fields, "Rules: transport.Rules{"+strings.Join(rules, ", ")+"}")
+	}
+	if report.HeartbeatMS != nil && seen.ending == stillOpen {
+		// Three missed heartbeats, rounded up.
+		fields = append(fields, fmt.Sprintf("IdleTimeout: %d * time.Second", *report.HeartbeatMS*3/1000+1))
+	}
+
+	switch {
+	case report.Verdict == Loses:
+		fields = append(fields, "MaxAttempts: -1")
+		advice = "This makes a drop an error. If a gap does no harm, leave MaxAttempts out and set Rules.AllowGaps."
+	case report.Verdict == NoCursor:
+		advice = "A drop is reported as partial. For a live feed set Rules.AllowGaps; for a finite stream, put stitch relay in front."
+	case seen.ending == stillOpen && !known:
+		advice = "If this feed must never end, set Rules.Close to transport.CloseReconnect."
+	}
+	return "transport.Policy{" + strings.Join(fields, ", ") + "}", advice
+}
+
+func protocolsCode(seen *recording, given Given) string {
+	switch {
+	case seen.isNtfy || given.Protocol == "ntfy":
+		return "append(protocol.All(), protocol.Ntfy())"
+	case given.Protocol == "eventsource":
+		return "append(protocol.All(), protocol.EventSource())"
+	}
+	return "protocol.All()"
+}
+
+func rulesCode(seen *recording, given Given) []string {
+	var rules []string
+	if given.CursorJSON != "" {
+		path := strings.ReplaceAll(fmt.Sprintf("%q", given.CursorJSON), ".", `", "`)
+		rules = append(rules, "Cursor: protocol.JSONCursor("+path+")")
+	}
+	if given.CursorParam != "" {
+		rules = append(rules, fmt.Sprintf("Resume: protocol.ResumeQuery(%q)", given.CursorParam))
+	}
+	if seen.policy.Rules.Resend {
+		rules = append(rules, "Resend: true")
+	}
+	switch {
+	case seen.ending != closed:
+	case seen.lastIsDone:
+		rules = append(rules, `Terminal: protocol.TerminalData("[DONE]")`)
+	case seen.lastTypeStandsOut():
+		rules = append(rules, fmt.Sprintf("Terminal: protocol.TerminalTypes(%q)", seen.lastType))
+	}
+	return rules
+}

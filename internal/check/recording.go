@@ -1,0 +1,178 @@
+package check
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/stitch/stitch/internal/consume"
+	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/protocol"
+	"github.com/stitch/stitch/transport"
+)
+
+const (
+	// recordingSize stops a recording, however fast the stream.
+	recordingSize = 16 << 20
+	// enoughCursors gives one event before the cut and two after it.
+	enoughCursors = 3
+)
+
+var errRecordingFull = errors.New("the recording is full")
+
+var heartbeatTypes = []string{"ping", "keepalive", "keep-alive", "heartbeat"}
+
+// ending is how a recorded connection ended.
+type ending string
+
+const (
+	stillOpen ending = "open"
+	closed    ending = "close"
+	dropped   ending = "drop"
+)
+
+// A recording is one connection, read with no help from Stitch.
+type recording struct {
+	request *http.Request // the last, if there were redirects
+	header  http.Header
+	raw     []byte
+	policy  transport.Policy // the user's, with Ntfy added if isNtfy
+	isNtfy  bool
+	cursor  *consume.Cursor
+
+	events     int
+	marks      []mark
+	heartbeats []time.Time
+	retry      *time.Duration
+	ending     ending
+	watched    time.Duration
+	types      map[string]int
+	lastType   string
+	lastIsDone bool
+}
+
+// A mark is an event that sets the cursor.
+type mark struct {
+	content [sha256.Size]byte
+	cursor  [sha256.Size]byte
+	end     int // in raw
+}
+
+// markOf reports false for a block that is no such event. An id counts even under
+// rules with a cursor of their own, since a relay in front of the API goes by ids.
+func markOf(cursor []byte, b *sse.Block) (mark, bool) {
+	if len(cursor) == 0 {
+		cursor = b.ID
+	}
+	if !b.IsEvent() || len(cursor) == 0 {
+		return mark{}, false
+	}
+	content := fmt.Appendf(nil, "%s\n%s\n%s", cursor, b.Type, b.JoinedData())
+	return mark{content: sha256.Sum256(content), cursor: sha256.Sum256(cursor)}, true
+}
+
+// record reads a stream until it ends, or it has been watched for long enough
+// and has given enough events, or its share of the time is up.
+func record(req *http.Request, o Options) (*recording, error) {
+	// The resume may need as long again, and a little more.
+	share := o.Timeout * 2 / 5
+	ctx, cut := context.WithTimeout(req.Context(), share)
+	defer cut()
+	resp, err := consume.Open(o.Client, req.WithContext(ctx), o.Secrets)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("no answer came in %v; some servers send none until they have an event", share.Round(time.Millisecond))
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+
+	r := &recording{
+		request: resp.Request.WithContext(req.Context()),
+		header:  resp.Header,
+		policy:  o.Policy,
+		types:   map[string]int{},
+	}
+	r.cursor = consume.NewCursor(&r.policy, r.request, r.header)
+	began := time.Now()
+	var cutLater *time.Timer
+	reader := consume.Reader{Limit: recordingSize, Block: r.add, Pause: func() error {
+		if cutLater == nil && r.hasEnough() {
+			cutLater = time.AfterFunc(o.Watch-time.Since(began), cut)
+		}
+		return nil
+	}}
+	err = reader.Read(resp.Body)
+	r.watched = time.Since(began)
+	if cutLater != nil {
+		cutLater.Stop()
+	}
+
+	switch {
+	case errors.Is(err, io.EOF):
+		r.ending = closed
+		if rest := reader.Splitter.Rest(); rest.IsEvent() {
+			r.count(&rest)
+		}
+	case ctx.Err() != nil, errors.Is(err, errRecordingFull), errors.Is(err, consume.ErrBlockTooLarge):
+		r.ending = stillOpen
+	default:
+		r.ending = dropped
+	}
+	if retry, ok := reader.Splitter.Retry(); ok {
+		r.retry = &retry
+	}
+	return r, nil
+}
+
+// hasEnough reports whether there are events for a trial, or enough to show that they have no cursor.
+func (r *recording) hasEnough() bool {
+	return len(r.marks) >= enoughCursors || r.events >= 2*enoughCursors
+}
+
+// lastTypeStandsOut reports whether the last event's type looks like an end marker.
+func (r *recording) lastTypeStandsOut() bool {
+	return r.lastType != "" && r.lastType != "message" && r.types[r.lastType] == 1 && r.events > 1
+}
+
+func (r *recording) add(b *sse.Block) error {
+	first := len(r.raw) == 0
+	r.raw = append(r.raw, b.Raw...)
+	if slices.Contains(heartbeatTypes, string(b.Type)) || (b.Raw[0] == ':' && !first) {
+		r.heartbeats = append(r.heartbeats, time.Now())
+	}
+	if first && opensNtfy(r.request, b) {
+		r.isNtfy = true
+		r.policy.Protocols = append(slices.Clip(r.policy.Protocols), protocol.Ntfy())
+		r.cursor = consume.NewCursor(&r.policy, r.request, r.header)
+	}
+	if b.IsEvent() {
+		r.count(b)
+	}
+	if m, ok := markOf(r.cursor.Take(b), b); ok {
+		m.end = len(r.raw)
+		r.marks = append(r.marks, m)
+	}
+	if len(r.raw) >= recordingSize {
+		return errRecordingFull
+	}
+	return nil
+}
+
+// opensNtfy goes by a stream's first block, since no URL shows that a server is ntfy.
+func opensNtfy(req *http.Request, b *sse.Block) bool {
+	return string(b.Type) == "open" && bytes.Contains(b.Data, []byte(`"topic":`)) && protocol.Ntfy()(req) != nil
+}
+
+func (r *recording) count(b *sse.Block) {
+	r.events++
+	r.lastType = string(b.Type)
+	r.lastIsDone = string(b.Data) == "[DONE]"
+	r.types[r.lastType]++
+}
