@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/stitch/stitch/internal/buffer"
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -31,7 +33,7 @@ type body struct {
 	route   route
 	stream  stream
 	scanner sse.Scanner
-	held    holdback
+	held    buffer.Queue
 	outage  outage
 	tally   *sse.Tally // set instead of framing, for a stream that passes through
 	// unscanned says that the holdback may have whole blocks behind its ready bytes.
@@ -59,7 +61,7 @@ type shown struct {
 
 func newBody(c call, resp *http.Response) *body {
 	b := &body{call: c, first: resp, conn: newConnection(resp, nil), route: newRoute(&c, resp)}
-	cursor := lastEventID(c.req.Header)
+	cursor := request.Cursor(c.req)
 	b.stream.begin(c.rules, cursor, b.route.location != nil)
 	b.outage.cursor = cursor
 	if c.rules.Terminal == nil && !b.mayEverResume() {
@@ -75,21 +77,21 @@ func (b *body) Read(p []byte) (int, error) {
 		return b.conn.body.Read(p)
 	}
 	for {
-		if b.err == nil || b.held.ready > 0 {
+		if b.err == nil || b.held.HasReady() {
 			if err := b.stopped(); err != nil {
-				b.held.release()
+				b.held.Clear()
 				b.err = err
 			}
 		}
 		var n int
 		switch {
-		case b.err != nil && b.held.ready == 0:
+		case b.err != nil && !b.held.HasReady():
 			b.finish()
 			return 0, b.err
 		case len(p) == 0:
 			return 0, nil
-		case b.held.ready > 0:
-			n = b.held.handOver(p)
+		case b.held.HasReady():
+			n = b.held.HandOver(p)
 		case b.unscanned:
 			n = b.siftHeld(p)
 		case b.connErr != nil:
@@ -99,7 +101,7 @@ func (b *body) Read(p []byte) (int, error) {
 		default:
 			n = b.fill(p)
 		}
-		if b.held.ready == 0 {
+		if !b.held.HasReady() {
 			b.publish()
 		}
 		if n > 0 {
@@ -184,7 +186,7 @@ func (b *body) finish() {
 		return
 	}
 	_ = b.conn.close() // b.err says more than an error from here could
-	b.held.release()
+	b.held.Clear()
 	if last := b.conn.resp; last != b.first && errors.Is(b.err, io.EOF) && len(last.Trailer) > 0 {
 		if b.first.Trailer == nil {
 			b.first.Trailer = http.Header{}

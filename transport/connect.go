@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -12,7 +13,7 @@ import (
 // The last answer is returned as it came, so that an SDK's own error mapping works.
 func (c *call) connect() (*http.Response, error) {
 	base := c.transport.base()
-	if !c.rules.RetryConnect || !isGET(c.req) || !canRewind(c.req) || (!c.claimed && !sse.Accepts(c.req.Header)) {
+	if !c.rules.RetryConnect || !request.IsGET(c.req) || !request.CanRewind(c.req) || (!c.claimed && !sse.Accepts(c.req.Header)) {
 		return base.RoundTrip(c.req)
 	}
 
@@ -24,7 +25,7 @@ func (c *call) connect() (*http.Response, error) {
 			cause = statusError(resp.StatusCode)
 		}
 		wait := c.policy.wait(c.rules, pace{attempt: attempt, refusal: resp})
-		c.reportAttempt(Attempt{Number: attempt, Cause: cause, Wait: wait, Cursor: lastEventID(c.req.Header)})
+		c.reportAttempt(Attempt{Number: attempt, Cause: cause, Wait: wait, Cursor: request.Cursor(c.req)})
 		paused := c.policy.pause(wait, func(d time.Duration) bool { return sleep(ctx, c.req, d) })
 		if errors.Is(paused, errNoToken) {
 			break
@@ -35,7 +36,7 @@ func (c *call) connect() (*http.Response, error) {
 		}
 
 		var req *http.Request
-		if req, err = rewound(ctx, c.req); err != nil {
+		if req, err = request.Rewind(ctx, c.req); err != nil {
 			return nil, err
 		}
 		if err = c.prepare(req); err != nil {

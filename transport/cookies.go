@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/stitch/stitch/internal/request"
 )
 
 // By the time a request reaches a transport, its client has merged the jar's
@@ -25,7 +27,7 @@ func withoutCookies(header string, cookies []*http.Cookie) string {
 }
 
 func setCookies(h http.Header, cookies string) {
-	deleteHeader(h, "Cookie")
+	request.Delete(h, "Cookie")
 	if cookies != "" {
 		h.Set("Cookie", cookies)
 	}

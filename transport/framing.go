@@ -5,22 +5,23 @@ import (
 	"io"
 
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/sse"
 )
 
 // fill reads from the connection, and returns how many bytes of whole blocks
 // are now in p. It reads straight into p unless the unfinished block is too large for that.
 func (b *body) fill(p []byte) int {
-	if len(b.held.data) > len(p)/2 {
+	if len(b.held.Bytes()) > len(p)/2 {
 		var n int
-		n, b.connErr = b.conn.read(b.held.room(b.policy.MaxEventSize), b.policy.IdleTimeout)
-		b.held.grew(n)
+		n, b.connErr = b.conn.read(b.held.Reserve(b.policy.MaxEventSize), b.policy.IdleTimeout)
+		b.held.Commit(n)
 		b.unscanned = true
 		return 0
 	}
 
-	have := copy(p, b.held.data)
-	b.held.release()
+	have := copy(p, b.held.Bytes())
+	b.held.Clear()
 	for {
 		var n int
 		n, b.connErr = b.conn.read(p[have:], b.policy.IdleTimeout)
@@ -32,7 +33,7 @@ func (b *body) fill(p []byte) int {
 		}
 		// Staying here while p has room spares a slow event two copies for each read.
 		if used > 0 || have == len(p) || n == 0 || b.connErr != nil || b.err != nil {
-			b.held.add(p[used:have])
+			b.held.Add(p[used:have])
 			return out
 		}
 	}
@@ -40,13 +41,13 @@ func (b *body) fill(p []byte) int {
 
 // siftHeld hands over whole blocks from the holdback.
 func (b *body) siftHeld(p []byte) int {
-	used, out, ok := b.sift(p, b.held.data)
+	used, out, ok := b.sift(p, b.held.Bytes())
 	if !ok {
 		b.restarted()
 		return out
 	}
-	b.unscanned = b.held.ready > 0
-	b.held.skip(used)
+	b.unscanned = b.held.HasReady()
+	b.held.Skip(used)
 	return out
 }
 
@@ -80,13 +81,13 @@ func (b *body) sift(dst, src []byte) (used, out int, ok bool) {
 			b.publish() // the cursor must not pass an event whose last byte is still here
 		}
 		switch b.stream.take(&block) {
-		case restarted:
+		case replay.Conflict:
 			return used, out, false
-		case repeat:
+		case replay.Duplicate:
 			used += size
-		case fresh:
+		case replay.New:
 			if !fits {
-				b.held.clear(size)
+				b.held.MarkReady(size)
 				return used, out, true
 			}
 			pass(size)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/replay"
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -20,10 +22,10 @@ type outage struct {
 	news   int64
 
 	// These hold only while that connection has brought nothing new.
-	reason step   // why it was opened
-	owed   bool   // half an event was lost
-	tail   digest // of the unfinished block in which the one before ended cleanly
-	spare  []byte // that block itself, when the reason is confirm
+	reason step            // why it was opened
+	owed   bool            // half an event was lost
+	tail   replay.Checksum // of the unfinished block in which the one before ended cleanly
+	spare  []byte          // that block itself, when the reason is confirm
 }
 
 // settle forgets what held only until something new came, and reports whether it has.
@@ -41,7 +43,7 @@ func (b *body) settle() bool {
 func (b *body) goOn() {
 	o, s := &b.outage, &b.stream
 	_ = b.conn.close() // it has ended already
-	tail := b.scanner.Rest(b.held.data)
+	tail := b.scanner.Rest(b.held.Bytes())
 	e := b.review(&tail)
 	if o.spare != nil {
 		b.settleForSpare()
@@ -52,7 +54,7 @@ func (b *body) goOn() {
 	if !s.terminal {
 		next, obstacle = b.plan()
 		e.resumable = obstacle == nil
-		e.canProbe = e.resumable && isGET(next.req) && len(s.cursor) > 0
+		e.canProbe = e.resumable && request.IsGET(next.req) && len(s.cursor) > 0
 	}
 
 	cause := b.connErr
@@ -74,7 +76,7 @@ func (b *body) goOn() {
 	case reconnect, probe:
 		// A cut in a replay says nothing of what the server has beyond it.
 		o.owed = o.owed || (tail.IsEvent() && !e.midway && !bytes.Equal(tail.ID, s.cursor))
-		b.held.release()
+		b.held.Clear()
 		b.reconnect(next, cause)
 	}
 }
@@ -83,7 +85,7 @@ func (b *body) goOn() {
 // tail, and returns all of the ending but whether the stream is resumable.
 func (b *body) review(tail *sse.Block) ending {
 	o, s := &b.outage, &b.stream
-	lasted := time.Since(b.conn.opened) >= longUptime && !s.history.behind()
+	lasted := time.Since(b.conn.opened) >= longUptime && !s.history.InReplay()
 	probed := o.reason == probe
 	news := b.settle()
 	if lasted || string(s.cursor) != o.cursor || (news && b.rules.AllowGaps) {
@@ -95,13 +97,13 @@ func (b *body) review(tail *sse.Block) ending {
 		tail:     sse.ShapeOf(tail, b.conn.framed),
 		terminal: s.terminal, mayEnd: s.mayEnd, saidDone: s.saidDone,
 		hasTerminal: b.rules.Terminal != nil, onClose: b.rules.Close,
-		owed: o.owed && !lasted && !b.rules.AllowGaps, midway: s.history.behind(),
+		owed: o.owed && !lasted && !b.rules.AllowGaps, midway: s.history.InReplay(),
 		// A greeting that differs each time is new each time, so that counts only once.
 		idleLook: probed && !lasted && (!news || o.attempts > 1),
 	}
 	before := o.tail
 	if o.tail = 0; e.clean && e.tail >= sse.PlausibleTail {
-		o.tail = hash(tail.Raw)
+		o.tail = replay.Hash(tail.Raw)
 		e.sameTail, e.lastTail = o.tail == before, s.endsWith(tail)
 	}
 	return e
@@ -114,23 +116,24 @@ func (b *body) finishWith(tail *sse.Block) {
 		return
 	}
 	switch b.stream.take(tail) {
-	case fresh:
-		b.held.clear(len(tail.Raw))
-	case restarted:
+	case replay.New:
+		b.held.MarkReady(len(tail.Raw))
+	case replay.Conflict:
 		b.restarted()
-	case repeat:
+	case replay.Duplicate:
 	}
 }
 
 // settleForSpare ends the stream with the tail that a second request did not improve on.
 func (b *body) settleForSpare() {
-	b.held.release()
-	b.held.add(b.outage.spare)
-	b.outage.spare, b.stream.history.replay = nil, nil
+	b.held.Clear()
+	b.held.Add(b.outage.spare)
+	b.outage.spare = nil
+	b.stream.history.Stop()
 	var tail sse.Block
 	b.scanner.Restart()
-	b.scanner.Next(b.held.data, &tail)
-	tail = b.scanner.Rest(b.held.data)
+	b.scanner.Next(b.held.Bytes(), &tail)
+	tail = b.scanner.Rest(b.held.Bytes())
 	b.finishWith(&tail)
 }
 

@@ -108,12 +108,12 @@ func (b *body) adopt(conn *connection) {
 	b.connErr = nil
 	b.outage.cursor, b.outage.news = string(s.cursor), s.news
 	if s.begun { // or else there is nothing to repeat
-		s.history.resume(len(s.cursor) > 0, s.events)
+		s.history.Resume(len(s.cursor) > 0, s.events)
 	}
 	if b.scanner.Restart() && !s.dropped {
 		// Without its LF, a reader that splits at LF alone would join two lines.
-		b.held.add([]byte{'\n'})
-		b.held.clear(1)
+		b.held.Add([]byte{'\n'})
+		b.held.MarkReady(1)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/origin"
+	"github.com/stitch/stitch/internal/request"
 )
 
 // A finalError is a reconnect that Stitch itself would not send, or send on.
@@ -84,7 +85,7 @@ func (b *body) follow(ctx context.Context, start *http.Request, suspect bool) (*
 // hop sends one request. Cookies and Prepare are for the stream's own origin only.
 func (b *body) hop(ctx context.Context, req *http.Request, suspect bool) (*http.Response, error) {
 	home, jar := origin.Same(req.URL, b.req.URL), b.policy.Jar
-	req, err := rewound(ctx, req)
+	req, err := request.Rewind(ctx, req)
 	if err != nil {
 		return nil, &finalError{problem: *notResumable(fmt.Errorf("the request's body could not be had again: %w", err), failure.None)}
 	}
@@ -115,11 +116,11 @@ func (b *body) redirect(via []*http.Request, to *url.URL, status int) (*http.Req
 	next := start.Clone(start.Context())
 	next.URL = to
 	keepsBody := status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect
-	if !keepsBody || last.Method != start.Method || hasBody(last) != hasBody(start) {
-		asGET(next)
+	if !keepsBody || last.Method != start.Method || request.HasBody(last) != request.HasBody(start) {
+		request.MakeGET(next)
 	}
 	if !origin.Same(to, start.URL) {
-		if hasBody(next) {
+		if request.HasBody(next) {
 			return nil, refusedRedirect(errors.New("it would take the request's body to another origin"))
 		}
 		next.Host, next.Header = "", origin.PublicHeader(start.Header)

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -10,10 +9,10 @@ import (
 
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/origin"
+	"github.com/stitch/stitch/internal/request"
 )
 
 const (
-	cursorHeader = "Last-Event-ID"
 	// longestCursor is far more than servers accept in a header or a URL.
 	longestCursor = 64 << 10
 )
@@ -38,7 +37,7 @@ func newRoute(c *call, resp *http.Response) route {
 		}
 	}
 	if jar := c.policy.Jar; jar != nil {
-		r.cookies = withoutCookies(strings.Join(headerValues(c.req.Header, "Cookie"), "; "), jar.Cookies(c.req.URL))
+		r.cookies = withoutCookies(strings.Join(request.Values(c.req.Header, "Cookie"), "; "), jar.Cookies(c.req.URL))
 		storeCookies(jar, c.req.URL, resp)
 	}
 	return r
@@ -56,7 +55,7 @@ func (b *body) mayEverResume() bool {
 
 // mayRepeat reports whether the caller's own request may be sent again.
 func (b *body) mayRepeat() bool {
-	return canRewind(b.req) && (b.rules.Resend || (isGET(b.req) && b.rules.Resume == nil))
+	return request.CanRewind(b.req) && (b.rules.Resend || (request.IsGET(b.req) && b.rules.Resume == nil))
 }
 
 // plan returns the request that resumes the stream, or what stands in its way.
@@ -73,10 +72,10 @@ func (b *body) plan() (*resumption, *problem) {
 	case len(s.cursor) == 0 && !s.cleared && s.news > 0 && !b.rules.AllowGaps:
 		return nil, notResumable(errors.New("its events have no cursor"),
 			failure.Cursor)
-	case len(s.cursor) == 0 && !isGET(req) && len(headerValues(req.Header, "Idempotency-Key")) == 0:
+	case len(s.cursor) == 0 && !request.IsGET(req) && len(request.Values(req.Header, "Idempotency-Key")) == 0:
 		return nil, notResumable(errors.New("with no cursor, sending the request again could repeat its work"),
 			failure.IdempotencyKey)
-	case len(s.cursor) > longestCursor || !fitsHeader(req.Header.Get(cursorHeader)):
+	case len(s.cursor) > longestCursor || !request.FitsHeader(req.Header.Get(request.CursorHeader)):
 		return nil, notResumable(errors.New("no header can carry its cursor"),
 			failure.Resume)
 	}
@@ -88,7 +87,8 @@ func (b *body) nextRequest() (*http.Request, *problem) {
 	obstacle := notResumable(errors.New("its request is not one that may be sent again"),
 		failure.Resend)
 	if b.rules.Resume != nil && !b.route.located {
-		req := asGET(b.copyRequest())
+		req := b.copyRequest()
+		request.MakeGET(req)
 		err := b.rules.Resume(req, b.state())
 		switch {
 		case err == nil && (req.URL == nil || !origin.Same(req.URL, b.req.URL)):
@@ -103,11 +103,12 @@ func (b *body) nextRequest() (*http.Request, *problem) {
 	}
 	// Before anything has come, the same GET would start the work again, and the location does not.
 	begun := len(b.stream.cursor) > 0 || b.stream.news > 0
-	sameGET := b.rules.Resume == nil && isGET(b.req) && canRewind(b.req) && begun && !b.route.located
+	sameGET := b.rules.Resume == nil && request.IsGET(b.req) && request.CanRewind(b.req) && begun && !b.route.located
 	if b.route.location != nil && !sameGET {
 		b.route.located = true
 		b.stream.goByID()
-		req := asGET(b.copyRequest())
+		req := b.copyRequest()
+		request.MakeGET(req)
 		req.URL = b.route.location
 		return req, nil
 	}
@@ -124,9 +125,9 @@ func (b *body) copyRequest() *http.Request {
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
-	deleteHeader(req.Header, cursorHeader)
+	request.Delete(req.Header, request.CursorHeader)
 	if len(b.stream.cursor) > 0 {
-		req.Header.Set(cursorHeader, string(b.stream.cursor))
+		req.Header.Set(request.CursorHeader, string(b.stream.cursor))
 	}
 	if b.policy.Jar != nil {
 		setCookies(req.Header, b.route.cookies)
@@ -141,30 +142,4 @@ func notResumable(why error, remedy failure.Remedy) *problem {
 // after adds what ended the connection to the reason why it cannot be replaced.
 func (f *problem) after(cause error) *problem {
 	return &problem{f.sentinel, fmt.Errorf("%w; %w", f.cause, cause), f.remedy}
-}
-
-func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
-
-func canRewind(req *http.Request) bool { return !hasBody(req) || req.GetBody != nil }
-
-// rewound returns a copy of req, under ctx, whose body starts afresh.
-func rewound(ctx context.Context, req *http.Request) (*http.Request, error) {
-	req = req.Clone(ctx)
-	req.RequestURI = "" // httputil.ReverseProxy leaves it set, and an http.Client below would refuse that
-	if !hasBody(req) || req.GetBody == nil {
-		return req, nil
-	}
-	var err error
-	req.Body, err = req.GetBody()
-	return req, err
-}
-
-// asGET takes the body off req, and all that describes it.
-func asGET(req *http.Request) *http.Request {
-	req.Method, req.Body, req.GetBody = http.MethodGet, nil, nil
-	req.ContentLength, req.TransferEncoding, req.Trailer = 0, nil, nil
-	for _, name := range [...]string{"Content-Type", "Content-Length", "Content-Encoding", "Content-Language", "Expect"} {
-		deleteHeader(req.Header, name)
-	}
-	return req
 }

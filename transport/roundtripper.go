@@ -120,5 +120,3 @@ type call struct {
 func isStream(resp *http.Response) bool {
 	return resp != nil && resp.Body != nil && sse.IsStream(resp.StatusCode, resp.Header)
 }
-
-func isGET(req *http.Request) bool { return req.Method == http.MethodGet || req.Method == "" }

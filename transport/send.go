@@ -7,6 +7,8 @@ import (
 	"net/http/httptrace"
 	"sync/atomic"
 	"time"
+
+	"github.com/stitch/stitch/internal/request"
 )
 
 // suspectGrace is how long an HTTP/2 connection that has gone silent gets to
@@ -27,7 +29,7 @@ func (b *body) send(req *http.Request, suspect bool) (*http.Response, error) {
 	}
 	retiring := *req
 	retiring.Close = true
-	if !isGET(req) || hasBody(req) {
+	if !request.IsGET(req) || request.HasBody(req) {
 		return b.roundTrip(&retiring, idle, nil)
 	}
 	var reused atomic.Bool

@@ -3,6 +3,8 @@ package transport
 import (
 	"bytes"
 
+	"github.com/stitch/stitch/internal/buffer"
+	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -15,7 +17,7 @@ type stream struct {
 	// response named a Content-Location, which goes by id.
 	id      []byte
 	keepsID bool
-	history history
+	history replay.Filter
 
 	events, replayed int64
 	news             int64 // events and other text that the caller has had
@@ -52,7 +54,7 @@ func (s *stream) endsByConvention() bool {
 }
 
 // take decides whether the caller gets a block, and if so learns from it.
-func (s *stream) take(b *sse.Block) (result novelty) {
+func (s *stream) take(b *sse.Block) (result replay.Verdict) {
 	switch {
 	case b.Kind != sse.Fields:
 		result = s.takeLoose(b.Kind)
@@ -61,27 +63,27 @@ func (s *stream) take(b *sse.Block) (result novelty) {
 	default:
 		result = s.takeFields(b)
 	}
-	s.dropped = result != fresh
+	s.dropped = result != replay.New
 	s.begun = s.begun || !s.dropped
 	return result
 }
 
 // takeLoose judges what comes between events.
-func (s *stream) takeLoose(kind sse.Kind) novelty {
+func (s *stream) takeLoose(kind sse.Kind) replay.Verdict {
 	switch {
 	case kind == sse.BOM && s.begun, kind == sse.LineFeed && s.dropped:
-		return repeat
-	case (kind == sse.Comment || kind == sse.Text) && s.history.behind():
-		return repeat
+		return replay.Duplicate
+	case (kind == sse.Comment || kind == sse.Text) && s.history.InReplay():
+		return replay.Duplicate
 	case kind == sse.Text:
 		s.news++
 	}
-	return fresh
+	return replay.New
 }
 
-func (s *stream) takeJoined(b *sse.Block) novelty {
-	buf := getBuffer(len(b.Raw))
-	defer putBuffer(buf)
+func (s *stream) takeJoined(b *sse.Block) replay.Verdict {
+	buf := buffer.Get(len(b.Raw))
+	defer buffer.Put(buf)
 	joined := *b
 	joined.Data = b.AppendData(*buf)
 	return s.takeFields(&joined)
@@ -89,7 +91,7 @@ func (s *stream) takeJoined(b *sse.Block) novelty {
 
 // takeFields runs for every event. It passes b on by pointer, and fills in the
 // record field by field: copying a struct that has just been written stalls the processor.
-func (s *stream) takeFields(b *sse.Block) novelty {
+func (s *stream) takeFields(b *sse.Block) replay.Verdict {
 	forRules := b.Data != nil || b.ID != nil || b.Type != nil // not a retry alone
 	cursor := b.ID
 	if s.cursorOf != nil && forRules {
@@ -100,11 +102,8 @@ func (s *stream) takeFields(b *sse.Block) novelty {
 		key, current = b.ID, s.id
 	}
 
-	var r record
-	r.digest, r.key, r.isEvent = digestOf(key, b), key, b.IsEvent()
-	r.moves = key != nil && differs(key, current)
-	if result := s.history.admit(&r, s.rules.AllowGaps); result != fresh {
-		if result == repeat && r.isEvent {
+	if result := s.history.Admit(b, key, key != nil && differs(key, current), s.rules.AllowGaps); result != replay.New {
+		if result == replay.Duplicate && b.IsEvent() {
 			s.replayed++
 		}
 		return result
@@ -116,11 +115,11 @@ func (s *stream) takeFields(b *sse.Block) novelty {
 	if s.keepsID && b.ID != nil {
 		s.id = keep(s.id, b.ID)
 	}
-	if r.isEvent {
+	if b.IsEvent() {
 		s.events++
 		s.news++
 	}
-	if r.isEvent || b.Type != nil {
+	if b.IsEvent() || b.Type != nil {
 		s.saidDone = saysDone(b)
 	}
 	if rule := s.rules.Terminal; rule != nil && forRules && !s.terminal {
@@ -129,7 +128,7 @@ func (s *stream) takeFields(b *sse.Block) novelty {
 	if rule := s.rules.MayEnd; rule != nil && forRules && !s.mayEnd {
 		s.mayEnd = rule(eventOf(b))
 	}
-	return fresh
+	return replay.New
 }
 
 func (s *stream) moveTo(cursor []byte) {

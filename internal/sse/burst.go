@@ -9,28 +9,28 @@ import (
 // word is how many bytes Burst looks at in one step.
 const word = 8
 
-// A Usual is an event of the shape that nearly every stream is made of: one line
+// A SimpleEvent is an event of the shape that nearly every stream is made of: one line
 // of data, perhaps an id and a type, and lines that end in LF or CRLF. It holds
 // offsets into the buffer that Burst was given.
-type Usual struct {
+type SimpleEvent struct {
 	End           int
 	id, typ, data span
 }
 
 // ID returns the event's id, or nil.
-func (u *Usual) ID(buf []byte) []byte { return u.id.in(buf) }
+func (e *SimpleEvent) ID(buf []byte) []byte { return e.id.in(buf) }
 
 // Type returns the event's type, or nil.
-func (u *Usual) Type(buf []byte) []byte { return u.typ.in(buf) }
+func (e *SimpleEvent) Type(buf []byte) []byte { return e.typ.in(buf) }
 
 // Data returns the event's data.
-func (u *Usual) Data(buf []byte) []byte { return buf[u.data.from:u.data.to:u.data.to] }
+func (e *SimpleEvent) Data(buf []byte) []byte { return buf[e.data.from:e.data.to:e.data.to] }
 
-// Burst is a shortcut for many calls of Next. It finds the usual events at the
+// Burst is a shortcut for many calls of Next. It finds the simple events at the
 // start of buf, as many as fit in out, and returns that part of out. The next
 // call, of either method, must start where the last of them ends. Whatever is
 // unusual or unfinished, it leaves to Next.
-func (s *Scanner) Burst(buf []byte, out []Usual) []Usual {
+func (s *Scanner) Burst(buf []byte, out []SimpleEvent) []SimpleEvent {
 	if !s.begun || s.afterCR || s.loneCR || s.open.searched > 0 {
 		return nil
 	}
@@ -51,37 +51,37 @@ func (s *Scanner) Burst(buf []byte, out []Usual) []Usual {
 }
 
 // scan reads the event at buf[at:]. It returns how many of its lines end in CRLF, or -1.
-func (u *Usual) scan(buf []byte, at int) (crs int) {
-	*u = Usual{}
+func (e *SimpleEvent) scan(buf []byte, at int) (crs int) {
+	*e = SimpleEvent{}
 	for at+word <= len(buf) {
 		var end int
 		switch head := (*[word]byte)(buf[at:]); {
 		case string(head[:4]) == "id: ":
 			end = shortEnd(buf, at+4)
-			u.id = span{at + 4, end}
-		case string(head[:6]) == "data: " && u.data.to == 0:
+			e.id = span{at + 4, end}
+		case string(head[:6]) == "data: " && e.data.to == 0:
 			if end = at + bytes.IndexByte(buf[at:], '\n'); end < at {
 				return -1
 			}
 			if buf[end-1] == '\r' {
 				end--
 			}
-			u.data = span{at + 6, end}
+			e.data = span{at + 6, end}
 		case string(head[:7]) == "event: ":
 			end = shortEnd(buf, at+7)
-			u.typ = span{at + 7, end}
+			e.typ = span{at + 7, end}
 		default:
 			return -1
 		}
 
 		switch rest := buf[end:]; {
-		case len(rest) >= 2 && string(rest[:2]) == "\n\n" && u.data.to > 0:
-			u.End = end + 2
+		case len(rest) >= 2 && string(rest[:2]) == "\n\n" && e.data.to > 0:
+			e.End = end + 2
 			return crs
 		case len(rest) >= 1 && rest[0] == '\n':
 			at = end + 1
-		case len(rest) >= 4 && string(rest[:4]) == "\r\n\r\n" && u.data.to > 0:
-			u.End = end + 4
+		case len(rest) >= 4 && string(rest[:4]) == "\r\n\r\n" && e.data.to > 0:
+			e.End = end + 4
 			return crs + 2
 		case len(rest) >= 2 && string(rest[:2]) == "\r\n":
 			at, crs = end+2, crs+1

@@ -1,0 +1,67 @@
+package replay
+
+// window is how many blocks with a key are remembered one by one: the cursor's,
+// and the 256 before it.
+const window = 257
+
+// history remembers a stream of any length in bounded memory, well enough to
+// recognise what a resumed connection sends again.
+type history struct {
+	// Blocks with a key are numbered from 0. Block i, while it is among the last
+	// window, is recent[i%window]; after that it survives only within older.
+	count    int64
+	recent   []Checksum
+	older    Checksum
+	first    Checksum
+	firstKey Checksum
+	atCursor int64 // count, when the cursor last moved
+
+	greeting run      // the id-less blocks before the first key
+	between  eventSum // the id-less events from there to the cursor
+	after    run      // the id-less blocks since the cursor last moved
+}
+
+// add remembers a block that has a key.
+func (h *history) add(sum Checksum, key []byte, movesCursor bool) {
+	if h.count == 0 {
+		h.first = sum
+		h.firstKey = Hash(key)
+		h.greeting = h.after
+		h.after = run{}
+	}
+	if n := len(h.recent); n < window {
+		if n == cap(h.recent) {
+			h.recent = append(make([]Checksum, 0, min(max(8*n, 4), window)), h.recent...)
+		}
+		h.recent = append(h.recent, sum)
+	} else {
+		slot := &h.recent[h.count%window]
+		h.older = h.older.then(*slot)
+		*slot = sum
+	}
+	h.count++
+	if !movesCursor {
+		return
+	}
+	h.atCursor = h.count
+	if h.after.count > 0 {
+		// A resume from here on will not repeat these.
+		h.between.add(h.after.events)
+		h.after = run{known: h.after.known[:0]}
+	}
+}
+
+// oldest is the number of the oldest block that is still in recent.
+func (h *history) oldest() int64 { return h.count - int64(len(h.recent)) }
+
+// find returns the number of a recent block, or -1. Of equal blocks it prefers
+// the first whose number is at least from.
+func (h *history) find(sum Checksum, from int64) int64 {
+	found := int64(-1)
+	for i := h.oldest(); i < h.count && found < from; i++ {
+		if h.recent[i%window] == sum {
+			found = i
+		}
+	}
+	return found
+}
