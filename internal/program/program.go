@@ -44,13 +44,21 @@ func Find(t testing.TB, name, how string) string {
 	return ""
 }
 
-// FreeAddr returns a loopback address that nothing listens on.
+// given has the addresses that FreeAddr has returned. The system may offer one
+// again while its program has yet to start, or is being restarted.
+var given sync.Map
+
+// FreeAddr returns a loopback address that nothing listens on, and never the same one twice.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer l.Close()
-	return l.Addr().String()
+	for {
+		l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		require.NoError(t, l.Close())
+		if _, taken := given.LoadOrStore(l.Addr().String(), true); !taken {
+			return l.Addr().String()
+		}
+	}
 }
 
 // A Server is a running program.
@@ -65,7 +73,9 @@ type Server struct {
 func Serve(t testing.TB, addr string, cmd *exec.Cmd) *Server {
 	t.Helper()
 	s := &Server{cmd: cmd, done: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = s, s, time.Second
+	cmd.Stdout = s
+	cmd.Stderr = s
+	cmd.WaitDelay = time.Second
 	require.NoError(t, cmd.Start())
 	go func() {
 		defer close(s.done)
@@ -86,7 +96,15 @@ func Serve(t testing.TB, addr string, cmd *exec.Cmd) *Server {
 
 // Stop signals the program, waits for it to exit, and returns its exit code.
 func (s *Server) Stop(signal os.Signal) int {
-	_ = s.cmd.Process.Signal(signal) // fails only if it has exited
+	s.Signal(signal)
+	return s.Wait()
+}
+
+// Signal sends the program a signal, unless it has exited.
+func (s *Server) Signal(signal os.Signal) { _ = s.cmd.Process.Signal(signal) }
+
+// Wait waits for the program to exit, and returns its exit code.
+func (s *Server) Wait() int {
 	<-s.done
 	return s.cmd.ProcessState.ExitCode()
 }
