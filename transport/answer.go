@@ -69,12 +69,12 @@ func (b *body) judge(resp *http.Response, err error, state State, release contex
 }
 
 func (b *body) judgeAnswer(resp *http.Response, err error, refused *refusal, state State) judgement {
-	if own, ok := errors.AsType[*finalError](err); ok {
-		return judgement{outcome: final, failure: &own.problem, mayMeanOver: own.redirect}
+	if own, ok := errors.AsType[*unsentError](err); ok {
+		return judgement{outcome: final, failure: own.problem, mayMeanOver: own.isRedirect}
 	}
 	if resp != nil && b.rules.Verify != nil {
 		if err := b.rules.Verify(resp, state); err != nil {
-			return giveUp(orSentinel(err, ErrRejected), err, failure.None)
+			return giveUp(sentinelOf(err, ErrRejected), err, failure.None)
 		}
 	}
 	status := 0
@@ -99,10 +99,10 @@ func (b *body) judgeAnswer(resp *http.Response, err error, refused *refusal, sta
 	if retry {
 		return judgement{outcome: tryAgain, err: cause}
 	}
-	j := giveUp(orSentinel(checkErr, ErrRejected), cause, failure.CheckRetry)
+	j := giveUp(sentinelOf(checkErr, ErrRejected), cause, failure.CheckRetry)
 	switch status {
 	case http.StatusNotFound, http.StatusGone:
-		j.failure.sentinel = orSentinel(checkErr, ErrExpired)
+		j.failure.sentinel = sentinelOf(checkErr, ErrExpired)
 	case http.StatusUnauthorized, http.StatusForbidden:
 		j.failure.remedy = failure.RenewToken
 	}

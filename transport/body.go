@@ -31,6 +31,7 @@ type body struct {
 
 	// The fields down to mu belong to Read.
 	route   route
+	dialer  dialer
 	stream  stream
 	scanner sse.Scanner
 	held    buffer.Queue
@@ -60,11 +61,13 @@ type shown struct {
 }
 
 func newBody(c call, resp *http.Response) *body {
-	b := &body{call: c, first: resp, conn: newConnection(resp, nil), route: newRoute(&c, resp)}
+	b := &body{call: c, first: resp, conn: newConnection(resp, nil)}
+	b.route = newRoute(&b.call, resp)
+	b.dialer = dialer{call: &b.call}
 	cursor := request.Cursor(c.req)
 	b.stream.begin(c.rules, cursor, b.route.location != nil)
 	b.outage.cursor = cursor
-	if c.rules.Terminal == nil && !b.mayEverResume() {
+	if c.rules.Terminal == nil && !b.route.exists(c.rules) {
 		b.tally = &sse.Tally{ID: []byte(cursor)}
 	}
 	b.publish()

@@ -69,14 +69,28 @@ type problem struct {
 	remedy   failure.Remedy
 }
 
-// orSentinel returns the sentinel that err, from a user's function, wraps; or else fallback.
-func orSentinel(err, fallback error) error {
+func notResumable(why string, remedy failure.Remedy) *problem {
+	return &problem{ErrNotResumable, errors.New(why), remedy}
+}
+
+// userProblem is an error from one of the user's functions.
+func userProblem(err, fallback error) *problem {
+	return &problem{sentinelOf(err, fallback), err, failure.None}
+}
+
+// sentinelOf returns the sentinel that err wraps, or else fallback.
+func sentinelOf(err, fallback error) error {
 	for _, s := range []error{ErrNotResumable, ErrExhausted, ErrRejected, ErrExpired, ErrRestarted, ErrEventTooLarge} {
 		if errors.Is(err, s) {
 			return s
 		}
 	}
 	return fallback
+}
+
+// after adds what ended the connection to the reason why it cannot be replaced.
+func (f *problem) after(cause error) *problem {
+	return &problem{f.sentinel, fmt.Errorf("%w; %w", f.cause, cause), f.remedy}
 }
 
 // explain puts f into words that are safe to log.

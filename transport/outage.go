@@ -52,7 +52,15 @@ func (b *body) goOn() {
 	var next *resumption
 	var obstacle *problem
 	if !s.terminal {
-		next, obstacle = b.plan()
+		now := &snapshot{rules: b.rules, cursor: string(s.cursor), lastID: string(s.cursor), cursorCleared: s.cleared, delivered: s.news}
+		if s.keepsID {
+			now.lastID = string(s.id)
+		}
+		next, obstacle = b.route.plan(now)
+		if obstacle == nil && next.byLocation {
+			b.route.commit(next)
+			s.goByID()
+		}
 		e.resumable = obstacle == nil
 		e.canProbe = e.resumable && request.IsGET(next.req) && len(s.cursor) > 0
 	}

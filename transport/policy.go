@@ -19,7 +19,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/stitch/stitch/internal/failure"
-	"github.com/stitch/stitch/internal/origin"
 )
 
 // Policy holds what the user decides. The zero value is the safe default.
@@ -104,9 +103,6 @@ const (
 	minBackoff = 250 * time.Millisecond
 	// longUptime is how long a connection must last to count as progress by itself.
 	longUptime = 10 * time.Second
-
-	// mostRedirects ends a loop that a CheckRedirect lets through.
-	mostRedirects = 100
 )
 
 type policyKey struct{}
@@ -242,21 +238,4 @@ func (p *Policy) noContent(unfinished bool) judgement {
 		return giveUp(ErrRejected, fmt.Errorf("%w before the terminal event", statusError(http.StatusNoContent)), failure.NoContent)
 	}
 	return judgement{outcome: over}
-}
-
-// allowRedirect decides whether next may follow via, whose first is in the stream's origin.
-func (p *Policy) allowRedirect(next *http.Request, via []*http.Request) error {
-	switch {
-	case next.URL.Scheme != "http" && next.URL.Scheme != "https":
-		return errors.New("it does not lead to an HTTP URL")
-	case next.URL.Scheme == "http" && via[len(via)-1].URL.Scheme == "https":
-		return errors.New("it leads from HTTPS to HTTP")
-	case len(via) > mostRedirects || (p.CheckRedirect == nil && len(via) > origin.MaxRedirects):
-		return fmt.Errorf("it came after %d others", len(via)-1)
-	case p.CheckRedirect != nil:
-		return p.CheckRedirect(next, via)
-	case !origin.Same(next.URL, via[0].URL):
-		return errors.New("it leads to another origin")
-	}
-	return nil
 }

@@ -88,7 +88,7 @@ func (b *body) attempt(next *resumption, before judgement) judgement {
 		release = func() { timer.Stop(); cancel() }
 	}
 	suspect := errors.Is(before.err, errIdle) && b.conn.resp.ProtoMajor == 2
-	resp, err := b.follow(ctx, next.req, suspect)
+	resp, err := b.dialer.dial(ctx, next.req, suspect)
 	return b.judge(resp, err, next.state, release)
 }
 

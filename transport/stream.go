@@ -8,6 +8,14 @@ import (
 	"github.com/stitch/stitch/internal/sse"
 )
 
+// A snapshot is a stream's progress at one moment.
+type snapshot struct {
+	rules          *Rules
+	cursor, lastID string
+	cursorCleared  bool
+	delivered      int64
+}
+
 // stream is what the accepted blocks have told us.
 type stream struct {
 	rules    *Rules

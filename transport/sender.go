@@ -11,57 +11,62 @@ import (
 	"github.com/stitch/stitch/internal/request"
 )
 
-// suspectGrace is how long an HTTP/2 connection that has gone silent gets to
+// retireGrace is how long an HTTP/2 connection that has gone silent gets to
 // answer another request.
-const suspectGrace = time.Second
+const retireGrace = time.Second
 
-// send makes one request of a reconnect. suspect says that the stream has just
+// A sender makes single requests, and does not wait for ever for their answers.
+type sender struct {
+	base http.RoundTripper
+	idle time.Duration // Policy.IdleTimeout
+}
+
+// send makes one request of a reconnect. retire says that the stream has just
 // timed out over HTTP/2.
 //
 // net/http would go on using that connection, dead or not, and closing its socket
 // would break the other streams on it. A request with Close set retires it
 // gently, but is itself sent on it; so if that one is not answered soon, the
 // same attempt asks again, now on a new connection.
-func (b *body) send(req *http.Request, suspect bool) (*http.Response, error) {
-	idle := b.policy.IdleTimeout
-	if !suspect {
-		return b.roundTrip(req, idle, nil)
+func (s sender) send(req *http.Request, retire bool) (*http.Response, error) {
+	if !retire {
+		return s.roundTrip(req, nil)
 	}
 	retiring := *req
 	retiring.Close = true
 	if !request.IsGET(req) || request.HasBody(req) {
-		return b.roundTrip(&retiring, idle, nil)
+		return s.roundTrip(&retiring, nil)
 	}
 	var reused atomic.Bool
-	resp, err := b.roundTrip(&retiring, idle, &reused)
+	resp, err := s.roundTrip(&retiring, &reused)
 	if err == errIdle && reused.Load() { //nolint:errorlint // roundTrip's own
-		return b.roundTrip(req, idle, nil)
+		return s.roundTrip(req, nil)
 	}
 	return resp, err
 }
 
-// roundTrip gives up with errIdle if no response comes within idle, when that is
-// positive. With reused given, a connection from the pool sets it, and gets only suspectGrace.
-func (b *body) roundTrip(req *http.Request, idle time.Duration, reused *atomic.Bool) (*http.Response, error) {
-	base, ctx := b.transport.base(), markSent(req.Context())
-	if idle <= 0 {
-		return base.RoundTrip(req.WithContext(ctx))
+// roundTrip gives up with errIdle if no response comes within s.idle, when that is
+// positive. With reused given, a connection from the pool sets it, and gets only retireGrace.
+func (s sender) roundTrip(req *http.Request, reused *atomic.Bool) (*http.Response, error) {
+	ctx := markSent(req.Context())
+	if s.idle <= 0 {
+		return s.base.RoundTrip(req.WithContext(ctx))
 	}
 
 	ctx, cancel := context.WithCancel(ctx)
-	timer := time.AfterFunc(idle, cancel)
+	timer := time.AfterFunc(s.idle, cancel)
 	if reused != nil {
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
 			if info.Reused && timer.Stop() {
 				reused.Store(true)
-				timer.Reset(min(idle, suspectGrace))
+				timer.Reset(min(s.idle, retireGrace))
 			}
 		}})
 	}
-	resp, err := base.RoundTrip(req.WithContext(ctx))
+	resp, err := s.base.RoundTrip(req.WithContext(ctx))
 	if !timer.Stop() {
 		discard(resp)
-		resp, err = nil, errIdle
+		err = errIdle
 	}
 	if err != nil {
 		cancel()
