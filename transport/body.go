@@ -7,105 +7,74 @@ import (
 	"maps"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/stitch/stitch/internal/buffer"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
 
-// The roles of a body. It leaves unread once, for one of the others.
-const (
-	unread   int32 = iota
-	reading        // it does its work
-	bypassed       // a Stitch transport further out does it instead
-)
+// confirmTime bounds the second look at a last event that lacks its blank line.
+const confirmTime = 2 * time.Second
 
 // body is a stream as the caller sees it: whole events, from any number of
-// connections. All its work happens inside Read; only Close may run beside that.
+// connections. It moves bytes and facts between its parts, and decides nothing
+// itself. All its work happens inside Read; only Close may run beside that.
 type body struct {
-	call
+	call  call
 	first *http.Response
-	role  atomic.Int32
+	claim claim
 
-	// The fields down to mu belong to Read.
-	route   route
-	dialer  dialer
-	stream  stream
-	scanner sse.Scanner
-	held    buffer.Queue
-	outage  outage
-	tally   *sse.Tally // set instead of framing, for a stream that passes through
-	// unscanned says that the holdback may have whole blocks behind its ready bytes.
-	unscanned bool
-	connErr   error // how the connection ended; acted on once its events are out
-	err       error // how the stream ends; returned once the ready bytes are out
+	// Close uses these too.
+	caller   caller
+	reporter reporter
+	mu       sync.Mutex
+	conn     *connection // Read alone writes it, so Read needs no lock to use it
 
-	mu        sync.Mutex
-	conn      *connection        // Read alone writes it, so Read needs no lock to use it
-	interrupt context.CancelFunc // ends the wait or the request of an attempt
-	shown     shown
-	ended     atomic.Bool // OnEnd is spoken for
-	closed    atomic.Bool
-}
-
-// shown is the stream as far as Read has handed it over.
-type shown struct {
-	cursor           []byte
-	events, replayed int64
-	complete         bool
-	reconnects       int
-	downtime         time.Duration
-	downSince        time.Time // zero while connected
+	framer   framer
+	tally    *sse.Tally // set for a stream that passes by the framer
+	progress progress
+	recovery recovery
+	route    route
+	dialer   dialer
+	retrier  retrier
+	err      error // how the stream ends; returned once the ready bytes are out
 }
 
 func newBody(c call, resp *http.Response) *body {
-	b := &body{call: c, first: resp, conn: newConnection(resp, nil)}
+	b := &body{call: c, first: resp, conn: newConnection(resp, nil, c.policy)}
+	start := request.Cursor(c.req)
+	b.caller.req = c.req
+	b.reporter.call = &b.call
+	b.framer.limit = c.policy.MaxEventSize
 	b.route = newRoute(&b.call, resp)
 	b.dialer = dialer{call: &b.call}
-	cursor := request.Cursor(c.req)
-	b.stream.begin(c.rules, cursor, b.route.location != nil)
-	b.outage.cursor = cursor
+	b.progress = progress{rules: c.rules, cursor: newCursor(start, c.rules.Cursor, b.route.location != nil)}
+	b.recovery = recovery{policy: c.policy, cursor: start}
+	b.retrier = retrier{policy: c.policy, caller: &b.caller, reporter: &b.reporter}
 	if c.rules.Terminal == nil && !b.route.exists(c.rules) {
-		b.tally = &sse.Tally{ID: []byte(cursor)}
+		b.tally = &sse.Tally{ID: []byte(start)}
 	}
-	b.publish()
+	b.reporter.delivered(&b.progress)
 	return b
 }
 
 // Read hands out whole events, and reconnects when it must.
 func (b *body) Read(p []byte) (int, error) {
-	if b.isBypassed() {
+	if !b.claim.take() {
 		return b.conn.body.Read(p)
 	}
 	for {
-		if b.err == nil || b.held.HasReady() {
-			if err := b.stopped(); err != nil {
-				b.held.Clear()
-				b.err = err
-			}
-		}
-		var n int
-		switch {
-		case b.err != nil && !b.held.HasReady():
+		b.checkCaller()
+		if b.err != nil && !b.framer.hasReady() {
 			b.finish()
 			return 0, b.err
-		case len(p) == 0:
-			return 0, nil
-		case b.held.HasReady():
-			n = b.held.HandOver(p)
-		case b.unscanned:
-			n = b.siftHeld(p)
-		case b.connErr != nil:
-			b.goOn()
-		case b.tally != nil:
-			n = b.passThrough(p)
-		default:
-			n = b.fill(p)
 		}
-		if !b.held.HasReady() {
-			b.publish()
+		if len(p) == 0 {
+			return 0, nil
+		}
+		n := b.advance(p)
+		if !b.framer.hasReady() {
+			b.reporter.delivered(&b.progress)
 		}
 		if n > 0 {
 			return n, nil
@@ -115,110 +84,168 @@ func (b *body) Read(p []byte) (int, error) {
 
 // Close ends the stream, and interrupts a Read in another goroutine.
 func (b *body) Close() error {
-	if b.isBypassed() {
+	if !b.claim.take() {
 		return b.conn.close()
 	}
+	b.caller.close()
 	b.mu.Lock()
-	b.closed.Store(true)
-	conn, interrupt := b.conn, b.interrupt
+	conn := b.conn
 	b.mu.Unlock()
-
-	if interrupt != nil {
-		interrupt()
-	}
 	err := conn.close()
-	cause := canceled(b.req)
+
+	cause := canceled(b.call.req)
 	if cause == nil {
 		cause = http.ErrBodyReadAfterClose
 	}
-	b.end(cause)
+	b.reporter.end(cause)
 	return err
 }
 
-func (b *body) isBypassed() bool {
-	if b.role.Load() == unread {
-		b.role.CompareAndSwap(unread, reading)
+// checkCaller ends a stream that the caller has given up on, unless it has had all of it.
+func (b *body) checkCaller() {
+	unfinished := b.err == nil || b.framer.hasReady()
+	if !unfinished || (b.conn.err == nil && !b.caller.mayHaveLeft()) {
+		return
 	}
-	return b.role.Load() == bypassed
+	if err := b.caller.err(); err != nil {
+		b.framer.discard()
+		b.err = err
+	}
 }
 
-// stopped returns the error for a stream that the caller has ended, or nil. It
-// goes by our own state, since a cancel or a Close can look just like a drop.
-func (b *body) stopped() error {
+// advance does the next thing that the stream needs, and returns the bytes put in p, if any.
+func (b *body) advance(p []byte) int {
 	switch {
-	case b.closed.Load():
-		return http.ErrBodyReadAfterClose
-	case b.connErr == nil && b.req.Context().Err() == nil:
-		return nil // the common case, without a look at the clock
+	case b.conn.err != nil && !b.framer.hasBlocks():
+		b.disconnected()
+		return 0
+	case b.tally != nil:
+		n := b.conn.read(p)
+		b.tally.Add(p[:n])
+		b.progress.passed(b.tally)
+		return n
 	}
-	return canceled(b.req)
-}
-
-// passThrough serves a stream that Stitch can do nothing for but count.
-func (b *body) passThrough(p []byte) int {
-	var n int
-	n, b.connErr = b.conn.read(p, b.policy.IdleTimeout)
-	b.tally.Add(p[:n])
-	b.stream.events, b.stream.cursor = b.tally.Events, b.tally.ID
+	n, err := b.framer.read(p, b.conn, &b.progress)
+	if err != nil {
+		b.end(b.recovery.onBadBlock(err, b.progress.snapshot()))
+	}
 	return n
 }
 
-// publish makes what has been accepted so far visible to Close and to hooks.
-func (b *body) publish() {
-	s := &b.stream
-	b.mu.Lock()
-	b.shown.cursor = keep(b.shown.cursor, s.cursor)
-	b.shown.events, b.shown.replayed, b.shown.complete = s.events, s.replayed, s.complete()
-	b.mu.Unlock()
+// disconnected leaves the stream ended, or with a new connection.
+func (b *body) disconnected() {
+	_ = b.conn.close() // it has ended already
+	now := b.progress.snapshot()
+	d := disconnect{err: b.conn.err, uptime: time.Since(b.conn.opened), tail: b.framer.tail()}
+	d.shape = sse.ShapeOf(&d.tail, b.conn.delimited)
+	d.lastTail = d.tailLooksFinished() && b.progress.wouldEnd(&d.tail)
+	if now.end != terminalMark {
+		d.next, d.obstacle = b.route.plan(now)
+	}
+	if b.recovery.madeProgress(&d, now) {
+		b.retrier.reset()
+	}
+	d.attempts = b.retrier.attempts
+
+	switch a := b.recovery.onDisconnect(&d, now); a.step {
+	case reconnect, probe, confirm:
+		b.reconnect(d.next, a)
+	default:
+		b.end(a)
+	}
 }
 
-// fail ends the stream as partial.
-func (b *body) fail(f *problem) {
-	b.err = &Error{
-		Cursor:   string(b.stream.cursor),
-		Events:   b.stream.events,
-		Attempts: b.outage.attempts,
-		Response: b.outage.refusal.response(),
-		Err:      f.explain(b.req),
+// reconnect makes attempts until one gives a connection, or the stream has ended.
+func (b *body) reconnect(next *resumption, why action) {
+	b.framer.discard()
+	b.route.commit(next)
+	if next.byLocation {
+		b.progress.cursor.useIDs()
+	}
+	b.reporter.disconnected()
+
+	now := b.progress.snapshot()
+	o := outage{backoff: newBackoff(b.call.policy, now.rules), immediate: why.step == confirm, cursor: now.cursor, cause: why.cause}
+	if retry, ok := b.framer.retry(); ok {
+		o.backoff = o.backoff.withRetry(retry)
+	}
+	var got answer
+	var a action
+	err := b.retrier.run(&o, func(ctx context.Context, cancel context.CancelFunc) bool {
+		if why.step == confirm {
+			cancel = cancelAfter(confirmTime, cancel)
+		}
+		retire := errors.Is(o.cause, errIdle) && b.conn.resp.ProtoMajor == 2
+		got = b.dialer.ask(ctx, cancel, next, now.rules, retire)
+		a = b.recovery.onAnswer(got, now)
+		b.retrier.noteRefusal(got.refusal)
+		o.cause = a.cause
+		o.refused = got.refusal.response()
+		return a.step == retry
+	})
+	if err != nil {
+		a = b.recovery.onAnswer(answer{kind: gotFatal, problem: b.retrier.exhausted(&o, err)}, now)
+	}
+
+	switch left := b.caller.err(); {
+	case a.step == adopt:
+		b.adopt(got.conn, now)
+	case left != nil:
+		b.err = left
+	default:
+		b.end(a)
+	}
+}
+
+// adopt makes conn the stream's connection.
+func (b *body) adopt(conn *connection, now *snapshot) {
+	b.mu.Lock()
+	b.conn = conn
+	b.mu.Unlock()
+	if err := b.caller.err(); err != nil {
+		b.err = err // Close may have seen the connection before this one
+		return
+	}
+	b.reporter.reconnected()
+	b.recovery.connected(now)
+	if b.framer.begun { // or else there is nothing to repeat
+		b.progress.resumed()
+	}
+	b.framer.restart()
+}
+
+// end takes a step that ends the stream.
+func (b *body) end(a action) {
+	b.err = io.EOF
+	switch a.step {
+	case fail:
+		now := b.progress.snapshot()
+		b.err = &Error{
+			Cursor: now.cursor, Events: now.events, Attempts: b.retrier.attempts,
+			Response: b.retrier.refusal.response(), Err: a.problem.explain(b.call.req),
+		}
+	case finishWithSavedTail:
+		b.framer.restoreTail(a.tail)
+		b.progress.filter.Stop()
+		fallthrough
+	case finishWithTail:
+		if err := b.framer.acceptTail(&b.progress); err != nil {
+			b.end(b.recovery.onBadBlock(err, b.progress.snapshot()))
+		}
+	default:
 	}
 }
 
 // finish frees what an ended stream holds, and reports it.
 func (b *body) finish() {
-	if b.ended.Load() {
-		return
-	}
 	_ = b.conn.close() // b.err says more than an error from here could
-	b.held.Clear()
+	b.framer.discard()
 	if last := b.conn.resp; last != b.first && errors.Is(b.err, io.EOF) && len(last.Trailer) > 0 {
 		if b.first.Trailer == nil {
 			b.first.Trailer = http.Header{}
 		}
 		maps.Copy(b.first.Trailer, last.Trailer)
+		last.Trailer = nil // a later Read must not write to the caller's map again
 	}
-	b.end(b.err)
-}
-
-// end reports the stream, once.
-func (b *body) end(err error) {
-	if b.ended.Swap(true) {
-		return
-	}
-	b.mu.Lock()
-	s := b.shown
-	cursor := string(s.cursor)
-	b.mu.Unlock()
-
-	if !s.downSince.IsZero() {
-		s.downtime += time.Since(s.downSince)
-	}
-	// SDKs close the body as soon as they have seen the last event.
-	_, partial := errors.AsType[*Error](err)
-	if errors.Is(err, io.EOF) || (s.complete && !partial) {
-		err = nil
-	}
-	b.reportEnd(Summary{
-		Events: s.events, Replayed: s.replayed, Reconnects: s.reconnects,
-		Downtime: s.downtime, Cursor: cursor, Err: err,
-	}, partial)
+	b.reporter.end(b.err)
 }

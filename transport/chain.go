@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 )
 
 // Two Stitch transports in one chain act as one, whatever middleware lies
@@ -15,6 +16,22 @@ type (
 	wrappedKey   struct{}
 )
 
+// A claim settles, once, which transport's body does a stream's work.
+type claim struct{ state atomic.Int32 }
+
+const (
+	unclaimed int32 = iota
+	taken           // this body does the work
+	yielded         // a Stitch transport further out does it, and this body passes bytes on
+)
+
+// take reports whether the work is this body's. After true, yield fails.
+func (c *claim) take() bool {
+	return c.state.Load() == taken || c.state.CompareAndSwap(unclaimed, taken) || c.state.Load() == taken
+}
+
+func (c *claim) yield() bool { return c.state.CompareAndSwap(unclaimed, yielded) }
+
 func markSent(ctx context.Context) context.Context {
 	return context.WithValue(ctx, reconnectKey{}, true)
 }
@@ -25,14 +42,14 @@ func sentByStitch(req *http.Request) bool { return req.Context().Value(reconnect
 func markWrapped(resp *http.Response, b *body) {
 	req := resp.Request
 	if req == nil {
-		req = b.req
+		req = b.call.req
 	}
 	resp.Request = req.WithContext(context.WithValue(req.Context(), wrappedKey{}, b))
 }
 
 // takeOver reports whether this transport is the one to wrap resp. An inner one
 // keeps a stream that it has begun to read, or whose API it alone knows.
-func (c *call) takeOver(resp *http.Response) bool {
+func takeOver(c *call, resp *http.Response) bool {
 	if resp.Request == nil {
 		return true
 	}
@@ -40,8 +57,8 @@ func (c *call) takeOver(resp *http.Response) bool {
 	if !ok || c.req.Context().Value(wrappedKey{}) == inner {
 		return true // no mark, or one inherited from an earlier stream's context
 	}
-	if inner.claimed && !c.claimed {
+	if inner.call.claimed && !c.claimed {
 		return false
 	}
-	return inner.role.CompareAndSwap(unread, bypassed)
+	return inner.claim.yield()
 }

@@ -1,48 +1,54 @@
 package transport
 
 import (
+	"context"
 	"errors"
 	"net/http"
-	"time"
 
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
 
-// connect makes the first connection, and retries it under Rules.RetryConnect.
-// The last answer is returned as it came, so that an SDK's own error mapping works.
-func (c *call) connect() (*http.Response, error) {
-	base := c.transport.base()
-	if !c.rules.RetryConnect || !request.IsGET(c.req) || !request.CanRewind(c.req) || (!c.claimed && !sse.Accepts(c.req.Header)) {
-		return base.RoundTrip(c.req)
-	}
+// retriesConnect reports whether Rules.RetryConnect covers a request.
+func retriesConnect(c *call) bool {
+	return c.rules.RetryConnect && request.IsGET(c.req) && request.CanRewind(c.req) && (c.claimed || sse.Accepts(c.req.Header))
+}
 
+// connectWithRetries makes the first connection under Rules.RetryConnect. The last
+// answer is returned as it came, so that an SDK's own error mapping works.
+func connectWithRetries(c call) (*http.Response, error) {
+	base := c.transport.base()
 	ctx := markSent(c.req.Context())
 	resp, err := base.RoundTrip(c.req.WithContext(ctx))
-	for attempt := 1; attempt <= c.policy.MaxAttempts && c.retriesConnect(resp, err); attempt++ {
-		cause := err
-		if cause == nil {
-			cause = statusError(resp.StatusCode)
-		}
-		wait := c.policy.wait(c.rules, pace{attempt: attempt, refusal: resp})
-		c.reportAttempt(Attempt{Number: attempt, Cause: cause, Wait: wait, Cursor: request.Cursor(c.req)})
-		paused := c.policy.pause(wait, func(d time.Duration) bool { return sleep(ctx, c.req, d) })
-		if errors.Is(paused, errNoToken) {
-			break
-		}
-		discard(resp)
-		if paused != nil {
-			return nil, canceled(c.req)
-		}
 
+	o := outage{backoff: newBackoff(c.policy, c.rules), cursor: request.Cursor(c.req)}
+	failed := func() bool {
+		o.refused = resp
+		o.cause = err
+		if err == nil {
+			o.cause = statusError(resp.StatusCode)
+		}
+		return c.policy.MaxAttempts > 0 && isWorthRetrying(&c, resp, err)
+	}
+	try := func(_ context.Context, cancel context.CancelFunc) bool {
+		cancel() // it served the wait; the response must outlive it
+		discard(resp)
+		resp = nil
 		var req *http.Request
 		if req, err = request.Rewind(ctx, c.req); err != nil {
-			return nil, err
+			return false
 		}
 		if err = c.prepare(req); err != nil {
-			return nil, err
+			return false
 		}
 		resp, err = base.RoundTrip(req)
+		return failed()
+	}
+
+	r := retrier{policy: c.policy, caller: &caller{req: c.req}, reporter: &reporter{call: &c}}
+	if failed() && errors.Is(r.run(&o, try), errStopped) {
+		discard(resp)
+		return nil, canceled(c.req)
 	}
 	if resp != nil {
 		resp.Request = c.req // the mark on ours must not reach requests made from its context
@@ -50,7 +56,7 @@ func (c *call) connect() (*http.Response, error) {
 	return resp, err
 }
 
-func (c *call) retriesConnect(resp *http.Response, err error) bool {
+func isWorthRetrying(c *call, resp *http.Response, err error) bool {
 	switch {
 	case canceled(c.req) != nil:
 		return false
@@ -59,6 +65,6 @@ func (c *call) retriesConnect(resp *http.Response, err error) bool {
 	case err == nil && resp.StatusCode < http.StatusBadRequest:
 		return false
 	}
-	retry, _ := c.checkRetry(resp, err) // the caller gets the answer itself, not a verdict on it
+	retry, _ := checkRetry(c, resp, err) // the caller gets the answer itself, not a verdict on it
 	return retry
 }

@@ -15,36 +15,40 @@ type connection struct {
 	body   io.ReadCloser      // resp.Body as it came
 	cancel context.CancelFunc // ends a reconnect's request; nil for the first
 	opened time.Time
-	// framed says that a clean end is the server's word. A body with neither
+	// delimited says that a clean end is the server's doing. A body with neither
 	// length nor chunks ends the same way when it is cut.
-	framed bool
+	delimited bool
+	// err is how the connection ended: io.EOF if cleanly, and nil while it lasts.
+	err error
 
+	idle     time.Duration // Policy.IdleTimeout
 	watchdog *time.Timer
 	closing  sync.Once
 }
 
-func newConnection(resp *http.Response, cancel context.CancelFunc) *connection {
-	framed := resp.ProtoMajor != 1 || resp.ContentLength >= 0 || resp.Uncompressed ||
+func newConnection(resp *http.Response, cancel context.CancelFunc, p *Policy) *connection {
+	delimited := resp.ProtoMajor != 1 || resp.ContentLength >= 0 || resp.Uncompressed ||
 		slices.Contains(resp.TransferEncoding, "chunked")
-	return &connection{resp: resp, body: resp.Body, cancel: cancel, opened: time.Now(), framed: framed}
+	return &connection{resp: resp, body: resp.Body, cancel: cancel, opened: time.Now(), delimited: delimited, idle: p.IdleTimeout}
 }
 
-// read gives up with errIdle after idle, if that is positive. The clock runs
-// during the call only, so a slow caller is never taken for a dead server.
-func (c *connection) read(p []byte, idle time.Duration) (int, error) {
-	if idle <= 0 {
-		return c.body.Read(p)
+// read leaves its error in c.err, to be acted on once the bytes have been used. The
+// idle clock runs during the call only, so a slow caller is never taken for a dead server.
+func (c *connection) read(p []byte) (n int) {
+	if c.idle <= 0 {
+		n, c.err = c.body.Read(p)
+		return n
 	}
 	if c.watchdog == nil {
-		c.watchdog = time.AfterFunc(idle, func() { _ = c.close() })
+		c.watchdog = time.AfterFunc(c.idle, func() { _ = c.close() })
 	} else {
-		c.watchdog.Reset(idle)
+		c.watchdog.Reset(c.idle)
 	}
-	n, err := c.body.Read(p)
+	n, c.err = c.body.Read(p)
 	if !c.watchdog.Stop() {
-		err = errIdle
+		c.err = errIdle
 	}
-	return n, err
+	return n
 }
 
 // close may be called during a read, which it interrupts.

@@ -27,8 +27,20 @@ type unsentError struct {
 
 func (e *unsentError) Error() string { return e.cause.Error() }
 
-// dial sends start. With a refused redirect it returns that response beside the
-// error. retire says that the stream has just timed out over HTTP/2; see sender.
+// ask makes one attempt, under ctx. cancel is called once its response is done
+// with. retire says that the stream has just timed out over HTTP/2; see sender.
+func (d *dialer) ask(ctx context.Context, cancel context.CancelFunc, next *resumption, rules *Rules, retire bool) answer {
+	resp, err := d.dial(ctx, next.req, retire)
+	var conn *connection
+	if resp != nil {
+		conn = newConnection(resp, cancel, d.call.policy)
+	} else {
+		cancel()
+	}
+	return classify(d.call, rules, next.state, conn, err)
+}
+
+// dial sends start. With a refused redirect it returns that response beside the error.
 func (d *dialer) dial(ctx context.Context, start *http.Request, retire bool) (*http.Response, error) {
 	req := start
 	var via []*http.Request

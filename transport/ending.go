@@ -2,69 +2,70 @@ package transport
 
 import "github.com/stitch/stitch/internal/sse"
 
-// An ending is how a connection ended, and what the stream knew then.
+// This file is the two tables under "When a connection ends" in docs/behaviour.md.
+// It is part of recovery, which gathers their facts.
+
+// An ending is all that those tables look at.
 type ending struct {
 	clean    bool // the read gave io.EOF
 	tail     sse.Shape
 	lastTail bool // by its content, the tail is the stream's last event
 	sameTail bool // the connection before ended cleanly in the same tail
 
-	terminal, mayEnd, saidDone bool
-	hasTerminal                bool
-	onClose                    CloseAction
+	mark        endMark
+	hasTerminal bool
+	onClose     CloseAction
 
-	resumable bool
-	canProbe  bool // resumable, by a GET, from a cursor
-	// owed says that the server is known to have more: it broke off in a replay,
-	// or has yet to make good the half event that it began.
-	owed     bool
-	midway   bool // it broke off in a replay
-	idleLook bool // a probe that did not last, and brought nothing new or, again, no progress
+	way              way
+	inReplay         bool // it broke off in the middle of a replay
+	lostPartialEvent bool // the server began an event that has not come since
+	emptyProbe       bool // it was a probe, did not last, and brought nothing new or, again, no progress
 }
 
-// A step is what to do about an ending.
-type step uint8
+// A way says how the rest of a stream could be asked for.
+type way uint8
 
 const (
-	finish         step = iota // io.EOF
-	finishWithTail             // the tail, then io.EOF
-	fail                       // ErrNotResumable
-	reconnect
-	probe   // reconnect, but take a refusal or an empty answer for the end
-	confirm // ask once for a last event that lacks its blank line, and settle for the tail
+	noWay   way = iota
+	someWay     // there is a request to make
+	safeWay     // and it is a GET from a cursor, so it may be made just to look
 )
 
-// decide is the table under "When a connection ends" in docs/behaviour.md. The
-// caller has dealt with its first row, a stream that the caller stopped.
-func decide(e ending) step {
-	if e.clean && e.tail > sse.CommentTail {
-		if s, ok := decideTail(e); ok {
+// closed reports whether the connection ended cleanly between events.
+func (e *ending) closed() bool { return e.clean && e.tail <= sse.CommentTail }
+
+// dropped reports whether the stream is known to be unfinished, unless it has had its end mark.
+func (e *ending) dropped() bool { return !e.closed() || e.hasTerminal || e.inReplay }
+
+// decide returns the step for the first row that fits.
+func (e *ending) decide() step {
+	if e.clean && !e.closed() {
+		if s, ok := e.decideTail(); ok {
 			return s
 		}
 	}
-	closed := e.clean && e.tail <= sse.CommentTail
 	end := finish
-	if closed {
+	if e.closed() {
 		end = finishWithTail // nothing, or an unfinished comment
 	}
-
-	dropped := !closed || e.hasTerminal || e.midway
 	switch {
-	case e.terminal, closed && e.mayEnd:
+	case e.mark == terminalMark:
 		return end
-	case dropped && e.resumable:
+	case e.closed() && e.mark == mayEndMark:
+		return end
+	case e.dropped() && e.way != noWay:
 		return reconnect
-	case dropped:
+	case e.dropped():
 		return fail
-	case !e.resumable, e.onClose == CloseEnd:
+	case e.way == noWay, e.onClose == CloseEnd:
 		return end
 	case e.onClose == CloseReconnect:
 		return reconnect
-	case e.saidDone:
+	case e.mark == doneMark:
 		return end
-	case e.owed:
+	case e.lostPartialEvent:
 		return reconnect
-	case e.canProbe && !e.idleLook:
+	case e.way == safeWay && !e.emptyProbe:
 		return probe
 	}
 	return end
@@ -72,16 +73,17 @@ func decide(e ending) step {
 
 // decideTail tells a server that left the blank line off its last event from a
 // cut that looks clean. It reports false for a cut.
-func decideTail(e ending) (step, bool) {
-	credible := e.tail >= sse.PlausibleTail && !e.midway
+func (e *ending) decideTail() (step, bool) {
 	switch {
-	case !e.resumable && !e.hasTerminal && !e.midway:
+	case e.inReplay:
+		return 0, false
+	case e.way == noWay && !e.hasTerminal:
 		return finishWithTail, true
-	case !credible:
+	case e.tail < sse.PlausibleTail:
 		return 0, false
 	case e.sameTail && (e.lastTail || !e.hasTerminal):
 		return finishWithTail, true
-	case e.lastTail && (e.terminal || !e.canProbe):
+	case e.lastTail && (e.mark == terminalMark || e.way != safeWay):
 		return finishWithTail, true
 	case e.lastTail && e.tail == sse.WholeTail:
 		return confirm, true

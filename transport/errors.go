@@ -27,11 +27,9 @@ var (
 )
 
 var (
-	errStopped = errors.New("stopped by the caller")
-	errNoToken = errors.New("the limiter will never allow another")
-	errIdle    = fmt.Errorf("the connection was silent for too long: %w", os.ErrDeadlineExceeded)
-	errCut     = fmt.Errorf("the connection ended early: %w", io.ErrUnexpectedEOF)
-	errClosed  = errors.New("the server closed the stream")
+	errIdle   = fmt.Errorf("the connection was silent for too long: %w", os.ErrDeadlineExceeded)
+	errCut    = fmt.Errorf("the connection ended early: %w", io.ErrUnexpectedEOF)
+	errClosed = errors.New("the server closed the stream")
 )
 
 // Error is what Read returns when a stream ends partial. [errors.Is] finds one
@@ -89,17 +87,17 @@ func sentinelOf(err, fallback error) error {
 }
 
 // after adds what ended the connection to the reason why it cannot be replaced.
-func (f *problem) after(cause error) *problem {
-	return &problem{f.sentinel, fmt.Errorf("%w; %w", f.cause, cause), f.remedy}
+func (p *problem) after(cause error) *problem {
+	return &problem{p.sentinel, fmt.Errorf("%w; %w", p.cause, cause), p.remedy}
 }
 
-// explain puts f into words that are safe to log.
-func (f *problem) explain(req *http.Request) error {
-	err := redact(f.cause, req)
-	if !errors.Is(err, f.sentinel) {
-		err = fmt.Errorf("%w: %w", f.sentinel, err)
+// explain puts p into words that are safe to log.
+func (p *problem) explain(req *http.Request) error {
+	err := redact(p.cause, req)
+	if !errors.Is(err, p.sentinel) {
+		err = fmt.Errorf("%w: %w", p.sentinel, err)
 	}
-	return &failure.Error{What: err, Remedy: f.remedy}
+	return &failure.Error{What: err, Remedy: p.remedy}
 }
 
 // A statusError is an answer that is no stream. The server's own reason phrase

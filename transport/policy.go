@@ -3,22 +3,13 @@ package transport
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"math"
-	"math/rand/v2"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
 	"golang.org/x/time/rate"
-
-	"github.com/stitch/stitch/internal/failure"
 )
 
 // Policy holds what the user decides. The zero value is the safe default.
@@ -98,11 +89,6 @@ const (
 	defaultMaxAttempts = 8
 	defaultRate        = 100
 	defaultBurst       = 1000
-
-	// minBackoff makes the waits grow even after "retry: 0".
-	minBackoff = 250 * time.Millisecond
-	// longUptime is how long a connection must last to count as progress by itself.
-	longUptime = 10 * time.Second
 )
 
 type policyKey struct{}
@@ -153,89 +139,4 @@ func (p *Policy) rulesFor(req *http.Request) (rules *Rules, claimed bool) {
 		}
 	}
 	return &p.Rules, false
-}
-
-// pace is what, besides the policy, the wait before an attempt depends on.
-type pace struct {
-	attempt  int
-	retry    time.Duration // the stream's latest retry field, if hasRetry
-	hasRetry bool
-	refusal  *http.Response // the answer to the attempt before, if there was one
-}
-
-// wait returns how long to wait before an attempt, jitter included.
-func (p *Policy) wait(rules *Rules, at pace) time.Duration {
-	asked := retryAfter(at.refusal)
-	wait := max(cmp.Or(p.Delay, rules.Delay, defaultDelay), 0)
-	if at.hasRetry {
-		wait = min(at.retry, p.MaxWait)
-		asked = max(asked, wait)
-	}
-	if at.attempt > 1 {
-		wait = min(p.Backoff(max(wait, minBackoff), p.MaxBackoff, at.attempt-1, at.refusal), p.MaxWait)
-	}
-	wait = max(wait, min(asked, p.MaxWait))
-	return wait + rand.N(min(wait/4, math.MaxInt64-wait)+1) //nolint:gosec // jitter is no secret
-}
-
-// doubling hides the response from DefaultBackoff, which would let Retry-After
-// shorten the wait, or overflow it.
-func doubling(first, most time.Duration, failed int, _ *http.Response) time.Duration {
-	return retryablehttp.DefaultBackoff(first, most, failed, nil)
-}
-
-func retryAfter(resp *http.Response) time.Duration {
-	if resp == nil {
-		return 0
-	}
-	value := strings.TrimSpace(resp.Header.Get("Retry-After"))
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(min(seconds, math.MaxUint32)) * time.Second
-	}
-	if date, err := http.ParseTime(value); err == nil {
-		return max(time.Until(date), 0)
-	}
-	return 0
-}
-
-// limiterTurn makes streams take turns at a limiter. A rate.Limiter reads the
-// clock before it takes its own lock, and credits the time twice when callers
-// then overtake one another, so that a crowd gets more than its rate.
-var limiterTurn sync.Mutex
-
-// pause sleeps for wait and then until the limiter has a token. It returns early
-// when sleep reports false. Limiter.Wait will not do: it fails at once, with an
-// untyped error, when the token would come after the context's deadline.
-func (p *Policy) pause(wait time.Duration, sleep func(time.Duration) bool) error {
-	if !sleep(wait) {
-		return errStopped
-	}
-	limiterTurn.Lock()
-	token := p.Limiter.Reserve()
-	limiterTurn.Unlock()
-
-	err := errNoToken
-	if delay := token.Delay(); delay != rate.InfDuration {
-		if sleep(delay) {
-			return nil
-		}
-		err = errStopped
-	}
-	limiterTurn.Lock()
-	defer limiterTurn.Unlock()
-	token.Cancel()
-	return err
-}
-
-// noContent judges a 204. unfinished says that a Terminal rule is unmet.
-func (p *Policy) noContent(unfinished bool) judgement {
-	switch {
-	case p.NoContent == NoContentRetry:
-		return judgement{outcome: tryAgain, err: statusError(http.StatusNoContent)}
-	case p.NoContent == NoContentFail:
-		return giveUp(ErrRejected, statusError(http.StatusNoContent), failure.NoContent)
-	case unfinished:
-		return giveUp(ErrRejected, fmt.Errorf("%w before the terminal event", statusError(http.StatusNoContent)), failure.NoContent)
-	}
-	return judgement{outcome: over}
 }

@@ -65,10 +65,10 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 	if sse.Encoded(resp.Header) {
-		c.logCompressed()
+		warnOfCompression(c)
 		return resp, nil
 	}
-	if !c.takeOver(resp) {
+	if !takeOver(&c, resp) {
 		return resp, nil
 	}
 
@@ -115,6 +115,26 @@ type call struct {
 	rules     *Rules
 	req       *http.Request
 	claimed   bool // a protocol gave the rules
+}
+
+// connect makes the first connection.
+func (c *call) connect() (*http.Response, error) {
+	if retriesConnect(c) {
+		return connectWithRetries(*c)
+	}
+	return c.transport.base().RoundTrip(c.req)
+}
+
+// prepare lets the user edit a request that stays in the origin.
+func (c *call) prepare(req *http.Request) error {
+	if c.policy.Prepare == nil {
+		return nil
+	}
+	err := c.policy.Prepare(req)
+	if err != nil && req.Body != nil {
+		_ = req.Body.Close() // no transport will
+	}
+	return err
 }
 
 func isStream(resp *http.Response) bool {

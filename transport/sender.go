@@ -76,6 +76,15 @@ func (s sender) roundTrip(req *http.Request, reused *atomic.Bool) (*http.Respons
 	return resp, nil
 }
 
+// cancelAfter calls cancel after d, or when the function that it returns is called.
+func cancelAfter(d time.Duration, cancel context.CancelFunc) context.CancelFunc {
+	timer := time.AfterFunc(d, cancel)
+	return func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
 type cancelOnClose struct {
 	io.ReadCloser
 	cancel context.CancelFunc

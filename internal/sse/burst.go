@@ -17,14 +17,12 @@ type SimpleEvent struct {
 	id, typ, data span
 }
 
-// ID returns the event's id, or nil.
-func (e *SimpleEvent) ID(buf []byte) []byte { return e.id.in(buf) }
-
-// Type returns the event's type, or nil.
-func (e *SimpleEvent) Type(buf []byte) []byte { return e.typ.in(buf) }
-
-// Data returns the event's data.
-func (e *SimpleEvent) Data(buf []byte) []byte { return buf[e.data.from:e.data.to:e.data.to] }
+// Describe sets b's id, type and data.
+func (e *SimpleEvent) Describe(buf []byte, b *Block) {
+	b.ID = e.id.in(buf)
+	b.Type = e.typ.in(buf)
+	b.Data = buf[e.data.from:e.data.to:e.data.to]
+}
 
 // Burst is a shortcut for many calls of Next. It finds the simple events at the
 // start of buf, as many as fit in out, and returns that part of out. The next
