@@ -2,7 +2,9 @@ package relay
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
+	"math"
 	"net/http"
 	"time"
 
@@ -11,19 +13,54 @@ import (
 )
 
 // Options configure a Relay. The zero value works.
+//
+// A function that is given a new request may read its body. The handler still gets all of it.
 type Options struct {
 	// Store keeps the streams. Nil means NewMemoryStore(256 MiB).
 	Store Store
+
 	// Owner says who is asking, such as the signed-in user. Only a stream's owner
-	// may resume or stop it. Without one, a stream's id is its only protection,
-	// and keys are ignored, since two users may well choose the same.
+	// may read or stop it. For a request with no owner, the stream's random id is
+	// its only protection, and keys and names are ignored.
 	Owner func(*http.Request) string
-	// Key names a run, in at most 256 bytes, so that asking again joins it. Nil
-	// means the Idempotency-Key header.
+	// Key returns the client's own id for a run, of at most 256 bytes. A request
+	// that repeats it joins that run. Nil means the Idempotency-Key header.
 	Key func(*http.Request) string
-	// Terminal, if set, names the last event of a complete stream: a handler that
-	// returns before it has left a partial one. All streams share it.
+	// Name returns the id of the conversation that a request belongs to, as at
+	// most 256 bytes of text, or "" for none. Each request is still a run of its
+	// own. [Relay.Follow] and [Relay.Stop] find the newest by its name.
+	Name func(*http.Request) string
+	// AISDK serves the chat routes of Vercel's AI SDK. The zero value serves none.
+	AISDK AISDK
+
+	// Terminal, if set, reports whether an event is the last of a complete stream.
+	// A handler that returns before it has left a partial stream. After it, the
+	// stream ends when the handler returns, or a second later at most.
 	Terminal func(transport.Event) bool
+	// Bare reports whether a new request's stream is to hold the handler's events
+	// and nothing else: no id, retry field or heartbeat. Use it for SDKs that fail
+	// on those. Stitch's clients still resume such a stream; EventSource cannot.
+	Bare func(*http.Request) bool
+	// ExpectStream reports whether a request is for a stream, so that the relay can
+	// refuse it, if it must, before the handler runs. A request is taken to be one
+	// anyway if it has a key or a name, accepts text/event-stream, or has
+	// "stream": true in its JSON. Any other is refused once the handler's headers
+	// show a stream, and the handler is then cancelled.
+	ExpectStream func(*http.Request) bool
+	// AllowOrigins lists the origins, such as "https://app.example", whose pages
+	// may use the relay with credentials. The relay adds CORS headers to streams,
+	// stops and refusals, and answers the preflights for its own URLs. Other
+	// preflights and responses are the handler's.
+	AllowOrigins []string
+
+	// StopGrace is how long the handler of a stopped run may still write, to say
+	// that it was stopped. If it reaches its Terminal event, the stream is complete.
+	// Zero makes a stopped stream partial at once.
+	StopGrace time.Duration
+	// OnEnd is called once for each run, after its handler has returned and before
+	// its name is released. It is not called for a response that passed through.
+	// The context has the request's values, and is never cancelled.
+	OnEnd func(context.Context, Result)
 
 	// Keep is how long a finished stream can be read. Zero means 10 min.
 	Keep time.Duration
@@ -34,11 +71,16 @@ type Options struct {
 	// MaxRequestSize bounds a request's body, which is read before the handler
 	// runs, since the handler may outlive its connection. Zero means 32 MiB.
 	MaxRequestSize int64
+	// MaxRequestMemory bounds all the bodies that are being received or that their
+	// handlers have yet to read. One owner can take about half. Past it, a request
+	// gets 503. Zero means 128 MiB, or four times MaxRequestSize if that is more.
+	MaxRequestMemory int64
 	// MaxPerOwner bounds one owner's running streams. Requests with no owner
 	// count as one owner. Zero means 1,000.
 	MaxPerOwner int
+
 	// Logger is told of refusals and partial streams. Nil means silence, except
-	// that a handler's panic goes to slog.Default.
+	// that a panic goes to slog.Default.
 	Logger *slog.Logger
 }
 
@@ -46,16 +88,17 @@ type Options struct {
 // package redisstore. It is opaque, so that it can still change.
 type Store interface{ store.Opaque }
 
-const defaultMemory = 256 << 20
-
 // NewMemoryStore returns a store in this process's memory that holds at most
-// limit bytes; zero means 256 MiB. Once three quarters are used it refuses new
-// streams, which leaves the running ones room to finish.
+// limit bytes; zero means 256 MiB.
+//
+// Once three quarters are used it refuses new streams, which leaves the running
+// ones room to finish. What the largest owner holds counts against that owner
+// alone. When all is used, that owner's streams go early, finished ones first.
 func NewMemoryStore(limit int64) Store {
-	return store.Seal(store.NewMemory(positiveOr(limit, defaultMemory)))
+	return store.Seal(store.NewMemory(positiveOr(limit, 256<<20)))
 }
 
-func (o Options) withDefaults() Options {
+func (o Options) withDefaults() *Options {
 	if o.Store == nil {
 		o.Store = NewMemoryStore(0)
 	}
@@ -68,15 +111,20 @@ func (o Options) withDefaults() Options {
 	o.Keep = positiveOr(o.Keep, 10*time.Minute)
 	o.Abandon = positiveOr(o.Abandon, 2*time.Minute)
 	o.MaxStreamSize = positiveOr(o.MaxStreamSize, 64<<20)
-	o.MaxRequestSize = positiveOr(o.MaxRequestSize, 32<<20)
 	o.MaxPerOwner = positiveOr(o.MaxPerOwner, 1000)
-	return o
+
+	o.MaxRequestSize = positiveOr(o.MaxRequestSize, 32<<20)
+	fourRequests := 4 * min(o.MaxRequestSize, math.MaxInt64/4)
+	o.MaxRequestMemory = positiveOr(o.MaxRequestMemory, max(128<<20, fourRequests))
+	// A body that can never fit is too large, and not worth a retry.
+	o.MaxRequestSize = min(o.MaxRequestSize, o.MaxRequestMemory)
+	return &o
 }
 
 func positiveOr[T ~int | ~int64](value, fallback T) T { return cmp.Or(max(value, 0), fallback) }
 
-// pulse is how often a waiting reader sends a heartbeat and shows itself to the
-// store. With the store's lease, it bounds how late readers learn that a producer died.
+// pulse is how often a reader shows itself to the store, and looks whether the
+// stream's producer has died.
 func (o *Options) pulse() time.Duration {
-	return min(10*time.Second, max(o.Abandon/4, time.Millisecond))
+	return min(maxHeartbeatGap, max(o.Abandon/4, time.Millisecond))
 }

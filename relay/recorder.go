@@ -2,17 +2,16 @@ package relay
 
 import (
 	"bytes"
-	"context"
+	"cmp"
 	"errors"
 
 	"github.com/stitch/stitch/internal/sse"
-	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/transport"
 )
 
 var (
-	errTooLarge   = errors.New("it is larger than Options.MaxStreamSize")
 	errAborted    = errors.New("the handler aborted")
+	errHalfEvent  = errors.New("the handler returned in the middle of an event")
 	errNoTerminal = errors.New("the handler returned before the terminal event")
 )
 
@@ -20,23 +19,32 @@ var (
 type recorder struct {
 	run      *run
 	splitter sse.Splitter
-	batch    [][]byte
-	size     int64
-	terminal bool
+
+	batch       [][]byte // the events of the current write
+	batchBytes  int64
+	sawTerminal bool
+
+	events, bytes int64 // handed to the store
 }
 
 func (r *recorder) write(p []byte) error {
-	if r.run.ctx.Err() != nil {
-		return context.Cause(r.run.ctx)
+	if err := r.run.writeErr(); err != nil {
+		return err
 	}
 	err := r.splitter.Feed(p, r.take)
-	if err == nil && r.size+int64(r.splitter.Pending()) > r.run.relay.options.MaxStreamSize {
-		err = errTooLarge
+	if err == nil && !r.fits(r.splitter.Pending()) {
+		err = ErrTooLarge
 	}
-	if err = errors.Join(r.flush(), err); err != nil {
+	// The events before a failure are still good.
+	err = cmp.Or(r.flush(), err)
+	if err != nil {
 		r.run.fail(err)
 	}
 	return err
+}
+
+func (r *recorder) fits(more int) bool {
+	return r.bytes+r.batchBytes+int64(more) <= r.run.options.MaxStreamSize
 }
 
 // take keeps a block's type and data. Ids, retries and heartbeats are the relay's to send.
@@ -45,65 +53,107 @@ func (r *recorder) take(b *sse.Block) error {
 		return nil
 	}
 	data := b.JoinedData()
-	event := encode(b.Type, data)
-	if r.size += int64(len(event)); r.size > r.run.relay.options.MaxStreamSize {
-		return errTooLarge
+	event := encodeEvent(b.Type, data)
+	if !r.fits(len(event)) {
+		return ErrTooLarge
 	}
-	r.batch = append(r.batch, event)
-	if rule := r.run.relay.options.Terminal; rule != nil && !r.terminal {
-		r.terminal = rule(transport.Event{ID: b.ID, Type: b.Type, Data: data})
+	r.add(event)
+	if !r.sawTerminal {
+		r.sawTerminal = r.isTerminal(transport.Event{ID: b.ID, Type: b.Type, Data: data})
 	}
 	return nil
+}
+
+func (r *recorder) add(event []byte) {
+	r.batch = append(r.batch, event)
+	r.batchBytes += int64(len(event))
+}
+
+func (r *recorder) isTerminal(e transport.Event) bool {
+	if r.run.job.chatTurn && string(e.Data) == sse.Done {
+		return true
+	}
+	return r.run.options.Terminal != nil && r.run.options.Terminal(e)
 }
 
 func (r *recorder) flush() error {
 	if len(r.batch) == 0 {
 		return nil
 	}
-	err := r.run.write(func(p store.Producer) error { return p.Append(r.batch) })
+	defer r.dropBatch()
+	if err := r.run.producer.Append(r.batch); err != nil {
+		return cmp.Or(r.run.writeErr(), storeCause(err))
+	}
+	r.events += int64(len(r.batch))
+	r.bytes += r.batchBytes
+	if r.sawTerminal {
+		r.run.reachTerminal()
+	}
+	return nil
+}
+
+func (r *recorder) dropBatch() {
 	clear(r.batch)
 	r.batch = r.batch[:0]
-	return err
+	r.batchBytes = 0
 }
 
-// end finishes the stream once the handler has returned.
-func (r *recorder) end(aborted bool) {
-	err := context.Cause(r.run.ctx)
-	if err == nil && aborted && !r.terminal {
-		err = errAborted
+// end is called when the handler has returned. It returns nil if the stream is whole.
+func (r *recorder) end() error {
+	if err := r.run.writeErr(); err != nil {
+		return err
 	}
-	// Many handlers leave the blank line off their last event.
-	if tail := r.splitter.Rest(); err == nil && !aborted && tail.IsEvent() {
-		err = r.take(&tail)
+	// Many handlers leave the blank line off their last event. But a proxy whose
+	// upstream died returns just as quietly, with half an event.
+	tail := r.splitter.Rest()
+	if sse.ShapeOf(&tail, true) == sse.HalfTail {
+		return errHalfEvent
 	}
-	if err == nil && r.run.relay.options.Terminal != nil && !r.terminal {
-		err = errNoTerminal
+	if tail.IsEvent() {
+		if err := r.take(&tail); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = r.flush()
+	if r.run.options.Terminal != nil && !r.sawTerminal {
+		r.dropBatch()
+		return errNoTerminal
 	}
-	if err != nil {
-		r.run.fail(err)
+	return r.flush()
+}
+
+// endWith gives the stream its last events in the handler's place, unless it has had them.
+func (r *recorder) endWith(data ...string) {
+	if r.sawTerminal {
 		return
 	}
-	r.run.finish(true)
+	for _, text := range data {
+		r.add(encodeEvent(nil, []byte(text)))
+	}
+	r.sawTerminal = true
+	_ = r.flush() // if it fails, the stream is partial
 }
 
-// encode returns an event as it is stored: its lines, with no id and no blank line.
-func encode(kind, data []byte) []byte {
+// encodeEvent returns an event as it is stored: its lines, with no id and no blank line.
+func encodeEvent(eventType, data []byte) []byte {
 	const typeField, dataField = "event: ", "data: "
 	size := len(data) + (bytes.Count(data, []byte{'\n'})+1)*len(dataField) + 1
-	if kind != nil {
-		size += len(typeField) + len(kind) + 1
+	if eventType != nil {
+		size += len(typeField) + len(eventType) + 1
 	}
 	event := make([]byte, 0, size)
-	if kind != nil {
-		event = append(append(append(event, typeField...), kind...), '\n')
+	if eventType != nil {
+		event = appendLine(event, typeField, eventType)
 	}
 	if data != nil {
 		for line := range bytes.SplitSeq(data, []byte{'\n'}) {
-			event = append(append(append(event, dataField...), line...), '\n')
+			event = appendLine(event, dataField, line)
 		}
 	}
 	return event
+}
+
+func appendLine(dst []byte, field string, value []byte) []byte {
+	dst = append(dst, field...)
+	dst = append(dst, value...)
+	return append(dst, '\n')
 }

@@ -3,32 +3,114 @@ package relay
 import (
 	"errors"
 	"net/http"
+	"sync/atomic"
 
 	"github.com/stitch/stitch/internal/store"
 )
 
-func refuse(w http.ResponseWriter, status int, why string) {
-	w.Header().Set("Cache-Control", "no-store") // a 410 may be cached otherwise
-	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", "1")
-	}
-	http.Error(w, "relay: "+why, status)
+// A reason is one kind of refusal.
+type reason struct {
+	label  string // its key in Stats.Refusals
+	status int
 }
 
-// refuseFor answers for an error of the store's, whose own text is for the log only.
-func (rl *Relay) refuseFor(w http.ResponseWriter, r *http.Request, err error) {
-	status, why := http.StatusServiceUnavailable, "the store is unavailable"
-	switch {
-	case errors.Is(err, store.ErrGone):
-		refuse(w, http.StatusGone, store.ErrGone.Error())
-		return
-	case errors.Is(err, store.ErrOwnerLimit):
-		status, why = http.StatusTooManyRequests, store.ErrOwnerLimit.Error()
-	case errors.Is(err, store.ErrFull):
-		why = store.ErrFull.Error()
-	case errors.Is(err, errShutdown):
-		why = errShutdown.Error()
+var (
+	badRequest   = reason{"bad_request", http.StatusBadRequest}
+	forbidden    = reason{"forbidden", http.StatusForbidden}
+	keyFreed     = reason{"conflict", http.StatusConflict}
+	keyReused    = reason{"conflict", http.StatusUnprocessableEntity}
+	gone         = reason{"gone", http.StatusGone}
+	bodyTooLarge = reason{"too_large", http.StatusRequestEntityTooLarge}
+	ownerLimit   = reason{"owner_limit", http.StatusTooManyRequests}
+	bodyMemory   = reason{"request_memory", http.StatusServiceUnavailable}
+	storeFull    = reason{"store_full", http.StatusServiceUnavailable}
+	storeDown    = reason{"store_down", http.StatusServiceUnavailable}
+	shuttingDown = reason{"shutdown", http.StatusServiceUnavailable}
+
+	reasons = []reason{
+		badRequest, forbidden, keyFreed, keyReused, gone, bodyTooLarge,
+		ownerLimit, bodyMemory, storeFull, storeDown, shuttingDown,
 	}
-	rl.warn(r.Context(), "relay: request refused", err)
-	refuse(w, status, why)
+)
+
+func (r reason) because(text string) *refusal { return &refusal{reason: r, text: text} }
+
+// temporary reports whether the same request may succeed a little later.
+func (r reason) temporary() bool {
+	return r.status == http.StatusTooManyRequests || r.status == http.StatusServiceUnavailable
+}
+
+// A refusal is an error whose text is meant for the client.
+type refusal struct {
+	reason reason
+	text   string
+}
+
+func (r *refusal) Error() string { return r.text }
+
+// refusalFor says what a client is told of an error. The store's own text is for the log only.
+func refusalFor(err error) *refusal {
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		return refused
+	}
+	switch {
+	case errors.Is(err, ErrStopped):
+		// Not a 5xx, at which an SDK would start the work again.
+		return gone.because(ErrStopped.Error())
+	case errors.Is(err, ErrAbandoned):
+		return gone.because(ErrAbandoned.Error())
+	case errors.Is(err, ErrShutdown):
+		return shuttingDown.because(ErrShutdown.Error())
+	case errors.Is(err, store.ErrGone):
+		return gone.because(store.ErrGone.Error())
+	case errors.Is(err, store.ErrOwnerLimit):
+		return ownerLimit.because(store.ErrOwnerLimit.Error())
+	case errors.Is(err, store.ErrFull):
+		return storeFull.because(store.ErrFull.Error())
+	}
+	return storeDown.because("the store is unavailable")
+}
+
+// A refuser answers, counts and logs the requests that the relay will not serve.
+type refuser struct {
+	origins allowedOrigins
+	log     logger
+	counts  map[string]*atomic.Int64 // by label
+}
+
+func newRefuser(origins allowedOrigins, log logger) *refuser {
+	f := &refuser{origins: origins, log: log, counts: map[string]*atomic.Int64{}}
+	for _, r := range reasons {
+		f.counts[r.label] = new(atomic.Int64)
+	}
+	return f
+}
+
+func (f *refuser) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	refused := refusalFor(err)
+	// A client that left cut the store's call short, which is no fault of the store's.
+	if refused.reason != storeDown || r.Context().Err() == nil {
+		f.record(r, refused.reason, err)
+	}
+	f.origins.setHeader(w.Header(), r)
+	w.Header().Set("Cache-Control", "no-store") // a 410 may be cached otherwise
+	if refused.reason.temporary() {
+		w.Header().Set("Retry-After", "1")
+	}
+	http.Error(w, "relay: "+refused.text, refused.reason.status)
+}
+
+func (f *refuser) record(r *http.Request, why reason, err error) {
+	f.counts[why.label].Add(1)
+	if why.temporary() {
+		f.log.warn(r.Context(), "relay: request refused", err)
+	}
+}
+
+func (f *refuser) totals() map[string]int64 {
+	totals := make(map[string]int64, len(f.counts))
+	for label, count := range f.counts {
+		totals[label] = count.Load()
+	}
+	return totals
 }

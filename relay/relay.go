@@ -1,116 +1,135 @@
-// Package relay makes a Server-Sent Events handler resumable.
-//
-//	http.Handle("/generate", relay.New(handler, relay.Options{}))
-//
-// The handler runs once, apart from its connection. Its events are stored as
-// they come, and every client reads from the store, so a client that comes back
-// with Last-Event-ID gets the rest. It is for finite streams, such as a
-// generation or a job's progress, not for endless feeds.
-//
-// Mount it on a pattern with no method, since a stream is resumed by GET and
-// stopped by DELETE. Authentication and compression go outside it.
 package relay
 
 import (
 	"context"
-	"errors"
-	"log/slog"
 	"net/http"
-	"sync"
 
 	"github.com/stitch/stitch/internal/store"
 )
 
-var errShutdown = errors.New("the relay is shutting down")
-
 // Relay is the middleware. Make one with [New].
 type Relay struct {
 	next    http.Handler
-	options Options
 	store   store.Backend
+	origins allowedOrigins
+	chat    *chatRoutes
 
-	mu       sync.Mutex
-	runs     map[*run]struct{}
-	draining bool
-	drained  chan struct{} // closed when draining and no run is left
+	runs    *runSet
+	bodies  *bodyBudget
+	refuser *refuser
+	sender  *sender
+	finder  *finder
+	starter *starter
 }
 
 // New returns a relay in front of next.
 func New(next http.Handler, o Options) *Relay {
-	o = o.withDefaults()
-	return &Relay{next: next, options: o, store: store.Unseal(o.Store), runs: map[*run]struct{}{}, drained: make(chan struct{})}
+	options := o.withDefaults()
+	backend := store.Unseal(options.Store)
+	log := logger{options.Logger}
+	origins := newAllowedOrigins(options.AllowOrigins)
+
+	rl := &Relay{next: next, store: backend, origins: origins, runs: newRunSet()}
+	rl.bodies = newBodyBudget(options, o.Owner != nil)
+	rl.refuser = newRefuser(origins, log)
+	rl.sender = &sender{store: backend, origins: origins, pulse: options.pulse(), log: log}
+	rl.finder = &finder{store: backend, owner: options.Owner, pulse: options.pulse(), sender: rl.sender, refuser: rl.refuser}
+	rl.chat = newChatRoutes(options.AISDK, origins, rl.finder)
+	rl.starter = &starter{
+		next: next, options: options, store: backend, chat: rl.chat,
+		runs: rl.runs, bodies: rl.bodies, finder: rl.finder, sender: rl.sender, refuser: rl.refuser,
+	}
+	return rl
 }
 
-// ServeHTTP resumes or stops the stream that r names, or else runs the handler.
+// ServeHTTP resumes or stops the stream that r asks for, or else runs the handler.
 func (rl *Relay) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	at, named, err := placeOf(r)
-	switch {
-	case r.Method == http.MethodOptions:
-		rl.next.ServeHTTP(w, r) // a browser's preflight, which carries no credentials
-	case err != nil:
-		refuse(w, http.StatusBadRequest, err.Error())
-	case named:
-		rl.resume(w, r, at)
-	default:
-		rl.start(w, r)
+	if r.Method == http.MethodOptions {
+		rl.preflight(w, r)
+		return
 	}
+	if rl.finder.serve(w, r) || rl.chat.serve(w, r) {
+		return
+	}
+	rl.starter.start(w, r)
 }
 
-// Shutdown refuses new work with 503, and waits for running handlers to finish;
-// streams can still be resumed meanwhile. If ctx ends first, it cancels the
-// handlers, whose streams are then partial, and returns ctx's error.
+// preflight starts no run: a browser's preflight carries no credentials.
+func (rl *Relay) preflight(w http.ResponseWriter, r *http.Request) {
+	if rl.origins.allows(r) && (isRelayURL(r.URL) || rl.chat.isRoute(r.URL)) {
+		rl.origins.answerPreflight(w, r)
+		return
+	}
+	rl.next.ServeHTTP(w, r)
+}
+
+// Follow answers r with the newest run that r's owner has under name: from its
+// first event, and then live. It waits for a run that has sent no headers yet.
+// It answers 204 if there is no such run, or if its handler and [Options.OnEnd]
+// have returned.
 //
-// Call it before [http.Server.Shutdown], which knows nothing of handlers that
-// have outlived their connections.
-func (rl *Relay) Shutdown(ctx context.Context) error {
-	rl.mu.Lock()
-	if !rl.draining {
-		if rl.draining = true; len(rl.runs) == 0 {
-			close(rl.drained)
-		}
-	}
-	rl.mu.Unlock()
-
-	select {
-	case <-rl.drained:
-		return nil
-	case <-ctx.Done():
-	}
-	var ending sync.WaitGroup
-	rl.mu.Lock()
-	for run := range rl.runs {
-		ending.Go(func() {
-			run.cancel(errShutdown)
-			run.finish(false) // now, since the process may exit before the handler notices
-		})
-	}
-	rl.mu.Unlock()
-	ending.Wait()
-	return ctx.Err()
-}
-
-// admit counts a run until release is called. It reports false after Shutdown.
-func (rl *Relay) admit(r *run) bool {
-	rl.mu.Lock()
-	defer rl.mu.Unlock()
-	if !rl.draining {
-		rl.runs[r] = struct{}{}
-	}
-	return !rl.draining
-}
-
-func (rl *Relay) release(r *run) {
-	rl.mu.Lock()
-	defer rl.mu.Unlock()
-	delete(rl.runs, r)
-	if rl.draining && len(rl.runs) == 0 {
-		close(rl.drained)
+// The stream is resumed and stopped at r's own path, so mount the handler that
+// calls Follow on a pattern with no method.
+func (rl *Relay) Follow(w http.ResponseWriter, r *http.Request, name string) {
+	if !rl.finder.serve(w, r) {
+		rl.finder.follow(w, r, name)
 	}
 }
 
-// warn never names a stream: its id is a credential.
-func (rl *Relay) warn(ctx context.Context, msg string, cause error) {
-	if rl.options.Logger != nil {
-		rl.options.Logger.LogAttrs(ctx, slog.LevelWarn, msg, slog.String("cause", cause.Error()))
+// Stop stops the newest run that owner has under name, on any instance. It does
+// not wait for the handler to return. It fails only if the store does: an idle
+// name is no error.
+func (rl *Relay) Stop(ctx context.Context, owner, name string) error {
+	return rl.finder.stopName(ctx, owner, name)
+}
+
+// Shutdown refuses new work with 503, and waits until the running handlers and
+// [Options.OnEnd] have returned. Streams can still be read and resumed. If ctx
+// ends first, Shutdown cancels the handlers with [ErrShutdown], gives them a
+// quarter of a second to return, and returns ctx's error. Their streams are partial.
+//
+// Call it before [http.Server.Shutdown], which waits for the readers, but knows
+// nothing of handlers that have outlived their connections.
+func (rl *Relay) Shutdown(ctx context.Context) error { return rl.runs.drain(ctx) }
+
+// Ping asks once whether the store answers. It is for a readiness probe, which
+// should allow for a short outage, as running streams do.
+func (rl *Relay) Ping(ctx context.Context) error { return rl.store.Ping(ctx) }
+
+// Stats are one relay's figures at one moment. They hold nothing about any one
+// stream or owner.
+type Stats struct {
+	// Running is the number of handlers that run, whether or not they send a stream.
+	Running int
+	// Readers is the number of clients that are being sent a stream.
+	Readers int
+	// RequestMemory is the bytes that count against [Options.MaxRequestMemory].
+	RequestMemory int64
+	// StoreMemory is the bytes that the store holds in this process, and
+	// StoreMemoryLimit their bound. With Redis, these are events on their way to it.
+	StoreMemory, StoreMemoryLimit int64
+
+	// Resumes counts the requests that were given an earlier request's stream.
+	Resumes int64
+	// StoreFailures counts the trips to the store that got no answer.
+	StoreFailures int64
+	// Refusals counts refused requests. Its keys are always bad_request, forbidden,
+	// conflict, gone, too_large, owner_limit, request_memory, store_full,
+	// store_down and shutdown.
+	Refusals map[string]int64
+}
+
+// Stats returns the relay's figures. It does not wait for the store.
+func (rl *Relay) Stats() Stats {
+	stored := rl.store.Stats()
+	return Stats{
+		Running:          rl.runs.count(),
+		Readers:          int(rl.sender.readers.Load()),
+		RequestMemory:    rl.bodies.inUse(),
+		StoreMemory:      stored.Bytes,
+		StoreMemoryLimit: stored.Limit,
+		Resumes:          rl.finder.resumes.Load(),
+		StoreFailures:    stored.Failures,
+		Refusals:         rl.refuser.totals(),
 	}
 }

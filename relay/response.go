@@ -3,13 +3,9 @@ package relay
 import (
 	"bufio"
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -17,119 +13,156 @@ import (
 	"github.com/stitch/stitch/internal/store"
 )
 
+// A mode says where the handler's writes go. It changes once, from undecided.
 type mode uint8
 
 const (
 	undecided mode = iota
-	passing        // no stream: the handler writes to the client
-	streaming      // the handler writes to the store
+	passing        // to the client, since the response is no stream
+	streaming      // to the store
+	refused        // nowhere: the stream could not begin
 )
 
 var errCompressed = errors.New("it is compressed; compression belongs outside the relay")
 
-// response is the handler's ResponseWriter. It has no Unwrap, since the client's
-// writer is gone while a stream's handler runs on.
+// A response is the handler's ResponseWriter. It has no Unwrap, since the
+// client's writer is gone while a stream's handler runs on.
 type response struct {
 	run    *run
 	isHEAD bool
 	header http.Header
 
 	mu       sync.Mutex
-	client   http.ResponseWriter // nil once streaming
+	client   http.ResponseWriter // nil once streaming or refused
 	recorder recorder
 
-	// These are set before decided is closed.
-	decided      chan struct{}
+	decided      chan struct{} // closed when mode and streamHeader are final
 	mode         mode
 	streamHeader http.Header
-	refusal      error
-
-	// panicked is set before returned is closed.
-	returned chan struct{}
-	panicked any
 }
 
 func newResponse(w http.ResponseWriter, r *http.Request, run *run) *response {
 	return &response{
-		run: run, isHEAD: r.Method == http.MethodHead, header: w.Header().Clone(), client: w,
-		recorder: recorder{run: run}, decided: make(chan struct{}), returned: make(chan struct{}),
+		run: run, isHEAD: r.Method == http.MethodHead, header: w.Header().Clone(),
+		client: w, recorder: recorder{run: run}, decided: make(chan struct{}),
 	}
 }
 
-// serve runs the handler, in a goroutine of its own.
-func (w *response) serve(r *http.Request) {
-	aborted := true // stays so after a panic or runtime.Goexit
-	defer func() {
-		if p := recover(); p != nil && p != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
-			cmp.Or(w.run.relay.options.Logger, slog.Default()).ErrorContext(r.Context(), "relay: the handler panicked",
-				slog.String("panic", fmt.Sprint(p)), slog.String("stack", string(debug.Stack())))
-			w.panicked = p
-		} else if aborted {
-			w.panicked = http.ErrAbortHandler
-		}
-		w.end(aborted)
-		w.run.cancel(nil)
-		w.run.relay.release(w.run)
-		close(w.returned)
-	}()
-	w.run.relay.next.ServeHTTP(w, r)
-	aborted = false
-}
-
+// end is called when the handler has returned or panicked. It ends the run's writing.
 func (w *response) end(aborted bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.mode == undecided && (aborted || !w.startsStream(http.StatusOK)) {
-		w.pass()
+	if w.mode == undecided && aborted {
+		w.pass(errAborted)
 	}
 	w.commit(http.StatusOK)
-	if w.mode == streaming {
-		w.recorder.end(aborted)
-	} else {
+	switch {
+	case w.mode == passing:
 		replaceHeader(w.client.Header(), w.header) // for its trailers
+	case aborted:
+		w.run.close(errAborted)
+	default:
+		w.run.close(cmp.Or(w.recorder.end(), errFinished))
 	}
+}
+
+// stopped answers for a stopped handler, which may take long to notice.
+func (w *response) stopped() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.mode == undecided {
+		w.decideStopped()
+	}
+	if w.mode == streaming && w.run.job.chatTurn {
+		w.recorder.endWith(abortedTurn...)
+	}
+}
+
+// recorded measures what has been handed to the store.
+func (w *response) recorded() (events, bytes int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.recorder.events, w.recorder.bytes
 }
 
 func (w *response) startsStream(status int) bool {
 	return !w.isHEAD && sse.IsStream(status, w.header) && !sse.Encoded(w.header)
 }
 
-// commit settles, once, whether the response is a stream.
+// commit decides the mode from the handler's status and header, if it is still open.
 func (w *response) commit(status int) {
 	switch {
 	case w.mode != undecided:
-	case w.startsStream(status):
-		w.stream()
-	default:
+	case !w.startsStream(status):
 		if sse.IsMediaType(w.header.Get("Content-Type")) && sse.Encoded(w.header) {
-			w.run.relay.warn(w.run.ctx, "relay: a stream will not resume", errCompressed)
+			w.run.log.warn(w.run.ctx, "relay: a stream will not resume", errCompressed)
 		}
-		w.pass()
+		w.pass(errNoStream)
+	case w.run.writeErr() == nil, w.run.job.chatTurn && w.isStopped():
+		w.stream(w.header.Clone())
+	default:
+		w.decide(refused)
 	}
 }
 
-func (w *response) pass() {
-	w.run.finish(false) // frees the key
+func (w *response) isStopped() bool { return errors.Is(w.run.writeErr(), ErrStopped) }
+
+func (w *response) pass(cause error) {
+	w.run.close(cause)
+	if w.isStopped() {
+		// A cancelled handler tends to answer 5xx, at which an SDK starts the work again.
+		w.decideStopped()
+		return
+	}
+	w.run.awaitEnd(quickAnswer) // so that the key is free when the client tries again
 	replaceHeader(w.client.Header(), w.header)
-	w.mode = passing
-	close(w.decided)
+	w.decide(passing)
 }
 
-func (w *response) stream() {
-	if !w.run.early {
-		_, w.refusal = w.run.begin()
+// decideStopped does not read the handler's header, which the handler may be changing.
+func (w *response) decideStopped() {
+	if !w.run.job.chatTurn {
+		w.decide(refused)
+		return
 	}
-	if w.refusal == nil {
-		ctx, cancel := w.run.storeContext()
-		defer cancel()
-		stored := storedHeader(w.header, w.client.Header())
-		w.refusal = w.run.write(func(p store.Producer) error { return p.Open(ctx, stored) })
+	header := w.client.Header().Clone()
+	header.Set("Content-Type", sse.MediaType)
+	w.stream(header)
+}
+
+func (w *response) stream(header http.Header) {
+	if w.run.job.chatTurn && header.Get(aiSDKHeader) == "" {
+		header.Set(aiSDKHeader, "v1")
 	}
-	if w.refusal != nil {
-		w.run.cancel(w.refusal)
-		w.run.finish(false)
+	if err := w.open(header); err != nil {
+		w.run.fail(err)
+		w.decide(refused)
+		return
 	}
-	w.mode, w.streamHeader, w.client = streaming, w.header.Clone(), nil
+	w.streamHeader = header
+	w.decide(streaming)
+}
+
+func (w *response) open(header http.Header) error {
+	if w.run.producer == nil {
+		// The handler is being paid for already, so an outage is worth waiting out.
+		if _, err := w.run.begin(store.Patience); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := w.run.storeContext()
+	defer cancel()
+	if err := w.run.producer.Open(ctx, storedHeader(header, w.client.Header())); err != nil {
+		return storeCause(err)
+	}
+	return nil
+}
+
+func (w *response) decide(m mode) {
+	w.mode = m
+	if m != passing {
+		w.client = nil
+	}
 	close(w.decided)
 }
 
@@ -138,12 +171,15 @@ func (w *response) Header() http.Header { return w.header }
 func (w *response) WriteHeader(status int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if interim := status < http.StatusOK && status != http.StatusSwitchingProtocols; interim && w.mode == undecided {
+	interim := status < http.StatusOK && status != http.StatusSwitchingProtocols
+	if interim && w.mode == undecided {
+		// The client's header goes back to what it was, which is how storedHeader knows the handler's part.
+		defer replaceHeader(w.client.Header(), w.client.Header().Clone())
 		replaceHeader(w.client.Header(), w.header)
 	} else {
 		w.commit(status)
 	}
-	if w.mode != streaming {
+	if w.client != nil {
 		w.client.WriteHeader(status)
 	}
 }
@@ -151,9 +187,13 @@ func (w *response) WriteHeader(status int) {
 // passes commits the response, and reports whether it goes to the client. Those
 // writes hold no lock, so that a deadline set from another goroutine can end them.
 func (w *response) passes(status int) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.commit(status)
+	select {
+	case <-w.decided:
+	default:
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.commit(status)
+	}
 	return w.mode == passing
 }
 
@@ -176,7 +216,7 @@ func (w *response) FlushError() error {
 	if w.passes(http.StatusOK) {
 		return http.NewResponseController(w.client).Flush()
 	}
-	return context.Cause(w.run.ctx)
+	return w.run.writeErr()
 }
 
 func (w *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
@@ -201,7 +241,7 @@ func (w *response) EnableFullDuplex() error { return nil }
 func (w *response) control(call func(*http.ResponseController) error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.mode == streaming {
+	if w.client == nil {
 		return nil
 	}
 	return call(http.NewResponseController(w.client))

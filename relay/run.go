@@ -1,117 +1,231 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"sync"
+	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
 )
 
-// storeTimeout bounds the calls that must be made even for a cancelled run.
-const storeTimeout = 5 * time.Second
+// terminalLinger is how long a stream stays open after its Terminal event, for a
+// handler that has a little more to write or to save.
+const terminalLinger = time.Second
 
-var errAbandoned = errors.New("it had no reader for Options.Abandon")
+// A run's writing can end for these causes too, neither of which is a failure.
+var (
+	errFinished = errors.New("the stream has ended")
+	errNoStream = errors.New("the response is no stream")
+)
 
 // A run is one call of the handler, and its entry in the store.
+//
+// Its writing and its handler end apart, and each has a context. A stopped
+// handler may write on through StopGrace, and a handler may run on after its
+// stream is complete. Anyone may end the writing, with no wait; the first cause
+// counts, and the run's own goroutine then tells the store.
 type run struct {
-	relay *Relay
-	spec  store.Run
-	early bool // it entered the store before the handler was called
+	options *Options
+	store   store.Backend
+	log     logger
+	job     job
+	began   time.Time
+	// onStop is called once a stop has ended the writing, before the store is told.
+	onStop func()
+
 	// ctx is the handler's: the request's values, without its cancellation.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	mu       sync.Mutex
-	producer store.Producer // nil before begin and after finish
-	finished chan struct{}
+	writing    context.Context
+	endWriting context.CancelCauseFunc
+	terminal   atomic.Bool // the last event has been handed to the store
+
+	producer store.Producer // nil until begin has succeeded
+	ended    chan struct{}  // closed once the store has been told of the end
+	result   Result         // set before ended is closed
 }
 
-func newRun(ctx context.Context, rl *Relay, spec store.Run) *run {
-	r := &run{relay: rl, spec: spec, finished: make(chan struct{})}
-	r.ctx, r.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+func newRun(request context.Context, j job, options *Options, backend store.Backend) *run {
+	r := &run{options: options, store: backend, log: logger{options.Logger}, job: j, began: time.Now(), ended: make(chan struct{})}
+	values := withStreamID(context.WithoutCancel(request), j.spec.ID)
+	r.ctx, r.cancel = context.WithCancelCause(values)
+	r.writing, r.endWriting = context.WithCancelCause(values)
 	return r
 }
 
-// begin enters the run in the store, unless another has its key.
-func (r *run) begin() (takenBy string, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ctx.Err() != nil {
-		return "", context.Cause(r.ctx)
+// begin enters the run in the store, unless another run has its key.
+func (r *run) begin(patience time.Duration) (takenBy string, err error) {
+	if err := r.writeErr(); err != nil {
+		return "", err
 	}
+	ctx, cancel := context.WithTimeout(r.writing, patience)
+	defer cancel()
+	r.producer, takenBy, err = r.store.Begin(ctx, r.job.spec)
+	if err != nil {
+		return "", cmp.Or(r.writeErr(), storeCause(err))
+	}
+	if r.producer != nil {
+		go r.supervise()
+	}
+	return takenBy, nil
+}
+
+// storeContext is for the calls that must be made even for a cancelled run.
+func (r *run) storeContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(r.ctx), store.Patience)
+}
+
+// writeErr says why the handler may write no more, or returns nil.
+func (r *run) writeErr() error {
+	if r.writing.Err() == nil {
+		return nil
+	}
+	return context.Cause(r.writing)
+}
+
+// close ends the writing, and leaves the handler alone.
+func (r *run) close(cause error) {
+	switch {
+	case r.ctx.Err() != nil:
+		cause = context.Cause(r.ctx)
+	case r.terminal.Load():
+		cause = errFinished // nothing that happens later can spoil the stream
+	}
+	r.endWriting(cause)
+}
+
+// fail ends the writing before it cancels the handler, since many handlers write
+// their last event however their loop ends.
+func (r *run) fail(cause error) {
+	r.close(cause)
+	r.cancel(cause)
+}
+
+// reachTerminal notes that the stream is whole, whatever the handler does next.
+func (r *run) reachTerminal() {
+	if !r.terminal.Swap(true) {
+		time.AfterFunc(terminalLinger, func() { r.close(errFinished) })
+	}
+}
+
+func (r *run) stop() {
+	switch {
+	case r.options.StopGrace <= 0, r.job.chatTurn, r.terminal.Load():
+		r.fail(ErrStopped)
+	case r.ctx.Err() == nil:
+		r.cancel(ErrStopped)
+		time.AfterFunc(r.options.StopGrace, func() { r.close(ErrStopped) })
+	}
+}
+
+// supervise is the run's own goroutine, from its entry in the store to its end there.
+func (r *run) supervise() {
+	r.holdLease()
+	if errors.Is(r.writeErr(), ErrStopped) {
+		r.onStop()
+	}
+	r.storeEnd()
+	if !r.result.Complete {
+		return
+	}
+	// A complete stream's handler has no reader, even if it runs on.
+	select {
+	case <-r.ctx.Done():
+	case <-time.After(r.options.Abandon):
+		r.cancel(ErrAbandoned)
+	}
+}
+
+// holdLease returns when the writing has ended, and ends it if the store says so.
+func (r *run) holdLease() {
+	tick := time.NewTicker(min(store.RenewEvery, r.options.pulse()))
+	defer tick.Stop()
+	for {
+		select {
+		case <-r.writing.Done():
+			return
+		case <-r.producer.Stopped():
+		case <-tick.C:
+		}
+		switch unread, err := r.producer.Renew(r.writing); {
+		case r.writing.Err() != nil:
+			return
+		case errors.Is(err, store.ErrStopped):
+			r.stop()
+		case err != nil:
+			r.fail(storeCause(err))
+		case unread >= r.options.Abandon:
+			r.fail(ErrAbandoned)
+		}
+	}
+}
+
+func (r *run) storeEnd() {
+	defer close(r.ended)
+	result := r.resultSoFar()
 	ctx, cancel := r.storeContext()
 	defer cancel()
-	if r.producer, takenBy, err = r.relay.store.Begin(ctx, r.spec); r.producer != nil {
-		go r.supervise(r.producer)
+	// If the store cannot be told, the lease lapses and the stream is partial.
+	if err := r.producer.Finish(ctx, result.Complete); err != nil && result.Complete {
+		result.Complete = false
+		result.Err = cmp.Or(result.Err, storeCause(err))
+		r.cancel(result.Err)
 	}
-	return takenBy, err
+	if !result.Complete && !errors.Is(result.Err, errNoStream) {
+		r.log.warn(ctx, "relay: stream left partial", result.Err)
+	}
+	r.result = result
 }
 
-func (r *run) storeContext() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(r.ctx), storeTimeout)
+func (r *run) resultSoFar() Result {
+	result := Result{Stream: r.job.spec.ID, Owner: r.job.owner, Name: r.job.name, Duration: time.Since(r.began)}
+	if cause := r.writeErr(); !errors.Is(cause, errFinished) {
+		result.Err = cause
+	}
+	result.Complete = result.Err == nil || r.terminal.Load()
+	return result
 }
 
-// write calls the producer, unless the run has finished.
-func (r *run) write(call func(store.Producer) error) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// awaitResult is for a run whose writing has ended.
+func (r *run) awaitResult() Result {
 	if r.producer == nil {
-		return store.ErrEnded
+		return r.resultSoFar()
 	}
-	return call(r.producer)
+	<-r.ended
+	return r.result
 }
 
-// finish ends the run's entry in the store. Only the first call counts.
-func (r *run) finish(complete bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// awaitEnd waits a while at most for the store to be told that the writing has ended.
+func (r *run) awaitEnd(patience time.Duration) {
+	if r.producer == nil {
+		return
+	}
+	select {
+	case <-r.ended:
+	case <-time.After(patience):
+	}
+}
+
+// release frees the run's name. It is the last call.
+func (r *run) release() {
 	if r.producer == nil {
 		return
 	}
 	ctx, cancel := r.storeContext()
 	defer cancel()
-	// If the store cannot be told, the lease lapses and the stream is partial.
-	if err := r.producer.Finish(ctx, complete); err != nil && !errors.Is(err, store.ErrEnded) {
-		r.relay.warn(ctx, "relay: the end of a stream was not stored", err)
+	if err := r.producer.Release(ctx); err != nil {
+		r.log.warn(ctx, "relay: a name stays held until its lease lapses", err)
 	}
-	r.producer = nil
-	close(r.finished)
 }
 
-// fail cancels the handler, and makes the stream partial without waiting for it.
-func (r *run) fail(cause error) {
-	if r.ctx.Err() == nil {
-		r.relay.warn(r.ctx, "relay: stream left partial", cause)
+// storeCause turns an error of the store's into one that users can test for.
+func storeCause(err error) error {
+	if errors.Is(err, store.ErrStopped) {
+		return ErrStopped
 	}
-	r.cancel(cause)
-	r.finish(false)
-}
-
-// supervise keeps the lease, and fails the run when it is stopped or abandoned.
-func (r *run) supervise(p store.Producer) {
-	tick := time.NewTicker(min(store.RenewEvery, r.relay.options.pulse()))
-	defer tick.Stop()
-	for {
-		select {
-		case <-r.finished:
-			return
-		case <-p.Stopped():
-		case <-tick.C:
-		}
-		ctx, cancel := r.storeContext()
-		unread, err := p.Renew(ctx)
-		cancel()
-		if err == nil && unread >= r.relay.options.Abandon {
-			err = errAbandoned
-		}
-		select {
-		case <-r.finished:
-		default:
-			if err != nil {
-				r.fail(err)
-			}
-		}
-	}
+	return fmt.Errorf("%w: %w", ErrStoreLost, err)
 }

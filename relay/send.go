@@ -4,141 +4,158 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/wire"
 )
 
+// A read from the store must fit between two heartbeats, so their gap has a floor.
 const (
-	// retryLine asks clients to come back soon, since the work is going on without them.
-	retryLine = "retry: 250\n"
-	// heartbeat has no blank line, which some SDKs would take for an event.
-	heartbeat = ":\n"
-
-	// A reader is cut off if it does not take writeChunk within writeTimeout.
-	writeTimeout = 30 * time.Second
-	writeChunk   = 64 << 10
-
-	// pastTheEnd is a place that no stream reaches.
-	pastTheEnd = 1 << 52
+	minHeartbeatGap = 250 * time.Millisecond
+	maxHeartbeatGap = 10 * time.Second
 )
 
 var errPartial = errors.New("the stream is partial")
 
-// send gives a client the stream from a place on. With announce, it opens with
-// an id, so that a GET which drops early resumes and starts no second run.
-func (rl *Relay) send(w http.ResponseWriter, r *http.Request, at place, announce bool) {
-	setStreamHeader(w.Header(), location(r, at.stream))
+// A sender gives stored streams to clients.
+type sender struct {
+	store   store.Backend
+	origins allowedOrigins
+	pulse   time.Duration
+	log     logger
+
+	readers atomic.Int64
+}
+
+// sendNothing answers 204.
+func (s *sender) sendNothing(w http.ResponseWriter, r *http.Request) {
+	s.origins.setHeader(w.Header(), r)
+	w.Header().Del("Content-Type")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(http.StatusNoContent)
+}
+
+// sendFromStart answers a request that did not know the stream's id.
+func (s *sender) sendFromStart(w http.ResponseWriter, r *http.Request, stream string, bare bool) {
+	out := s.open(w, r, wire.Place{Stream: stream}, bare)
+	// An EventSource that dropped before its first id would start a second run.
+	// Other methods get no such block, since some SDKs fail on one with no data.
+	if r.Method == http.MethodGet {
+		out.writeID()
+	}
+	s.send(r, out)
+}
+
+// sendFrom answers a resume.
+func (s *sender) sendFrom(w http.ResponseWriter, r *http.Request, at wire.Place, bare bool) {
+	s.send(r, s.open(w, r, at, bare))
+}
+
+func (s *sender) open(w http.ResponseWriter, r *http.Request, at wire.Place, bare bool) *eventWriter {
+	setMark(w.Header(), r, at)
+	setStreamHeader(w.Header(), bare)
+	s.origins.setHeader(w.Header(), r)
 	w.WriteHeader(http.StatusOK)
+	return newEventWriter(w, at, bare)
+}
+
+func (s *sender) send(r *http.Request, out *eventWriter) {
 	if r.Method == http.MethodHead {
 		return
 	}
-	out := &reader{w: w, control: http.NewResponseController(w), at: at}
-	if announce {
-		out.line = append(at.appendIDLine(nil), '\n')
-		out.write(out.line)
-	}
-	err := rl.follow(r.Context(), out)
+	err := s.copyStream(r.Context(), out)
 	if err == nil {
 		return
 	}
 	if r.Context().Err() != nil || out.err != nil {
-		rl.showReader(r, at.stream) // Abandon counts from now
+		s.store.NoteReader(out.at.Stream) // Abandon counts from now
 	} else if !errors.Is(err, errPartial) {
-		rl.warn(r.Context(), "relay: a reader was cut off", err)
+		s.log.warn(withStreamID(r.Context(), out.at.Stream), "relay: a reader was cut off", err)
 	}
-	// Partial must never look complete. The deadline breaks the connection even
-	// under middleware that recovers from the panic.
 	out.flush()
-	_ = out.control.SetWriteDeadline(time.Unix(1, 0))
-	panic(http.ErrAbortHandler)
+	abort(out.control, r)
 }
 
-// follow returns nil once the reader has all of a complete stream.
-func (rl *Relay) follow(ctx context.Context, out *reader) error {
-	changed, release := rl.store.Watch(out.at.stream)
+// copyStream returns nil once the client has all of a complete stream.
+func (s *sender) copyStream(ctx context.Context, out *eventWriter) error {
+	s.readers.Add(1)
+	defer s.readers.Add(-1)
+	s.store.NoteReader(out.at.Stream)
+	leave := showPresence(s.store, out.at.Stream, s.pulse)
+	defer leave()
+	changed, release := s.store.Watch(out.at.Stream)
 	defer release()
-	pulse := time.NewTicker(rl.options.pulse())
-	defer pulse.Stop()
-	for out.err == nil {
-		page, err := rl.store.Read(ctx, out.at.stream, out.at.after)
-		if err != nil {
+
+	c := copier{store: s.store, changed: changed, out: out}
+	return c.run(ctx, max(s.pulse, minHeartbeatGap))
+}
+
+// A copier moves one stream's events from the store to one client.
+type copier struct {
+	store   store.Backend
+	changed <-chan struct{}
+	out     *eventWriter
+}
+
+// run copies in rounds, with a heartbeat after each. A round's deadline also ends
+// a read from a store that is down, so that heartbeats go on through an outage.
+func (c *copier) run(ctx context.Context, gap time.Duration) error {
+	var outage time.Duration
+	for {
+		round, cancel := context.WithTimeout(ctx, gap)
+		answered, err := c.copyUntil(round)
+		timeIsUp := round.Err() != nil
+		cancel()
+		switch {
+		case err == nil, c.out.err != nil, !timeIsUp, errors.Is(err, errPartial), ctx.Err() != nil:
 			return err
+		case answered:
+			outage = 0
+		default:
+			outage += gap
 		}
+		if outage >= store.Patience {
+			return errors.New("the store does not answer")
+		}
+		c.out.writeHeartbeat()
+		c.out.flush()
+	}
+}
+
+// copyUntil returns no error at the end of a complete stream, and otherwise goes
+// on until it fails or ctx ends. It reports whether the store answered at all.
+func (c *copier) copyUntil(ctx context.Context) (answered bool, err error) {
+	out := c.out
+	for out.err == nil {
+		page, err := c.store.Read(ctx, out.at.Stream, out.at.After)
+		if err != nil {
+			return answered, err
+		}
+		answered = true
 		for _, event := range page.Events {
 			out.writeEvent(event)
 		}
 		switch {
-		case out.at.after < page.Count && len(page.Events) > 0:
+		case out.at.After < page.Count && len(page.Events) > 0:
 			continue
-		case out.at.after != page.Count, page.State == store.Partial:
-			return errPartial // the first: the store has lost events
+		case out.at.After != page.Count: // the store has lost events
+			return true, errPartial
+		case page.State == store.Partial:
+			return true, errPartial
 		case page.State == store.Complete:
-			return out.err
+			return true, out.err
 		}
 		out.flush()
+		if out.err != nil {
+			break
+		}
 		select {
-		case <-changed:
-		case <-pulse.C:
-			out.write([]byte(heartbeat))
+		case <-c.changed:
 		case <-ctx.Done():
-			return ctx.Err()
+			return true, ctx.Err()
 		}
 	}
-	return out.err
-}
-
-// showReader tells the store that someone is waiting for a stream.
-func (rl *Relay) showReader(r *http.Request, stream string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), storeTimeout)
-	defer cancel()
-	_, _ = rl.store.Read(ctx, stream, pastTheEnd) // at worst the run is abandoned a pulse early
-}
-
-// A reader is one client's connection. After its first error it writes no more.
-type reader struct {
-	w       http.ResponseWriter
-	control *http.ResponseController
-	at      place
-	line    []byte
-	renewed time.Time // when the write deadline was last moved
-	err     error
-}
-
-func (r *reader) writeEvent(event []byte) {
-	r.at.after++
-	r.line = r.at.appendIDLine(r.line[:0])
-	if r.at.after == 1 {
-		r.line = append(r.line, retryLine...)
-	}
-	r.write(r.line)
-	r.write(event)
-	r.write(r.line[len(r.line)-1:]) // a line end, for the blank line
-}
-
-func (r *reader) write(p []byte) {
-	for len(p) > 0 && r.err == nil {
-		r.renewDeadline()
-		var n int
-		n, r.err = r.w.Write(p[:min(len(p), writeChunk)])
-		p = p[n:]
-	}
-}
-
-func (r *reader) flush() {
-	if r.err != nil {
-		return
-	}
-	r.renewDeadline()
-	// Behind a writer that cannot flush the events arrive late, but whole.
-	if err := r.control.Flush(); !errors.Is(err, http.ErrNotSupported) {
-		r.err = err
-	}
-}
-
-func (r *reader) renewDeadline() {
-	if time.Since(r.renewed) > time.Second {
-		r.renewed = time.Now()
-		_ = r.control.SetWriteDeadline(r.renewed.Add(writeTimeout)) // not every writer has deadlines
-	}
+	return answered, out.err
 }

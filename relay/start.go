@@ -2,11 +2,8 @@ package relay
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
-	"errors"
-	"fmt"
-	"io"
+	"cmp"
+	"encoding/json"
 	"net/http"
 	"time"
 
@@ -14,125 +11,173 @@ import (
 	"github.com/stitch/stitch/internal/store"
 )
 
-const maxKeySize = 256
+// quickAnswer is how long a client is kept waiting for a store that is down,
+// where no work is at stake.
+const quickAnswer = 3 * time.Second
 
-var errClientLeft = errors.New("the client left before the response began")
-
-// start answers a request that names no stream: it runs the handler, or joins
-// the run that has the request's key.
-func (rl *Relay) start(w http.ResponseWriter, r *http.Request) {
-	body, ok := rl.readBody(w, r)
-	if !ok {
-		return
-	}
-	// Owner and Key may read the body too.
-	withBody := func() *http.Request {
-		copied := *r
-		if r.Body != nil && r.Body != http.NoBody {
-			copied.Body = io.NopCloser(bytes.NewReader(body))
-		}
-		return &copied
-	}
-	owner, key := rl.options.Owner(withBody()), ""
-	if owner != "" && r.Method != http.MethodHead {
-		key = rl.options.Key(withBody())
-	}
-	if len(key) > maxKeySize {
-		refuse(w, http.StatusBadRequest, fmt.Sprintf("the key is longer than %d bytes", maxKeySize))
-		return
-	}
-
-	spec := store.Run{ID: newStreamID(), Owner: digest([]byte(owner)), Keep: rl.options.Keep, MaxPerOwner: rl.options.MaxPerOwner}
-	if key != "" {
-		spec.Key = digest([]byte(owner), []byte(key))
-		spec.Request = digest([]byte(r.Method), []byte(r.URL.RequestURI()), body)
-	}
-	run := newRun(r.Context(), rl, spec)
-	if !rl.admit(run) {
-		rl.refuseFor(w, r, errShutdown)
-		return
-	}
-	// A request that is plainly for a stream is refused, if at all, before its work has begun.
-	if run.early = key != "" || sse.IsMediaType(r.Header.Get("Accept")); run.early {
-		if takenBy, err := run.begin(); err != nil || takenBy != "" {
-			run.cancel(nil)
-			rl.release(run)
-			if err != nil {
-				rl.refuseFor(w, r, err)
-			} else {
-				rl.join(w, r, takenBy, spec.Request)
-			}
-			return
-		}
-	}
-
-	out := newResponse(w, r, run)
-	go out.serve(withBody().Clone(run.ctx))
-	rl.attend(w, r, out)
+// A job is what the relay knows of a new request before its handler runs.
+type job struct {
+	spec        store.Run
+	owner, name string
+	chatTurn    bool // it is a POST to AISDK.Path
+	forStream   bool // it is plainly for a stream
 }
 
-// attend is the first client's side of a run. It does not return while the
-// handler may still write to w.
-func (rl *Relay) attend(w http.ResponseWriter, r *http.Request, out *response) {
-	run, left := out.run, r.Context().Done()
-	pulse := time.NewTicker(rl.options.pulse())
-	defer pulse.Stop()
-	for waiting := true; waiting; {
-		select {
-		case <-out.decided:
-			waiting = false
-		case <-left:
-			if left = nil; run.spec.Key == "" {
-				run.cancel(errClientLeft)
-			}
-		case <-pulse.C:
-			if left != nil && run.early {
-				rl.showReader(r, run.spec.ID)
-			}
+// findable reports whether a client that got no headers can still come back to the run.
+func (j *job) findable() bool { return j.spec.Key != "" || j.spec.Name != "" }
+
+// A starter serves the requests that ask for no earlier stream.
+type starter struct {
+	next    http.Handler
+	options *Options
+	store   store.Backend
+	chat    *chatRoutes
+	runs    *runSet
+	bodies  *bodyBudget
+	finder  *finder
+	sender  *sender
+	refuser *refuser
+}
+
+// start runs the handler, or joins the run that has the request's key.
+func (s *starter) start(w http.ResponseWriter, r *http.Request) {
+	c, takenBy, err := s.admit(w, r)
+	switch {
+	case err != nil:
+		s.refuser.refuse(w, r, err)
+	case takenBy != "":
+		s.finder.join(w, r, takenBy, c.run.job.spec.Request)
+	default:
+		go c.serve(s.next, c.body.forHandler(c.run.ctx))
+		s.attend(w, r, c)
+	}
+}
+
+// admit prepares a call of the handler. If it returns an error, or the id of a
+// stream that has the key, the call must not be made.
+func (s *starter) admit(w http.ResponseWriter, r *http.Request) (c *call, takenBy string, err error) {
+	body := &requestBody{w: w, request: r, limit: s.options.MaxRequestSize, budget: s.bodies}
+	admitted := false // stays so if a function in Options panics
+	defer func() {
+		if !admitted {
+			_ = body.Close() // it cannot fail
 		}
+	}()
+
+	j, err := s.examine(r, body)
+	if err != nil {
+		return nil, "", err
+	}
+	run := newRun(r.Context(), j, s.options, s.store)
+	c = &call{run: run, response: newResponse(w, r, run), body: body, runs: s.runs, returned: make(chan struct{})}
+	run.onStop = c.response.stopped
+	if err := s.runs.add(run); err != nil {
+		return nil, "", err
+	}
+	if j.forStream {
+		takenBy, err = run.begin(quickAnswer)
+	}
+	admitted = err == nil && takenBy == ""
+	if !admitted {
+		s.runs.remove(run)
+	}
+	return c, takenBy, err
+}
+
+// examine loads the body, and asks the functions in Options about the request.
+func (s *starter) examine(r *http.Request, body *requestBody) (job, error) {
+	o := s.options
+	j := job{owner: o.Owner(body.forOption()), chatTurn: s.chat.isTurn(r)}
+	if err := body.load(j.owner); err != nil {
+		return j, err
+	}
+	var key string
+	if j.owner != "" && r.Method != http.MethodHead {
+		key = o.Key(body.forOption())
+		j.name = s.nameOf(body, j.chatTurn)
+	}
+	if err := cmp.Or(checkKey(key), checkName(j.name)); err != nil {
+		return j, err
 	}
 
+	j.spec = store.Run{
+		ID:    newStreamID(),
+		Owner: ownerDigest(j.owner),
+		Key:   labelDigest(j.owner, key),
+		Name:  labelDigest(j.owner, j.name),
+		Bare:  o.Bare != nil && o.Bare(body.forOption()),
+		// With any of these a stopped stream can be complete, so the run must decide.
+		Grace:       o.StopGrace > 0 || o.Terminal != nil || j.chatTurn,
+		Keep:        o.Keep,
+		MaxPerOwner: o.MaxPerOwner,
+	}
+	if key != "" {
+		j.spec.Request = digest([]byte(r.Method), []byte(r.URL.RequestURI()), body.data)
+	}
+	j.forStream = j.findable() || j.chatTurn || sse.Accepts(r.Header) || asksForStream(body.data) ||
+		(o.ExpectStream != nil && o.ExpectStream(body.forOption()))
+	return j, nil
+}
+
+func (s *starter) nameOf(body *requestBody, chatTurn bool) string {
 	switch {
-	case out.refusal != nil:
-		rl.refuseFor(w, r, out.refusal)
-	case out.mode == streaming:
-		replaceHeader(w.Header(), out.streamHeader)
-		rl.send(w, r, place{stream: run.spec.ID}, r.Method == http.MethodGet)
+	case chatTurn:
+		return s.chat.nameOf(body.forOption(), body.data)
+	case s.options.Name != nil:
+		return s.options.Name(body.forOption())
+	}
+	return ""
+}
+
+// asksForStream reports whether a body is JSON with "stream": true. That is how
+// the SDKs of LLM APIs ask, while their Accept header says application/json.
+func asksForStream(body []byte) bool {
+	var fields struct {
+		Stream bool `json:"stream"`
+	}
+	return bytes.Contains(body, []byte(`"stream"`)) && json.Unmarshal(body, &fields) == nil && fields.Stream
+}
+
+// attend is the first client's side of a call. It does not return while the
+// handler may still write to w.
+func (s *starter) attend(w http.ResponseWriter, r *http.Request, c *call) {
+	s.awaitDecision(r, c)
+	switch spec := c.run.job.spec; c.response.mode {
+	case streaming:
+		replaceHeader(w.Header(), c.response.streamHeader)
+		s.sender.sendFromStart(w, r, spec.ID, spec.Bare)
+	case refused:
+		s.refuser.refuse(w, r, c.run.writeErr())
 	default:
 		select {
-		case <-out.returned:
+		case <-c.returned:
 		case <-r.Context().Done():
-			run.cancel(nil)
-			<-out.returned
+			c.run.cancel(nil) // as it would be with no relay
+			<-c.returned
 		}
-		if out.panicked != nil {
-			panic(out.panicked)
+		if c.panicked != nil {
+			panic(c.panicked)
 		}
 	}
 }
 
-func (rl *Relay) readBody(w http.ResponseWriter, r *http.Request) (body []byte, ok bool) {
-	limit := rl.options.MaxRequestSize
-	var err error
-	if r.Body != nil && r.ContentLength <= limit {
-		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+func (s *starter) awaitDecision(r *http.Request, c *call) {
+	leave := func() {}
+	if c.run.job.forStream {
+		leave = showPresence(s.store, c.run.job.spec.ID, s.options.pulse())
 	}
-	if _, over := errors.AsType[*http.MaxBytesError](err); over || r.ContentLength > limit {
-		refuse(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("the request's body is larger than %d bytes", limit))
-		return nil, false
+	select {
+	case <-c.response.decided:
+	case <-r.Context().Done():
 	}
-	if err != nil {
-		refuse(w, http.StatusBadRequest, "the request's body could not be read")
-	}
-	return body, err == nil
-}
+	leave()
 
-// digest stands for its parts in the store, which is to hold no credential.
-func digest(parts ...[]byte) string {
-	sum := sha256.New()
-	for _, part := range parts {
-		_, _ = fmt.Fprintf(sum, "%d:", len(part)) // a hash takes every write
-		sum.Write(part)
+	select {
+	case <-c.response.decided:
+	default:
+		if !c.run.job.findable() {
+			c.run.fail(ErrAbandoned)
+		}
+		<-c.response.decided
 	}
-	return hex.EncodeToString(sum.Sum(nil))
 }

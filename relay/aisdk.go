@@ -1,0 +1,123 @@
+package relay
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/stitch/stitch/internal/sse"
+)
+
+// AISDK makes a chat endpoint of Vercel's AI SDK resumable, as
+// useChat({resume: true}) expects. It needs [Options.Owner]. The relay then serves:
+//
+//	POST Path              the handler, as a run named by the "id" in its JSON
+//	GET  Path/{id}/stream  the running turn from its start, or 204
+//	POST Path/{id}/stop    stops the running turn, if there is one; 204
+//
+// Route both Path and Path+"/" to the relay.
+//
+// A stopped turn ends at once with the SDK's abort chunk and [DONE], so that
+// every tab ends cleanly. The handler's context is cancelled with [ErrStopped],
+// and it can write no more, whatever [Options.StopGrace] says. A stop from
+// another origin gets 403, unless [Options.AllowOrigins] lists it.
+type AISDK struct {
+	// Path is the SDK's api option, such as "/api/chat", as the relay sees it.
+	Path string
+	// Allow reports whether a request may use chat ids. Nil allows all that have
+	// an owner. Set it if some owners are shared by many people, who would
+	// otherwise see each other's chats.
+	Allow func(*http.Request) bool
+}
+
+// abortedTurn is the data of the events with which the SDK ends an aborted turn.
+var abortedTurn = []string{`{"type":"abort"}`, sse.Done}
+
+// aiSDKHeader marks the SDK's streams. By it a client knows that an abort is no stop.
+const aiSDKHeader = "X-Vercel-Ai-Ui-Message-Stream"
+
+// chatRoutes serves AISDK's routes. A nil one has none.
+type chatRoutes struct {
+	path       string // escaped, with no slash at its end
+	allow      func(*http.Request) bool
+	origins    allowedOrigins
+	protection http.CrossOriginProtection
+	finder     *finder
+}
+
+func newChatRoutes(preset AISDK, origins allowedOrigins, f *finder) *chatRoutes {
+	typed := strings.TrimSpace(preset.Path)
+	if typed == "" {
+		return nil
+	}
+	path := url.URL{Path: strings.TrimRight("/"+strings.TrimPrefix(typed, "/"), "/")}
+	return &chatRoutes{path: path.EscapedPath(), allow: preset.Allow, origins: origins, finder: f}
+}
+
+func (c *chatRoutes) isTurn(r *http.Request) bool {
+	return c != nil && r.Method == http.MethodPost && strings.TrimSuffix(r.URL.EscapedPath(), "/") == c.path
+}
+
+// nameOf returns a turn's chat id. A body that has none is the handler's to refuse.
+func (c *chatRoutes) nameOf(r *http.Request, body []byte) string {
+	var fields struct {
+		ID string `json:"id"`
+	}
+	if !c.allows(r) || json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), &fields) != nil {
+		return ""
+	}
+	return fields.ID
+}
+
+func (c *chatRoutes) allows(r *http.Request) bool { return c.allow == nil || c.allow(r) }
+
+// route splits Path/{id}/{action}. The SDK escapes an id's slashes.
+func (c *chatRoutes) route(u *url.URL) (name, action string) {
+	if c == nil {
+		return "", ""
+	}
+	rest, ok := strings.CutPrefix(u.EscapedPath(), c.path+"/")
+	escaped, action, _ := strings.Cut(rest, "/")
+	name, err := url.PathUnescape(escaped)
+	if !ok || err != nil {
+		return "", ""
+	}
+	return name, action
+}
+
+func (c *chatRoutes) isRoute(u *url.URL) bool {
+	_, action := c.route(u)
+	return action == "stream" || action == "stop"
+}
+
+// serve answers r if it follows or stops a chat, and reports whether it does.
+func (c *chatRoutes) serve(w http.ResponseWriter, r *http.Request) bool {
+	name, action := c.route(r.URL)
+	follows := action == "stream" && r.Method == http.MethodGet
+	stops := action == "stop" && r.Method == http.MethodPost
+	switch {
+	case !follows && !stops:
+		return false
+	case stops && !c.origins.allows(r) && c.protection.Check(r) != nil:
+		c.finder.refuser.refuse(w, r, forbidden.because("a page of another origin may not stop a chat, unless the relay allows that origin"))
+	case !c.allows(r):
+		c.finder.sender.sendNothing(w, r)
+	case follows:
+		c.finder.follow(w, r, name)
+	default:
+		c.stop(w, r, name)
+	}
+	return true
+}
+
+func (c *chatRoutes) stop(w http.ResponseWriter, r *http.Request, name string) {
+	// The page may be closed right after its Stop button was pressed.
+	if err := c.finder.stopName(context.WithoutCancel(r.Context()), c.finder.owner(r), name); err != nil {
+		c.finder.refuser.refuse(w, r, err)
+		return
+	}
+	c.finder.sender.sendNothing(w, r)
+}

@@ -1,0 +1,57 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"net/http"
+)
+
+// A call runs the handler in a goroutine of its own, and cleans up after it.
+type call struct {
+	run      *run
+	response *response
+	body     *requestBody
+	runs     *runSet
+
+	returned chan struct{} // closed when the handler has returned, and panicked is set
+	panicked any
+}
+
+func (c *call) serve(handler http.Handler, r *http.Request) {
+	aborted := true // stays so after a panic or runtime.Goexit
+	defer func() {
+		if aborted {
+			c.panicked = http.ErrAbortHandler
+		}
+		if p := recover(); p != nil && p != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
+			c.run.log.panicked(c.run.ctx, "relay: the handler panicked", p)
+			c.panicked = p
+		}
+		c.response.end(aborted)
+		c.run.cancel(nil)
+		_ = c.body.Close() // it cannot fail
+		close(c.returned)
+		c.conclude()
+	}()
+	handler.ServeHTTP(c.response, r)
+	aborted = false
+}
+
+// conclude releases the name after OnEnd, so that whoever finds it idle also finds the saved answer.
+func (c *call) conclude() {
+	defer c.runs.remove(c.run)
+	defer c.run.release()
+
+	result := c.run.awaitResult()
+	passedThrough := c.response.mode == passing && (c.run.producer == nil || errors.Is(result.Err, errNoStream))
+	if c.run.options.OnEnd == nil || passedThrough {
+		return
+	}
+	result.Events, result.Bytes = c.response.recorded()
+	defer func() {
+		if p := recover(); p != nil {
+			c.run.log.panicked(c.run.ctx, "relay: OnEnd panicked", p)
+		}
+	}()
+	c.run.options.OnEnd(context.WithoutCancel(c.run.ctx), result)
+}

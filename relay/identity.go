@@ -1,0 +1,60 @@
+package relay
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/stitch/stitch/internal/wire"
+)
+
+// maxLabelSize bounds a key or a name.
+const maxLabelSize = 256
+
+func newStreamID() string {
+	var id [wire.IDBytes]byte
+	rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
+func checkKey(key string) error {
+	if len(key) > maxLabelSize {
+		return badRequest.because(fmt.Sprintf("the key is longer than %d bytes", maxLabelSize))
+	}
+	return nil
+}
+
+func checkName(name string) error {
+	switch {
+	case len(name) > maxLabelSize:
+		return badRequest.because(fmt.Sprintf("the name is longer than %d bytes", maxLabelSize))
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return badRequest.because("the name must be UTF-8 text with no control characters")
+	}
+	return nil
+}
+
+func ownerDigest(owner string) string { return digest([]byte(owner)) }
+
+// labelDigest stands for one owner's key or name. It is "" if either is: two
+// users with no owner may well choose the same.
+func labelDigest(owner, label string) string {
+	if owner == "" || label == "" {
+		return ""
+	}
+	return digest([]byte(owner), []byte(label))
+}
+
+// digest stands for its parts in the store, which is to hold no credential.
+func digest(parts ...[]byte) string {
+	sum := sha256.New()
+	for _, part := range parts {
+		_, _ = fmt.Fprintf(sum, "%d:", len(part)) // a hash takes every write
+		sum.Write(part)
+	}
+	return hex.EncodeToString(sum.Sum(nil))
+}

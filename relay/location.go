@@ -1,0 +1,75 @@
+package relay
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/stitch/stitch/internal/wire"
+)
+
+// keyParam is the query parameter by which a DELETE stops the run that has a key.
+const keyParam = "stitch_key"
+
+// location is a stream's URL, relative to r. It has no path, so it works under
+// any prefix and behind any proxy.
+func location(r *http.Request, stream string) string {
+	var query strings.Builder
+	query.WriteByte('?')
+	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
+		name, _, _ := strings.Cut(pair, "=")
+		if pair != "" && name != wire.StreamParam && name != wire.AfterParam {
+			query.WriteString(pair + "&")
+		}
+	}
+	return query.String() + wire.StreamParam + "=" + stream
+}
+
+// placeOf reads the place that a request asks for. Its Stream is "" if it asks for none.
+func placeOf(r *http.Request) (wire.Place, error) {
+	var at wire.Place
+	if id, ok := rawParam(r.URL, wire.StreamParam); ok {
+		if !wire.IsStreamID(id) {
+			return at, badRequest.because(wire.StreamParam + " is not a stream id of this relay")
+		}
+		at.Stream = id
+	}
+	if lastID := r.Header.Get("Last-Event-ID"); lastID != "" {
+		last, ok := wire.ParsePlace(lastID)
+		if !ok {
+			return at, badRequest.because("the Last-Event-ID is not an event id of this relay")
+		}
+		if at.Stream != "" && at.Stream != last.Stream {
+			return at, badRequest.because("the Last-Event-ID belongs to another stream than " + wire.StreamParam)
+		}
+		at = last
+	}
+	if text, ok := rawParam(r.URL, wire.AfterParam); ok {
+		after, ok := wire.ParseCount(text)
+		if !ok || at.Stream == "" {
+			return at, badRequest.because(wire.AfterParam + " must be a number of events, in a stream's location")
+		}
+		// A client that sends both kept one from its first request, and advanced the other.
+		at.After = max(at.After, after)
+	}
+	return at, nil
+}
+
+// isRelayURL reports whether a URL has one of the relay's own parameters.
+func isRelayURL(u *url.URL) bool {
+	_, hasStream := rawParam(u, wire.StreamParam)
+	_, hasKey := rawParam(u, keyParam)
+	return hasStream || hasKey
+}
+
+// rawParam returns a parameter's last value, still escaped. URL.Query would skip
+// a malformed one, and the request would then reach the handler as new work.
+func rawParam(u *url.URL, name string) (value string, found bool) {
+	for pair := range strings.SplitSeq(u.RawQuery, "&") {
+		if pairName, pairValue, ok := strings.Cut(pair, "="); ok && pairName == name {
+			value = pairValue
+			found = true
+		}
+	}
+	return value, found
+}

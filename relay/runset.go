@@ -1,0 +1,85 @@
+package relay
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// cancelWait is how long Shutdown waits for the runs that it has cancelled. The
+// process may exit next, and a run whose end is not stored keeps its readers
+// waiting until its lease lapses.
+const cancelWait = 250 * time.Millisecond
+
+// A runSet holds the runs of one relay, so that Shutdown can wait for them.
+type runSet struct {
+	mu       sync.Mutex
+	runs     map[*run]struct{}
+	draining bool
+	drained  chan struct{} // closed when draining and no run is left
+}
+
+func newRunSet() *runSet {
+	return &runSet{runs: map[*run]struct{}{}, drained: make(chan struct{})}
+}
+
+// add fails once draining has begun.
+func (s *runSet) add(r *run) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining {
+		return ErrShutdown
+	}
+	s.runs[r] = struct{}{}
+	return nil
+}
+
+func (s *runSet) remove(r *run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.runs, r)
+	if s.draining && len(s.runs) == 0 {
+		close(s.drained)
+	}
+}
+
+func (s *runSet) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.runs)
+}
+
+func (s *runSet) drain(ctx context.Context) error {
+	s.startDraining()
+	select {
+	case <-s.drained:
+		return nil
+	case <-ctx.Done():
+	}
+	if s.failAll(ErrShutdown) == 0 {
+		return nil
+	}
+	select {
+	case <-s.drained:
+	case <-time.After(cancelWait):
+	}
+	return ctx.Err()
+}
+
+func (s *runSet) startDraining() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.draining && len(s.runs) == 0 {
+		close(s.drained)
+	}
+	s.draining = true
+}
+
+func (s *runSet) failAll(cause error) (failed int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for r := range s.runs {
+		r.fail(cause)
+	}
+	return len(s.runs)
+}
