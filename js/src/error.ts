@@ -1,0 +1,31 @@
+/**
+ * Why a stream could not be read to its end.
+ *
+ * - `gone`: the run was stopped or died, or the relay has forgotten it (410).
+ * - `refused`: a resume got a status that waiting will not change, such as 401.
+ * - `exhausted`: the relay stayed out of reach for `maxOutage`.
+ * - `too-large`: an event passed `maxEventSize`.
+ */
+export type PartialReason = "gone" | "refused" | "exhausted" | "too-large";
+
+const explanations: Record<PartialReason, string> = {
+  gone: "its run was stopped, has failed or has expired",
+  refused: "the server refused to resume it",
+  exhausted: "it could not be resumed within maxOutage",
+  "too-large": "an event is larger than maxEventSize",
+};
+
+/** A response's body fails with this error, after its last whole event, when the rest cannot be had. */
+export class PartialStreamError extends Error {
+  override readonly name = "PartialStreamError";
+  readonly reason: PartialReason;
+  /** The status of the last answer to a resume, if there was one. */
+  readonly status: number | undefined;
+
+  constructor(reason: PartialReason, details: { status?: number; cause?: unknown } = {}) {
+    const status = details.status ? ` (HTTP ${details.status})` : "";
+    super(`The stream is partial: ${explanations[reason]}${status}`, details);
+    this.reason = reason;
+    this.status = details.status;
+  }
+}

@@ -1,0 +1,202 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { createFetch } from "stitch-fetch";
+
+import { drain, event, fakeTime, marked, scripted, sends, settle, status, stream, unreachable, url } from "./helpers.js";
+
+const second = 1000;
+const minute = 60 * second;
+const heartbeats = { "stitch-heartbeat": "10" };
+
+/** Starts reading a scripted stream. `result` is set once it has ended. */
+async function start(steps, options = {}) {
+  const { fetch, calls } = scripted(...steps);
+  const reading = { calls, reports: [], result: undefined };
+  const onReconnecting = (reconnecting) => reading.reports.push(reconnecting);
+  reading.response = await createFetch({ fetch, onReconnecting, ...options })(url);
+  drain(reading.response).then((result) => (reading.result = result));
+  return reading;
+}
+
+function hangs(_after, { signal }) {
+  return new Promise((_resolve, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
+}
+
+test("the first attempt is immediate, and later waits grow, with jitter", async (t) => {
+  const pass = fakeTime(t);
+  const { calls } = await start([sends([event(1)], "break"), unreachable]);
+  await pass(5 * minute);
+  const waits = calls.slice(1).map((call, i) => call.time - calls[i].time);
+  assert.equal(waits.shift(), 0);
+  waits.forEach((wait, i) => {
+    const ceiling = Math.min(250 * 2 ** i, 10 * second);
+    assert.ok(wait >= ceiling / 2 && wait <= ceiling, `wait ${i} is ${wait}`);
+  });
+  assert.ok(new Set(waits.slice(10)).size > 5);
+});
+
+test("it outlasts an outage of five minutes", async (t) => {
+  const pass = fakeTime(t);
+  const back = (after) => (after === 1 ? sends([event(2)])(after) : status(204)());
+  const reading = await start([sends([event(1)], "break"), (after) => (Date.now() < 5.5 * minute ? unreachable() : back(after))]);
+  await pass(6 * minute);
+  assert.deepEqual(reading.result, { text: event(1) + event(2), error: undefined });
+  assert.deepEqual(reading.reports, [true, false]);
+});
+
+for (const [name, step] of Object.entries({
+  "no connection": unreachable,
+  "no headers": hangs,
+  503: status(503),
+  "an empty stream": sends([]),
+  "a heartbeat and a close": sends([":\n"]),
+  "an id and a close": sends([`id: ${stream}.1\n\n`]),
+  "a stream that stays silent": sends([], "hang", heartbeats),
+  "an event that never gets through": sends(["data: ha", 15 * second], "break"),
+  "no mark": () => new Response(event(1)),
+})) {
+  test(`it gives up when every resume gets ${name}`, async (t) => {
+    const pass = fakeTime(t);
+    const reading = await start([sends([event(1)]), step], { maxOutage: minute });
+    await pass(minute - second);
+    assert.equal(reading.result, undefined);
+    await pass(40 * second);
+    assert.equal(reading.result.error.reason, "exhausted");
+    assert.equal(reading.result.text.match(/^data/gm).length, 1);
+    assert.ok(reading.calls.length < 22, `${reading.calls.length} requests`);
+    assert.equal(reading.reports.at(-1), false);
+  });
+}
+
+test("by default it gives up after ten minutes, and says why", async (t) => {
+  const pass = fakeTime(t);
+  const reading = await start([sends([]), unreachable]);
+  await pass(10 * minute - second);
+  assert.equal(reading.result, undefined);
+  await pass(12 * second);
+  assert.equal(reading.result.error.cause.message, "fetch failed");
+});
+
+test("a proxy may cut an idle stream again and again while the model thinks", async (t) => {
+  const pass = fakeTime(t);
+  const idle = Array(10).fill(sends([30 * second]));
+  const reading = await start([...idle, sends([event(1)]), status(204)], { maxOutage: minute });
+  await pass(5 * minute);
+  assert.deepEqual(reading.result, { text: event(1), error: undefined });
+});
+
+test("a device's sleep is no outage", async (t) => {
+  const pass = fakeTime(t);
+  const reading = await start([sends([]), unreachable, unreachable, unreachable, status(204)]);
+  await settle();
+  t.mock.timers.tick(60 * minute);
+  await pass(5 * second);
+  assert.deepEqual(reading.result, { text: "", error: undefined });
+});
+
+test("an answer without exactly the right mark is not delivered", async (t) => {
+  const pass = fakeTime(t);
+  const wrong = [
+    () => new Response(event(1) + event(2)),
+    () => sends([event(1) + event(2)])(0),
+    () => sends([event(3)])(2),
+    () => new Response(event(2, "another's"), { headers: { "stitch-cursor": "other.1" } }),
+    status(204, marked(0)),
+  ];
+  const reading = await start([sends([event(1)]), ...wrong, sends([event(2)]), status(204, marked(2))]);
+  await pass(10 * second);
+  assert.deepEqual(reading.result, { text: event(1) + event(2), error: undefined });
+});
+
+for (const [code, retryAfter, least] of [
+  [429, "30", 30 * second],
+  [503, new Date(30 * second).toUTCString(), 30 * second],
+  [502, "soon", 0],
+  [408, "-5", 0],
+]) {
+  test(`${code} with Retry-After: ${retryAfter} is tried again in time`, async (t) => {
+    const pass = fakeTime(t);
+    const { calls } = await start([sends([]), status(code, { "retry-after": retryAfter }), status(204)]);
+    await pass(minute);
+    assert.ok(calls[2].time > least && calls[2].time <= least + 250, `at ${calls[2].time}`);
+  });
+}
+
+test("a Retry-After beyond maxOutage is an error at once", async () => {
+  const reading = await start([sends([]), status(503, { "retry-after": "99999999999" })]);
+  await settle();
+  assert.deepEqual([reading.result.error.reason, reading.result.error.status], ["exhausted", 503]);
+});
+
+test("coming online or into view ends a wait, but not a Retry-After", async (t) => {
+  const pass = fakeTime(t);
+  const window = new EventTarget();
+  const document = new EventTarget();
+  Object.assign(globalThis, { addEventListener: window.addEventListener.bind(window), document });
+  t.after(() => {
+    delete globalThis.addEventListener;
+    delete globalThis.document;
+  });
+  const { calls } = await start([sends([]), unreachable, unreachable, status(429, { "retry-after": "9" }), status(204)]);
+  async function requestsAfter(target, type) {
+    await settle();
+    target.dispatchEvent(new Event(type));
+    await settle();
+    return calls.length;
+  }
+
+  document.hidden = true;
+  assert.equal(await requestsAfter(document, "visibilitychange"), 2);
+  document.hidden = false;
+  assert.equal(await requestsAfter(document, "visibilitychange"), 3);
+  assert.equal(await requestsAfter(window, "online"), 4);
+  assert.equal(await requestsAfter(window, "online"), 4);
+  await pass(10 * second);
+  assert.equal(calls.length, 5);
+});
+
+for (const [name, first] of Object.entries({
+  "promises heartbeats": sends([], "hang", heartbeats),
+  "has ids": sends([event(1)], "hang"),
+})) {
+  test(`25 s of silence is a drop in a stream that ${name}`, async (t) => {
+    const pass = fakeTime(t);
+    const reading = await start([first, status(204)]);
+    await pass(minute);
+    assert.equal(reading.calls[1].time, 25 * second);
+    assert.deepEqual(reading.reports, [true, false]);
+  });
+}
+
+for (const [name, first] of Object.entries({
+  "a bare stream may be silent": sends(["data: a\n\n", 2 * minute, "data: b\n\n"]),
+  "heartbeats keep a stream alive": sends([...Array(12).fill([10 * second, ":\n"]).flat(), event(1), event(2)], "close", heartbeats),
+})) {
+  test(`${name}, and a healthy end is no reconnecting`, async (t) => {
+    const pass = fakeTime(t);
+    const reading = await start([first, status(204)]);
+    await pass(2 * minute);
+    assert.deepEqual(reading.calls.map((call) => call.after), [0, 2]);
+    assert.deepEqual(reading.reports, []);
+  });
+}
+
+test("a caller that pauses causes no drop", async (t) => {
+  const pass = fakeTime(t);
+  const { fetch, calls } = scripted(sends([event(1), event(2)], "hang", heartbeats));
+  const reader = (await createFetch({ fetch })(url)).body.getReader();
+  for (const n of [1, 2]) {
+    await pass(minute);
+    assert.equal(Buffer.from((await reader.read()).value).toString(), event(n));
+  }
+  assert.equal(calls.length, 1);
+});
+
+test("onReconnecting is told which response it is about", async () => {
+  const about = [];
+  const reading = await start([sends([], "break"), status(204)], { onReconnecting: (_, response) => about.push(response) });
+  await settle();
+  assert.equal(about.length, 2);
+  assert.ok(about.every((response) => response === reading.response));
+});
