@@ -135,17 +135,13 @@ func (f *framer) burst(buf []byte, prog *progress) (size int) {
 		return 0
 	}
 	var room [burstEvents]sse.SimpleEvent
-	var block sse.Block
 	for {
 		rest := buf[size:]
 		events := f.scanner.Burst(rest, room[:])
 		if len(events) == 0 {
 			return size
 		}
-		for i := range events {
-			events[i].Describe(rest, &block)
-			prog.acceptFields(&block)
-		}
+		prog.acceptBurst(rest, events)
 		size += events[len(events)-1].End
 		f.note(replay.New)
 	}

@@ -19,8 +19,11 @@ const (
 type counts struct {
 	events     int64
 	duplicates int64 // events that were dropped
-	delivered  int64 // events, and lines of text that is not SSE
+	textLines  int64 // lines that are not SSE
 }
+
+// delivered counts what the caller has had that it must not have twice.
+func (c counts) delivered() int64 { return c.events + c.textLines }
 
 // progress is what a stream's blocks have told us so far.
 type progress struct {
@@ -69,7 +72,7 @@ func (p *progress) accept(b *sse.Block) replay.Verdict {
 	case b.Kind != sse.Fields && p.filter.InReplay():
 		return replay.Duplicate
 	case b.Kind == sse.Text:
-		p.counts.delivered++
+		p.counts.textLines++
 		return replay.New
 	case b.Kind != sse.Fields:
 		return replay.New
@@ -83,24 +86,52 @@ func (p *progress) accept(b *sse.Block) replay.Verdict {
 	return p.acceptFields(&joined)
 }
 
-// acceptFields is the one accounting of an event. b's data is joined.
+// acceptFields takes a block whose data is joined.
 func (p *progress) acceptFields(b *sse.Block) replay.Verdict {
 	next := p.cursor.in(b)
 	key, moves := p.cursor.key(b, next)
-	verdict := p.filter.Admit(b, key, moves, p.rules.AllowGaps)
-	if verdict != replay.New {
-		if verdict == replay.Duplicate && b.IsEvent() {
-			p.counts.duplicates++
+	verdict := p.record(b, key, moves)
+	if verdict == replay.New {
+		p.cursor.advance(b, next)
+		p.end = p.endAfter(b)
+	}
+	return verdict
+}
+
+// acceptBurst takes simple events from buf, while none can be a duplicate.
+func (p *progress) acceptBurst(buf []byte, events []sse.SimpleEvent) {
+	var b sse.Block
+	if p.cursor.find == nil && p.rules.Terminal == nil && p.rules.MayEnd == nil {
+		// No rule needs to see them, so the cursor can move once for all but the last.
+		var id []byte
+		previous := p.cursor.value
+		for ; len(events) > 1; events = events[1:] {
+			events[0].Describe(buf, &b)
+			p.record(&b, b.ID, b.ID != nil && differs(b.ID, previous))
+			if b.ID != nil {
+				id = b.ID
+				previous = id
+			}
 		}
-		return verdict
+		p.cursor.advance(&b, id)
 	}
-	p.cursor.advance(b, next)
-	if b.IsEvent() {
+	for i := range events {
+		events[i].Describe(buf, &b)
+		p.acceptFields(&b)
+	}
+}
+
+// record is the one accounting of an event: it is judged, remembered and counted here.
+func (p *progress) record(b *sse.Block, key []byte, movesCursor bool) replay.Verdict {
+	verdict := p.filter.Admit(b, key, movesCursor, p.rules.AllowGaps)
+	switch {
+	case !b.IsEvent():
+	case verdict == replay.New:
 		p.counts.events++
-		p.counts.delivered++
+	case verdict == replay.Duplicate:
+		p.counts.duplicates++
 	}
-	p.end = p.endAfter(b)
-	return replay.New
+	return verdict
 }
 
 // endAfter returns the stream's end mark once it has had b, whose data is joined.

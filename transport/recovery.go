@@ -90,11 +90,11 @@ func (d *disconnect) way() way {
 // connected notes where the stream stands as a connection opens.
 func (r *recovery) connected(s *snapshot) {
 	r.cursor = s.cursor
-	r.delivered = s.delivered
+	r.delivered = s.delivered()
 }
 
 func (r *recovery) broughtNews(s *snapshot) bool {
-	return s.delivered != r.delivered || s.cursor != r.cursor
+	return s.delivered() != r.delivered || s.cursor != r.cursor
 }
 
 func (r *recovery) stillPending(s *snapshot) pending {

@@ -68,7 +68,7 @@ func (r *route) plan(s *snapshot) (*resumption, *problem) {
 		return nil, obstacle
 	}
 	switch cursor := next.state.Cursor; {
-	case cursor == "" && !s.cursorCleared && s.delivered > 0 && !s.rules.AllowGaps:
+	case cursor == "" && !s.cursorCleared && s.delivered() > 0 && !s.rules.AllowGaps:
 		return nil, notResumable("its events have no cursor", failure.Cursor)
 	case cursor == "" && !request.IsGET(next.req) && len(request.Values(next.req.Header, "Idempotency-Key")) == 0:
 		return nil, notResumable("with no cursor, sending the request again could repeat its work", failure.IdempotencyKey)
@@ -104,7 +104,7 @@ func (r *route) choose(s *snapshot) (*resumption, *problem) {
 	}
 
 	// Before anything has come, the same GET would start the work again, and the location does not.
-	begun := s.cursor != "" || s.delivered > 0
+	begun := s.cursor != "" || s.delivered() > 0
 	sameGET := s.rules.Resume == nil && request.IsGET(r.call.req) && request.CanRewind(r.call.req) && begun
 	switch {
 	case r.location != nil && !sameGET:

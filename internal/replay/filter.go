@@ -43,21 +43,28 @@ func (f *Filter) InReplay() bool { return f.match != nil && f.match.inReplay() }
 func (f *Filter) Admit(b *sse.Block, key []byte, movesCursor, allowGaps bool) Verdict {
 	sum := checksumOf(key, b)
 	if f.match != nil {
-		switch verdict := f.match.advance(sum, key, movesCursor); {
-		case verdict == Conflict && allowGaps:
-			*f = Filter{}
-		case verdict != New:
+		if verdict := f.advanceMatch(sum, key, movesCursor, allowGaps); verdict != New {
 			return verdict
-		case movesCursor && b.IsEvent():
-			f.match = nil
-		case len(key) > 0 && (movesCursor || f.history.count == 0):
-			f.match.after = runMatch{} // the history is about to end that run
 		}
 	}
 	if len(key) == 0 {
 		f.history.after.add(sum)
 	} else {
 		f.history.add(sum, key, movesCursor)
+	}
+	return New
+}
+
+func (f *Filter) advanceMatch(sum Checksum, key []byte, movesCursor, allowGaps bool) Verdict {
+	switch verdict := f.match.advance(sum, key, movesCursor); {
+	case verdict == Conflict && allowGaps:
+		*f = Filter{}
+	case verdict != New:
+		return verdict
+	case movesCursor && sum.isEvent():
+		f.match = nil
+	case len(key) > 0 && (movesCursor || f.history.count == 0):
+		f.match.after = runMatch{} // the history is about to end that run
 	}
 	return New
 }
