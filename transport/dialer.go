@@ -74,21 +74,19 @@ func (d *dialer) dial(ctx context.Context, start *http.Request, retire bool) (*h
 	}
 }
 
-// send makes one request. Cookies and Prepare are for the stream's own origin only.
+// send makes one request. The jar's cookies are for the stream's own origin only.
 func (d *dialer) send(ctx context.Context, req *http.Request, retire bool) (*http.Response, error) {
 	policy := d.call.policy
-	inOrigin := origin.Same(req.URL, d.call.req.URL)
+	usesJar := policy.Jar != nil && origin.Same(req.URL, d.call.req.URL)
 	req, err := request.Rewind(ctx, req)
 	if err != nil {
 		return nil, &unsentError{problem: &problem{ErrNotResumable, fmt.Errorf("the request's body could not be had again: %w", err), failure.None}}
 	}
-	if inOrigin {
-		if policy.Jar != nil {
-			addCookies(policy.Jar, req)
-		}
-		if err := d.call.prepare(req); err != nil {
-			return nil, &unsentError{problem: userProblem(err, ErrRejected)}
-		}
+	if usesJar {
+		addCookies(policy.Jar, req)
+	}
+	if err := d.call.prepare(req); err != nil {
+		return nil, &unsentError{problem: userProblem(err, ErrRejected)}
 	}
 	resp, err := sender{d.call.transport.base(), policy.IdleTimeout}.send(req, retire)
 	if err != nil {
@@ -97,7 +95,7 @@ func (d *dialer) send(ctx context.Context, req *http.Request, retire bool) (*htt
 	if resp.Body == nil {
 		resp.Body = http.NoBody
 	}
-	if inOrigin && policy.Jar != nil {
+	if usesJar {
 		storeCookies(policy.Jar, req.URL, resp)
 	}
 	return resp, nil

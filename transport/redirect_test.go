@@ -122,3 +122,23 @@ func TestTheClientsCheckRedirectRefusesButAllowsNoMore(t *testing.T) {
 	}
 	assert.Empty(t, other.Requests())
 }
+
+func TestPrepareIsForTheOriginThatTheCallerAsked(t *testing.T) {
+	policy := transport.Policy{
+		Rules:   transport.Rules{RetryConnect: true},
+		Prepare: func(r *http.Request) error { r.Header.Set("Authorization", "fresh"); return nil },
+	}
+	other := serve(t, status(503), drop(ev(1)), drop(ev(2)))
+	got, err := get(t, serve(t, redirect(302, other.URL)), policy, "Accept", "text/event-stream")
+	require.NoError(t, err)
+	assert.Equal(t, ev(1, 2), got)
+	require.Len(t, other.Requests(), 4)
+	for _, r := range other.Requests() {
+		assert.Empty(t, r.Header.Get("Authorization"))
+	}
+
+	home := serve(t, redirect(302, "/there"), drop(ev(1)))
+	_, err = get(t, home, policy)
+	require.NoError(t, err)
+	assert.Equal(t, "fresh", home.Requests()[2].Header.Get("Authorization"))
+}

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/stitch/stitch/internal/origin"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -125,9 +126,9 @@ func (c *call) connect() (*http.Response, error) {
 	return c.transport.base().RoundTrip(c.req)
 }
 
-// prepare lets the user edit a request that stays in the origin.
+// prepare lets the user edit a request, if it goes to the origin that the caller asked.
 func (c *call) prepare(req *http.Request) error {
-	if c.policy.Prepare == nil {
+	if c.policy.Prepare == nil || !origin.IsCallers(req.URL, c.req) {
 		return nil
 	}
 	err := c.policy.Prepare(req)

@@ -25,6 +25,18 @@ func port(u *url.URL) string {
 	return cmp.Or(u.Port(), "80")
 }
 
+// IsCallers reports whether u is in the origin that req's caller asked. That is
+// not req's own if an http.Client made req to follow a redirect.
+func IsCallers(u *url.URL, req *http.Request) bool {
+	for req.Response != nil {
+		req = req.Response.Request
+		if req == nil {
+			return false // a transport lost the trail
+		}
+	}
+	return Same(u, req.URL)
+}
+
 var publicHeaders = []string{"Accept", "User-Agent", "Last-Event-Id"}
 
 // PublicHeader returns the part of a request's header that another origin may see.
