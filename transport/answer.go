@@ -12,6 +12,7 @@ import (
 
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/wire"
 )
 
 // An answerKind sorts what an attempt can bring.
@@ -22,6 +23,7 @@ const (
 	gotNoContent            // a 204
 	gotTransient            // a failure that another attempt may cure
 	gotDeclined             // a final refusal that a server might also give for a stream that is simply over
+	gotDenied               // the server will not say, for want of credentials
 	gotFatal                // any other final failure
 )
 
@@ -35,7 +37,7 @@ type answer struct {
 
 // classify is the table under "Answers to a reconnect" in docs/behaviour.md. conn
 // is nil if no response came, and is closed unless the answer is a stream.
-func classify(c *call, rules *Rules, state State, conn *connection, err error) answer {
+func classify(c *call, rules *Rules, next *resumption, conn *connection, err error) answer {
 	var a answer
 	var resp *http.Response
 	if conn != nil {
@@ -46,7 +48,7 @@ func classify(c *call, rules *Rules, state State, conn *connection, err error) a
 		}
 	}
 	if resp != nil && err == nil && rules.Verify != nil {
-		if err := rules.Verify(resp, state); err != nil {
+		if err := rules.Verify(resp, next.state); err != nil {
 			_ = conn.close() // nothing more is wanted of it
 			return a.as(gotFatal, userProblem(err, ErrRejected))
 		}
@@ -59,6 +61,10 @@ func classify(c *call, rules *Rules, state State, conn *connection, err error) a
 		return a.as(gotFatal, unsent.problem)
 	case err != nil:
 		return a.as(classifyError(c, err))
+	case a.refusal == nil && next.needsMark && resp.Header.Get(wire.MarkHeader) != next.state.Cursor:
+		// Events without ids could start anywhere. An older instance of the relay answers so.
+		_ = conn.close()
+		return a.as(gotTransient, &problem{cause: errors.New("the relay did not answer from the place that was asked for")})
 	case a.refusal == nil:
 		return answer{kind: gotStream, conn: conn}
 	case resp.StatusCode == http.StatusNoContent:
@@ -85,10 +91,12 @@ func classifyError(c *call, err error) (answerKind, *problem) {
 func classifyStatus(c *call, resp *http.Response) (answerKind, *problem) {
 	retry, checkErr := checkRetry(c, resp, nil)
 	p := &problem{sentinelOf(checkErr, ErrRejected), withCheckError(statusError(resp.StatusCode), checkErr), failure.CheckRetry}
+	kind := gotDeclined
 	switch resp.StatusCode {
 	case http.StatusNotFound, http.StatusGone:
 		p.sentinel = sentinelOf(checkErr, ErrExpired)
-	case http.StatusUnauthorized, http.StatusForbidden:
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
+		kind = gotDenied
 		p.remedy = failure.RenewToken
 	}
 	switch {
@@ -97,7 +105,7 @@ func classifyStatus(c *call, resp *http.Response) (answerKind, *problem) {
 	case resp.StatusCode == http.StatusGone, checkErr != nil, retriedByDefault(resp, nil):
 		return gotFatal, p
 	}
-	return gotDeclined, p
+	return kind, p
 }
 
 func withCheckError(cause, checkErr error) error {

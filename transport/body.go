@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -31,7 +31,7 @@ type body struct {
 	conn     *connection // Read alone writes it, so Read needs no lock to use it
 
 	framer   framer
-	tally    *sse.Tally // set for a stream that passes by the framer
+	pass     *passthrough // set for a stream that passes by the framer
 	progress progress
 	recovery recovery
 	route    route
@@ -40,32 +40,28 @@ type body struct {
 	err      error // how the stream ends; returned once the ready bytes are out
 }
 
-func newBody(c call, resp *http.Response) *body {
+func newBody(c call, m matcher, resp *http.Response) *body {
 	b := &body{call: c, first: resp, conn: newConnection(resp, nil, c.policy)}
-	start := request.Cursor(c.req)
 	b.caller.req = c.req
 	b.reporter.call = &b.call
 	b.framer.limit = c.policy.MaxEventSize
-	b.route = newRoute(&b.call, resp)
+	b.route = newRoute(&b.call, cmp.Or(m.expected(), m.rules), resp)
 	b.dialer = dialer{call: &b.call}
-	b.progress = progress{rules: c.rules, cursor: newCursor(start, c.rules.Cursor, b.route.location != nil)}
-	b.recovery = recovery{policy: c.policy, cursor: start}
+	b.progress = newProgress(&b.call, m, &b.route)
+	b.recovery = recovery{policy: c.policy, cursor: string(b.progress.cursor.value)}
 	b.retrier = retrier{policy: c.policy, caller: &b.caller, reporter: &b.reporter}
-	if c.rules.Terminal == nil && !b.route.exists(c.rules) {
-		b.tally = &sse.Tally{ID: []byte(start)}
-	}
 	b.reporter.delivered(&b.progress)
 	return b
 }
 
 // Read hands out whole events, and reconnects when it must.
 func (b *body) Read(p []byte) (int, error) {
-	if !b.claim.take() {
+	if !b.begin() {
 		return b.conn.body.Read(p)
 	}
 	for {
 		b.checkCaller()
-		if b.err != nil && !b.framer.hasReady() {
+		if b.err != nil && !b.framer.hasBlocks() {
 			b.finish()
 			return 0, b.err
 		}
@@ -84,7 +80,7 @@ func (b *body) Read(p []byte) (int, error) {
 
 // Close ends the stream, and interrupts a Read in another goroutine.
 func (b *body) Close() error {
-	if !b.claim.take() {
+	if !b.begin() {
 		return b.conn.close()
 	}
 	b.caller.close()
@@ -103,7 +99,7 @@ func (b *body) Close() error {
 
 // checkCaller ends a stream that the caller has given up on, unless it has had all of it.
 func (b *body) checkCaller() {
-	unfinished := b.err == nil || b.framer.hasReady()
+	unfinished := b.err == nil || b.framer.hasBlocks()
 	if !unfinished || (b.conn.err == nil && !b.caller.mayHaveLeft()) {
 		return
 	}
@@ -113,18 +109,39 @@ func (b *body) checkCaller() {
 	}
 }
 
+// begin reports whether the stream's work is this body's; see claim.
+func (b *body) begin() bool {
+	if b.claim.take() {
+		b.reporter.connected(Connection{Number: 1})
+	}
+	return b.claim.isTaken()
+}
+
 // advance does the next thing that the stream needs, and returns the bytes put in p, if any.
 func (b *body) advance(p []byte) int {
+	b.conn.sawWork(b.progress.counts.signsOfWork())
 	switch {
-	case b.conn.err != nil && !b.framer.hasBlocks():
+	case b.framer.hasBlocks():
+		return b.frame(p)
+	case b.pass == nil && !b.needsFraming():
+		b.pass = newPassthrough(&b.progress)
+		b.pass.see(b.framer.release(), &b.progress)
+	case b.conn.err != nil, b.recovery.hasHadAll(b.progress.end, b.progress.matcher.rules):
 		b.disconnected()
-		return 0
-	case b.tally != nil:
-		n := b.conn.read(p)
-		b.tally.Add(p[:n])
-		b.progress.passed(b.tally)
-		return n
+	case b.pass != nil:
+		return b.passOn(p)
+	default:
+		return b.frame(p)
 	}
+	return 0
+}
+
+// needsFraming reports whether anything is gained by holding back half an event.
+func (b *body) needsFraming() bool {
+	return b.progress.awaitsEndMark() || b.route.exists(b.progress.matcher.rules)
+}
+
+func (b *body) frame(p []byte) int {
 	n, err := b.framer.read(p, b.conn, &b.progress)
 	if err != nil {
 		b.end(b.recovery.onBadBlock(err, b.progress.snapshot()))
@@ -132,12 +149,28 @@ func (b *body) advance(p []byte) int {
 	return n
 }
 
+// passOn hands over bytes as they come, up to an event that shows the stream to need framing.
+func (b *body) passOn(p []byte) int {
+	n := b.conn.read(p)
+	seen := b.pass.see(p[:n], &b.progress)
+	if b.needsFraming() {
+		b.pass = nil
+		b.framer.load(p[seen:n])
+		return seen
+	}
+	b.pass.see(p[seen:n], &b.progress)
+	return n
+}
+
 // disconnected leaves the stream ended, or with a new connection.
 func (b *body) disconnected() {
 	_ = b.conn.close() // it has ended already
-	now := b.progress.snapshot()
 	d := disconnect{err: b.conn.err, uptime: time.Since(b.conn.opened), tail: b.framer.tail()}
 	d.shape = sse.ShapeOf(&d.tail, b.conn.delimited)
+	if d.clean() {
+		b.progress.seeTail(&d.tail, d.shape)
+	}
+	now := b.progress.snapshot()
 	d.lastTail = d.tailLooksFinished() && b.progress.wouldEnd(&d.tail)
 	if now.end != terminalMark {
 		d.next, d.obstacle = b.route.plan(now)
@@ -162,10 +195,14 @@ func (b *body) reconnect(next *resumption, why action) {
 	if next.byLocation {
 		b.progress.cursor.useIDs()
 	}
-	b.reporter.disconnected()
+	b.reporter.disconnected(why.step)
 
 	now := b.progress.snapshot()
-	o := outage{backoff: newBackoff(b.call.policy, now.rules), immediate: why.step == confirm, cursor: now.cursor, cause: why.cause}
+	o := outage{
+		backoff: newBackoff(b.call.policy, now.rules),
+		probe:   why.step != reconnect, marked: now.marked, immediate: why.immediate,
+		cursor: now.cursor, cause: why.cause,
+	}
 	if retry, ok := b.framer.retry(); ok {
 		o.backoff = o.backoff.withRetry(retry)
 	}
@@ -209,13 +246,21 @@ func (b *body) adopt(conn *connection, now *snapshot) {
 	b.reporter.reconnected()
 	b.recovery.connected(now)
 	if b.framer.begun { // or else there is nothing to repeat
-		b.progress.resumed()
+		fromStart := false
+		if b.progress.mayOpenWithState() {
+			found, read := conn.lookAhead(&b.progress.filter)
+			fromStart = b.recovery.onOpening(found, read, now)
+		}
+		b.progress.resumed(fromStart)
 	}
 	b.framer.restart()
 }
 
 // end takes a step that ends the stream.
 func (b *body) end(a action) {
+	if a.confirmed {
+		b.reporter.confirm()
+	}
 	b.err = io.EOF
 	switch a.step {
 	case fail:
@@ -224,8 +269,11 @@ func (b *body) end(a action) {
 			Cursor: now.cursor, Events: now.events, Attempts: b.retrier.attempts,
 			Response: b.retrier.refusal.response(), Err: a.problem.explain(b.call.req),
 		}
+	case finishWithWithheld:
+		b.framer.reread(a.saved)
+		b.progress.resumed(false)
 	case finishWithSavedTail:
-		b.framer.restoreTail(a.tail)
+		b.framer.restoreTail(a.saved)
 		b.progress.filter.Stop()
 		fallthrough
 	case finishWithTail:

@@ -25,10 +25,12 @@ const (
 	yielded         // a Stitch transport further out does it, and this body passes bytes on
 )
 
-// take reports whether the work is this body's. After true, yield fails.
+// take reports whether this call is the one that gives the work to this body.
 func (c *claim) take() bool {
-	return c.state.Load() == taken || c.state.CompareAndSwap(unclaimed, taken) || c.state.Load() == taken
+	return c.state.Load() == unclaimed && c.state.CompareAndSwap(unclaimed, taken)
 }
+
+func (c *claim) isTaken() bool { return c.state.Load() == taken }
 
 func (c *claim) yield() bool { return c.state.CompareAndSwap(unclaimed, yielded) }
 
@@ -47,18 +49,27 @@ func markWrapped(resp *http.Response, b *body) {
 	resp.Request = req.WithContext(context.WithValue(req.Context(), wrappedKey{}, b))
 }
 
-// takeOver reports whether this transport is the one to wrap resp. An inner one
-// keeps a stream that it has begun to read, or whose API it alone knows.
-func takeOver(c *call, resp *http.Response) bool {
+func wrappedBody(resp *http.Response) *body {
 	if resp.Request == nil {
-		return true
+		return nil
 	}
-	inner, ok := resp.Request.Context().Value(wrappedKey{}).(*body)
-	if !ok || c.req.Context().Value(wrappedKey{}) == inner {
+	b, _ := resp.Request.Context().Value(wrappedKey{}).(*body)
+	return b
+}
+
+// takeOver reports whether this transport is the one to wrap resp. An inner one
+// keeps a stream that it has begun to read, or whose API it alone knows. If only
+// the opening event can tell that, m takes over the inner one's candidates.
+func takeOver(c *call, m *matcher, resp *http.Response) bool {
+	inner := wrappedBody(resp)
+	if inner == nil || c.req.Context().Value(wrappedKey{}) == inner {
 		return true // no mark, or one inherited from an earlier stream's context
 	}
-	if inner.call.claimed && !c.claimed {
+	if (inner.call.claimed && !c.claimed) || !inner.claim.yield() {
 		return false
 	}
-	return inner.claim.yield()
+	if !c.claimed && !c.policy.Rules.describesAPI() && m.rules == &c.policy.Rules {
+		m.inherit(&inner.progress.matcher)
+	}
+	return true
 }

@@ -10,25 +10,26 @@ import (
 )
 
 // retriesConnect reports whether Rules.RetryConnect covers a request.
-func retriesConnect(c *call) bool {
-	return c.rules.RetryConnect && request.IsGET(c.req) && request.CanRewind(c.req) && (c.claimed || sse.Accepts(c.req.Header))
+func retriesConnect(c *call, rules *Rules) bool {
+	return rules.RetryConnect && request.IsGET(c.req) && request.CanRewind(c.req) &&
+		(rules != &c.policy.Rules || sse.Accepts(c.req.Header))
 }
 
 // connectWithRetries makes the first connection under Rules.RetryConnect. The last
 // answer is returned as it came, so that an SDK's own error mapping works.
-func connectWithRetries(c call) (*http.Response, error) {
+func connectWithRetries(c call, rules *Rules) (*http.Response, error) {
 	base := c.transport.base()
 	ctx := markSent(c.req.Context())
 	resp, err := base.RoundTrip(c.req.WithContext(ctx))
 
-	o := outage{backoff: newBackoff(c.policy, c.rules), cursor: request.Cursor(c.req)}
+	o := outage{backoff: newBackoff(c.policy, rules), cursor: request.Cursor(c.req)}
 	failed := func() bool {
 		o.refused = resp
 		o.cause = err
 		if err == nil {
 			o.cause = statusError(resp.StatusCode)
 		}
-		return c.policy.MaxAttempts > 0 && isWorthRetrying(&c, resp, err)
+		return c.policy.MaxAttempts >= 0 && isWorthRetrying(&c, resp, err)
 	}
 	try := func(_ context.Context, cancel context.CancelFunc) bool {
 		cancel() // it served the wait; the response must outlive it
@@ -45,7 +46,7 @@ func connectWithRetries(c call) (*http.Response, error) {
 		return failed()
 	}
 
-	r := retrier{policy: c.policy, caller: &caller{req: c.req}, reporter: &reporter{call: &c}}
+	r := retrier{policy: c.policy, caller: &caller{req: c.req}, reporter: &reporter{call: &c, protocol: rules.Name}}
 	if failed() && errors.Is(r.run(&o, try), errStopped) {
 		discard(resp)
 		return nil, canceled(c.req)

@@ -7,12 +7,15 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/stitch/stitch/internal/replay"
 )
 
 // A connection is one response that feeds a stream.
 type connection struct {
 	resp   *http.Response
 	body   io.ReadCloser      // resp.Body as it came
+	source io.Reader          // body, or a lookahead on it
 	cancel context.CancelFunc // ends a reconnect's request; nil for the first
 	opened time.Time
 	// delimited says that a clean end is the server's doing. A body with neither
@@ -21,34 +24,73 @@ type connection struct {
 	// err is how the connection ended: io.EOF if cleanly, and nil while it lasts.
 	err error
 
-	idle     time.Duration // Policy.IdleTimeout
+	policy   *Policy
 	watchdog *time.Timer
+	work     int64         // counts.signsOfWork, when last told
+	quiet    time.Duration // spent in read since that changed
 	closing  sync.Once
 }
 
 func newConnection(resp *http.Response, cancel context.CancelFunc, p *Policy) *connection {
 	delimited := resp.ProtoMajor != 1 || resp.ContentLength >= 0 || resp.Uncompressed ||
 		slices.Contains(resp.TransferEncoding, "chunked")
-	return &connection{resp: resp, body: resp.Body, cancel: cancel, opened: time.Now(), delimited: delimited, idle: p.IdleTimeout}
+	return &connection{resp: resp, body: resp.Body, source: resp.Body, cancel: cancel, opened: time.Now(), delimited: delimited, policy: p}
 }
 
 // read leaves its error in c.err, to be acted on once the bytes have been used. The
-// idle clock runs during the call only, so a slow caller is never taken for a dead server.
+// timeouts run during the call only, so a slow caller is never taken for a dead server.
 func (c *connection) read(p []byte) (n int) {
-	if c.idle <= 0 {
-		n, c.err = c.body.Read(p)
+	limit, timeout := c.timeLimit()
+	switch {
+	case timeout == nil:
+		n, c.err = c.source.Read(p)
 		return n
+	case limit <= 0:
+		c.err = timeout
+		return 0
+	case c.watchdog == nil:
+		c.watchdog = time.AfterFunc(limit, func() { _ = c.close() })
+	default:
+		c.watchdog.Reset(limit)
 	}
-	if c.watchdog == nil {
-		c.watchdog = time.AfterFunc(c.idle, func() { _ = c.close() })
-	} else {
-		c.watchdog.Reset(c.idle)
-	}
-	n, c.err = c.body.Read(p)
+	began := time.Now()
+	n, c.err = c.source.Read(p)
+	c.quiet += time.Since(began)
 	if !c.watchdog.Stop() {
-		c.err = errIdle
+		c.err = timeout
 	}
 	return n
+}
+
+// timeLimit returns how long the next read may take, and the error if it takes
+// longer. That is nil if there is no limit.
+func (c *connection) timeLimit() (time.Duration, error) {
+	idle := c.policy.IdleTimeout
+	left := c.policy.EventTimeout - c.quiet
+	switch {
+	case c.policy.EventTimeout > 0 && (idle <= 0 || left < idle):
+		return left, errNoEvents
+	case idle > 0:
+		return idle, errIdle
+	}
+	return 0, nil
+}
+
+// sawWork restarts Policy.EventTimeout, if the count has changed.
+func (c *connection) sawWork(count int64) {
+	if count != c.work {
+		c.work = count
+		c.quiet = 0
+	}
+}
+
+// lookAhead finds out how the connection opens, and returns what it has read for
+// that. read gives those bytes again.
+func (c *connection) lookAhead(filter *replay.Filter) (opening, []byte) {
+	ahead := &lookahead{body: c.body}
+	c.source = ahead
+	found := ahead.look(filter, c.policy.IdleTimeout)
+	return found, ahead.data
 }
 
 // close may be called during a read, which it interrupts.

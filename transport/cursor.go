@@ -4,32 +4,52 @@ import (
 	"bytes"
 
 	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/wire"
 )
 
 // A cursor is the place that a stream has reached.
 type cursor struct {
+	start   string // the caller's own Last-Event-ID
 	value   []byte
 	cleared bool               // the server emptied it, which is not the same as never giving one
 	find    func(Event) []byte // Rules.Cursor; nil means the id field
 	// lastID follows the id field beside find, when the response named a
 	// Content-Location, which goes by id. It is nil otherwise.
 	lastID []byte
+	// relay is set for a marked stream, whose cursor is the relay's whatever find says.
+	relay *relayCursor
 }
 
-func newCursor(start string, find func(Event) []byte, hasLocation bool) cursor {
-	c := cursor{value: []byte(start), find: find}
-	if hasLocation && find != nil {
-		c.lastID = []byte(start)
+// follow makes find the way to the cursor. Ids that have come so far were not its kind.
+func (c *cursor) follow(find func(Event) []byte, hasLocation bool) {
+	id := c.id()
+	c.find = find
+	c.lastID = nil
+	switch {
+	case find == nil:
+		c.value = id
+	case c.relay == nil:
+		if hasLocation {
+			c.lastID = append([]byte{}, id...)
+		}
+		c.value = []byte(c.start)
+		c.cleared = false
 	}
-	return c
 }
 
-// in returns the cursor that a block sets, or nil.
-func (c *cursor) in(b *sse.Block) []byte {
+// isID reports whether a block's id is all that moves the cursor.
+func (c *cursor) isID() bool { return c.find == nil && !c.relay.counting() }
+
+// read returns the cursor that a block sets, or nil. Each block must be read once.
+func (c *cursor) read(b *sse.Block) []byte {
+	next := b.ID
 	if c.find != nil && isForRules(b) {
-		return c.find(eventOf(b))
+		next = c.find(eventOf(b)) // under a relay too, as other rules may share its state
 	}
-	return b.ID
+	if c.relay != nil {
+		return c.relay.read(b)
+	}
+	return next
 }
 
 // key returns what the replay filter knows a block by, and whether that is a step forward.
@@ -60,7 +80,11 @@ func (c *cursor) id() []byte {
 }
 
 // useIDs makes the id field the cursor from now on.
-func (c *cursor) useIDs() { *c = cursor{value: c.id(), cleared: c.cleared} }
+func (c *cursor) useIDs() {
+	if c.lastID != nil {
+		c.follow(nil, true)
+	}
+}
 
 // differs looks at the last byte first, which is where one id differs from the next.
 func differs(a, b []byte) bool {
@@ -74,4 +98,24 @@ func copyInto(buf, value []byte) []byte {
 		buf = []byte{}
 	}
 	return append(buf[:0], value...)
+}
+
+// A relayCursor is the place in a relay's stream: the last id, or in a stream that
+// has none, the number of events counted on from the mark.
+type relayCursor struct {
+	place wire.Place
+	text  []byte
+	sawID bool
+}
+
+func (r *relayCursor) counting() bool { return r != nil && !r.sawID }
+
+func (r *relayCursor) read(b *sse.Block) []byte {
+	r.sawID = r.sawID || b.ID != nil
+	if r.sawID || !isForRules(b) {
+		return b.ID
+	}
+	r.place.After++
+	r.text = r.place.Append(r.text[:0])
+	return r.text
 }

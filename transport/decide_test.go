@@ -13,18 +13,18 @@ func TestDecide(t *testing.T) {
 		ending ending
 		want   step
 	}{
-		"terminal, then a drop":         {ending{mark: terminalMark, hasTerminal: true, tail: sse.WholeTail}, finish},
-		"terminal, then half an event":  {ending{mark: terminalMark, hasTerminal: true, clean: true, tail: sse.HalfTail}, finish},
-		"close after MayEnd":            {ending{clean: true, mark: mayEndMark, hasTerminal: true, way: someWay}, finishWithTail},
-		"drop after MayEnd":             {ending{mark: mayEndMark, hasTerminal: true}, fail},
-		"close before the terminal":     {ending{clean: true, hasTerminal: true, way: someWay, onClose: CloseEnd}, reconnect},
-		"the same, not resumable":       {ending{clean: true, hasTerminal: true}, fail},
+		"terminal, then a drop":         {ending{end: terminalMark, needsEndMark: true, tail: sse.WholeTail}, finish},
+		"terminal, then half an event":  {ending{end: terminalMark, needsEndMark: true, clean: true, tail: sse.HalfTail}, finish},
+		"close after MayEnd":            {ending{clean: true, end: mayEndMark, needsEndMark: true, way: someWay}, finishWithTail},
+		"drop after MayEnd":             {ending{end: mayEndMark, needsEndMark: true}, fail},
+		"close before the terminal":     {ending{clean: true, needsEndMark: true, way: someWay, onClose: CloseEnd}, reconnect},
+		"the same, not resumable":       {ending{clean: true, needsEndMark: true}, fail},
 		"drop":                          {ending{way: someWay}, reconnect},
 		"drop, not resumable":           {ending{}, fail},
 		"close, not resumable":          {ending{clean: true, onClose: CloseReconnect}, finishWithTail},
 		"CloseEnd":                      {ending{clean: true, way: safeWay, onClose: CloseEnd}, finishWithTail},
-		"CloseReconnect":                {ending{clean: true, way: someWay, mark: doneMark, onClose: CloseReconnect}, reconnect},
-		"CloseProbe after [DONE]":       {ending{clean: true, way: safeWay, mark: doneMark}, finishWithTail},
+		"CloseReconnect":                {ending{clean: true, way: someWay, end: doneMark, onClose: CloseReconnect}, reconnect},
+		"CloseProbe after [DONE]":       {ending{clean: true, way: safeWay, end: doneMark}, finishWithTail},
 		"CloseProbe":                    {ending{clean: true, way: safeWay, tail: sse.CommentTail}, probe},
 		"CloseProbe with no cursor":     {ending{clean: true, way: someWay}, finishWithTail},
 		"an empty probe":                {ending{clean: true, way: safeWay, emptyProbe: true}, finishWithTail},
@@ -33,9 +33,9 @@ func TestDecide(t *testing.T) {
 		"a tail":                        {ending{clean: true, way: someWay, tail: sse.WholeTail}, reconnect},
 		"a tail, not resumable":         {ending{clean: true, tail: sse.HalfTail}, finishWithTail},
 		"the same tail twice":           {ending{clean: true, way: someWay, tail: sse.PlausibleTail, sameTail: true}, finishWithTail},
-		"the same, before the terminal": {ending{clean: true, way: someWay, hasTerminal: true, tail: sse.WholeTail, sameTail: true}, reconnect},
-		"terminal tail, not resumable":  {ending{clean: true, hasTerminal: true, tail: sse.WholeTail, lastTail: true}, finishWithTail},
-		"terminal tail":                 {ending{clean: true, hasTerminal: true, way: safeWay, tail: sse.WholeTail, lastTail: true}, confirm},
+		"the same, before the terminal": {ending{clean: true, way: someWay, needsEndMark: true, tail: sse.WholeTail, sameTail: true}, reconnect},
+		"terminal tail, not resumable":  {ending{clean: true, needsEndMark: true, tail: sse.WholeTail, lastTail: true}, finishWithTail},
+		"terminal tail":                 {ending{clean: true, needsEndMark: true, way: safeWay, tail: sse.WholeTail, lastTail: true}, confirm},
 	} {
 		assert.Equal(t, tc.want, tc.ending.decide(), name)
 	}

@@ -37,7 +37,7 @@ func (d *dialer) ask(ctx context.Context, cancel context.CancelFunc, next *resum
 	} else {
 		cancel()
 	}
-	return classify(d.call, rules, next.state, conn, err)
+	return classify(d.call, rules, next, conn, err)
 }
 
 // dial sends start. With a refused redirect it returns that response beside the error.
@@ -88,7 +88,7 @@ func (d *dialer) send(ctx context.Context, req *http.Request, retire bool) (*htt
 	if err := d.call.prepare(req); err != nil {
 		return nil, &unsentError{problem: userProblem(err, ErrRejected)}
 	}
-	resp, err := sender{d.call.transport.base(), policy.IdleTimeout}.send(req, retire)
+	resp, err := sender{d.call.transport.base(), policy.silenceLimit()}.send(req, retire)
 	if err != nil {
 		return nil, err
 	}

@@ -12,9 +12,10 @@ type ending struct {
 	lastTail bool // by its content, the tail is the stream's last event
 	sameTail bool // the connection before ended cleanly in the same tail
 
-	mark        endMark
-	hasTerminal bool
-	onClose     CloseAction
+	marked       bool // it is a relay's stream
+	end          endMark
+	needsEndMark bool
+	onClose      CloseAction
 
 	way              way
 	inReplay         bool // it broke off in the middle of a replay
@@ -35,40 +36,49 @@ const (
 func (e *ending) closed() bool { return e.clean && e.tail <= sse.CommentTail }
 
 // dropped reports whether the stream is known to be unfinished, unless it has had its end mark.
-func (e *ending) dropped() bool { return !e.closed() || e.hasTerminal || e.inReplay }
+func (e *ending) dropped() bool { return !e.closed() || e.needsEndMark || e.inReplay }
+
+// asksRelay reports whether a close is to be checked with the relay, which knows if it was the end.
+func (e *ending) asksRelay() bool {
+	return e.marked && e.closed() && e.way != noWay && e.onClose != CloseEnd
+}
 
 // decide returns the step for the first row that fits.
 func (e *ending) decide() step {
-	if e.clean && !e.closed() {
+	if e.clean && !e.closed() && !e.marked { // a relay always sends the blank line
 		if s, ok := e.decideTail(); ok {
 			return s
 		}
 	}
-	end := finish
+	stop := finish
 	if e.closed() {
-		end = finishWithTail // nothing, or an unfinished comment
+		stop = finishWithTail // nothing, or an unfinished comment
 	}
 	switch {
-	case e.mark == terminalMark:
-		return end
-	case e.closed() && e.mark == mayEndMark:
-		return end
+	case e.end == terminalMark:
+		return stop
+	case e.asksRelay() && e.dropped() && e.end != mayEndMark:
+		return reconnect
+	case e.asksRelay():
+		return probe
+	case e.closed() && e.end == mayEndMark:
+		return stop
 	case e.dropped() && e.way != noWay:
 		return reconnect
 	case e.dropped():
 		return fail
 	case e.way == noWay, e.onClose == CloseEnd:
-		return end
+		return stop
 	case e.onClose == CloseReconnect:
 		return reconnect
-	case e.mark == doneMark:
-		return end
+	case e.end == doneMark:
+		return stop
 	case e.lostPartialEvent:
 		return reconnect
 	case e.way == safeWay && !e.emptyProbe:
 		return probe
 	}
-	return end
+	return stop
 }
 
 // decideTail tells a server that left the blank line off its last event from a
@@ -77,13 +87,13 @@ func (e *ending) decideTail() (step, bool) {
 	switch {
 	case e.inReplay:
 		return 0, false
-	case e.way == noWay && !e.hasTerminal:
+	case e.way == noWay && !e.needsEndMark:
 		return finishWithTail, true
 	case e.tail < sse.PlausibleTail:
 		return 0, false
-	case e.sameTail && (e.lastTail || !e.hasTerminal):
+	case e.sameTail && (e.lastTail || !e.needsEndMark):
 		return finishWithTail, true
-	case e.lastTail && (e.mark == terminalMark || e.way != safeWay):
+	case e.lastTail && (e.end == terminalMark || e.way != safeWay):
 		return finishWithTail, true
 	case e.lastTail && e.tail == sse.WholeTail:
 		return confirm, true

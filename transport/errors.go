@@ -26,11 +26,24 @@ var (
 	ErrEventTooLarge = errors.New("event too large")
 )
 
+// The ways in which a connection ends, besides an error of its own.
 var (
-	errIdle   = fmt.Errorf("the connection was silent for too long: %w", os.ErrDeadlineExceeded)
-	errCut    = fmt.Errorf("the connection ended early: %w", io.ErrUnexpectedEOF)
-	errClosed = errors.New("the server closed the stream")
+	errIdle      = &reason{"the connection was silent for too long", os.ErrDeadlineExceeded}
+	errNoEvents  = &reason{"the server sent no event for too long", os.ErrDeadlineExceeded}
+	errCut       = &reason{"the connection ended early", io.ErrUnexpectedEOF}
+	errNoEndMark = &reason{"the answer ended before its last event", io.ErrUnexpectedEOF}
+	errClosed    = &reason{"the server closed the stream", nil}
 )
+
+// A reason says what happened in the user's terms, and wraps the error that code would test for.
+type reason struct {
+	text string
+	is   error
+}
+
+func (r *reason) Error() string { return r.text }
+
+func (r *reason) Unwrap() error { return r.is }
 
 // Error is what Read returns when a stream ends partial. [errors.Is] finds one
 // of the sentinels and the cause in it, but never [io.EOF].
@@ -68,7 +81,7 @@ type problem struct {
 }
 
 func notResumable(why string, remedy failure.Remedy) *problem {
-	return &problem{ErrNotResumable, errors.New(why), remedy}
+	return &problem{ErrNotResumable, fmt.Errorf("it %w, as %s", ErrNotResumable, why), remedy}
 }
 
 // userProblem is an error from one of the user's functions.
@@ -86,9 +99,16 @@ func sentinelOf(err, fallback error) error {
 	return fallback
 }
 
-// after adds what ended the connection to the reason why it cannot be replaced.
+// after puts what ended the connection before the reason why it cannot be replaced.
 func (p *problem) after(cause error) *problem {
-	return &problem{p.sentinel, fmt.Errorf("%w; %w", p.cause, cause), p.remedy}
+	if _, own := errors.AsType[*reason](cause); !own {
+		cause = fmt.Errorf("the connection broke: %w", cause)
+	}
+	why := p.cause
+	if !errors.Is(why, p.sentinel) {
+		why = fmt.Errorf("it %w: %w", p.sentinel, why)
+	}
+	return &problem{p.sentinel, fmt.Errorf("%w; %w", cause, why), p.remedy}
 }
 
 // explain puts p into words that are safe to log.

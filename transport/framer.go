@@ -183,12 +183,32 @@ func (f *framer) acceptTail(prog *progress) error {
 	return nil
 }
 
-// restoreTail makes an earlier connection's tail the unfinished block.
-func (f *framer) restoreTail(tail []byte) {
+// reread starts afresh, with bytes that an earlier connection sent.
+func (f *framer) reread(p []byte) {
 	f.discard()
 	f.scanner.Restart()
-	f.held.Add(tail)
-	f.scanner.Next(f.held.Bytes(), new(sse.Block))
+	f.load(p)
+}
+
+// restoreTail makes an earlier connection's tail the unfinished block.
+func (f *framer) restoreTail(tail []byte) {
+	f.reread(tail)
+	f.unscanned = f.scanner.Next(f.held.Bytes(), new(sse.Block))
+}
+
+// release makes the unfinished block ready as it is, and returns it. From here on the
+// stream passes by the framer.
+func (f *framer) release() []byte {
+	f.scanner.Restart()
+	f.held.MarkReady(len(f.held.Bytes()))
+	return f.held.Bytes()
+}
+
+// load takes bytes that follow a whole block, and did not come from a read of its own.
+func (f *framer) load(p []byte) {
+	f.held.Add(p)
+	f.unscanned = true
+	f.note(replay.New)
 }
 
 // discard forgets the held bytes.

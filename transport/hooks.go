@@ -12,13 +12,29 @@ type Attempt struct {
 	Wait time.Duration
 	// Cursor is the place that it resumes from.
 	Cursor string
+	// Probe says that nothing is known to be missing: the server closed the stream
+	// cleanly, and the attempt asks whether that was the end.
+	Probe bool
+}
+
+// Connection describes a connection that has been made.
+type Connection struct {
+	// Number counts a stream's connections from 1.
+	Number int
+	// Downtime is the time since the connection before it ended.
+	Downtime time.Duration
+	// Probe says that a probe made it; see [Attempt].
+	Probe bool
 }
 
 // Summary describes a stream that has ended.
 type Summary struct {
+	// Protocol is the Name of the rules that the stream went by.
+	Protocol string
 	// Events were delivered; Replayed were dropped as repeats.
 	Events, Replayed int64
-	// Reconnects counts the connections after the first.
+	// Reconnects counts the connections after the first. A probe that only found
+	// the end counts neither here nor in Downtime.
 	Reconnects int
 	// Downtime is the time spent between connections.
 	Downtime time.Duration
@@ -27,4 +43,8 @@ type Summary struct {
 	// Err is nil if the stream was complete. Otherwise it is what Read returned,
 	// or http.ErrBodyReadAfterClose if the caller closed the body first.
 	Err error
+	// Presumed says that Err is nil only because the server closed the stream and
+	// nothing more came. It is false if the server confirmed the end, by its last
+	// event or by a 204.
+	Presumed bool
 }

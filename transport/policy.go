@@ -14,7 +14,8 @@ import (
 
 // Policy holds what the user decides. The zero value is the safe default.
 type Policy struct {
-	// Protocols are asked in order; the first that claims a request gives its rules.
+	// Protocols are asked in order; the first that claims a stream gives its rules.
+	// Most programs want protocol.All(). Nil means that all streams go by Rules.
 	Protocols []Protocol
 	// Rules apply to the streams that no protocol claims. Zero means standard SSE.
 	Rules Rules
@@ -27,8 +28,9 @@ type Policy struct {
 	// MaxWait caps what a server (retry, Retry-After) or Backoff may ask for.
 	// Zero means 5 min.
 	MaxWait time.Duration
-	// MaxAttempts bounds the attempts in a row that make no progress. Zero means 8;
-	// negative, none; math.MaxInt, no bound.
+	// MaxAttempts bounds the attempts in a row that make no progress. Zero means 8,
+	// or for a relay's stream as many as five minutes take; negative, none;
+	// math.MaxInt, no bound.
 	MaxAttempts int
 	// Backoff replaces the doubling. It is given the number of failed attempts, from 1.
 	Backoff retryablehttp.Backoff
@@ -43,6 +45,9 @@ type Policy struct {
 	// IdleTimeout is the silence, while the caller waits in Read, that counts as
 	// a drop. It also bounds the wait for a reconnect's response. Zero means never.
 	IdleTimeout time.Duration
+	// EventTimeout is like IdleTimeout, but only an event restarts it. Set it to
+	// catch a server that sends heartbeats and nothing else. Zero means never.
+	EventTimeout time.Duration
 	// MaxEventSize bounds one event, in bytes as sent. Zero means 64 MiB.
 	MaxEventSize int
 
@@ -53,10 +58,14 @@ type Policy struct {
 	CheckRedirect func(req *http.Request, via []*http.Request) error
 	// Jar gives reconnects their cookies. Under Wrap, nil means the client's.
 	Jar http.CookieJar
-	// Prepare edits each reconnect that stays in the origin, for example to give
-	// it a fresh token. An error is final.
+	// Prepare edits each reconnect, for example to give it a fresh token. It runs
+	// only for the origin of the caller's own request, never for one that a redirect
+	// led to. An error is final.
 	Prepare func(*http.Request) error
 
+	// OnConnect is called for each connection of a wrapped stream. For the first,
+	// that is in the first Read or Close, so each OnEnd has one before it.
+	OnConnect func(context.Context, Connection)
 	// OnAttempt is called before each attempt's wait.
 	OnAttempt func(context.Context, Attempt)
 	// OnEnd is called once for each wrapped stream, however it ends, from the
@@ -107,11 +116,10 @@ func policyEdits(ctx context.Context) []func(*Policy) {
 	return edits
 }
 
-// withDefaults fills in every zero field but Delay, whose default depends on the rules.
+// withDefaults fills in the zero fields whose default does not depend on the stream.
 func (p Policy) withDefaults(limiter *rate.Limiter) *Policy {
 	p.MaxBackoff = cmp.Or(max(p.MaxBackoff, 0), defaultMaxBackoff)
 	p.MaxWait = cmp.Or(max(p.MaxWait, 0), defaultMaxWait)
-	p.MaxAttempts = cmp.Or(p.MaxAttempts, defaultMaxAttempts)
 	p.MaxEventSize = cmp.Or(max(p.MaxEventSize, 0), DefaultMaxEventSize)
 	p.Limiter = cmp.Or(p.Limiter, limiter)
 	if p.Backoff == nil {
@@ -120,23 +128,34 @@ func (p Policy) withDefaults(limiter *rate.Limiter) *Policy {
 	return &p
 }
 
-// RulesFor returns the rules for req: those of the first protocol that claims it,
-// or else &p.Rules. It calls the protocols anew, so what it returns shares no
-// state with a stream.
-func (p *Policy) RulesFor(req *http.Request) *Rules {
-	rules, _ := p.rulesFor(req)
-	return rules
+// attemptLimit is MaxAttempts with its default. The field stays zero, since a
+// relay's stream has another default.
+func (p *Policy) attemptLimit() int { return cmp.Or(p.MaxAttempts, defaultMaxAttempts) }
+
+// silenceLimit is the longest that an attempt waits for a response, or zero.
+func (p *Policy) silenceLimit() time.Duration {
+	if p.IdleTimeout > 0 && p.EventTimeout > 0 {
+		return min(p.IdleTimeout, p.EventTimeout)
+	}
+	return max(p.IdleTimeout, p.EventTimeout, 0)
 }
 
-// rulesFor returns the rules for req, and whether a protocol claimed it.
-func (p *Policy) rulesFor(req *http.Request) (rules *Rules, claimed bool) {
-	for _, protocol := range p.Protocols {
-		if protocol == nil {
-			continue
-		}
-		if rules := protocol(req); rules != nil {
-			return rules, true
-		}
+// RulesFor returns the rules that req points to: those of the first protocol that
+// claims it, or else &p.Rules. The stream itself may turn out to be another API's;
+// see [Policy.RulesForStream]. It calls the protocols anew, so what it returns shares
+// no state with a stream.
+func (p *Policy) RulesFor(req *http.Request) *Rules {
+	rules, candidates := askProtocols(p, req, nil)
+	return cmp.Or(firstHinted(candidates), rules)
+}
+
+// RulesForStream returns the rules that a stream goes by once its response's header
+// and these events have come. Like [Policy.RulesFor], it calls the protocols anew.
+func (p *Policy) RulesForStream(req *http.Request, header http.Header, events ...Event) *Rules {
+	rules, candidates := askProtocols(p, req, nil)
+	m := newMatcher(rules, candidates, header)
+	for _, e := range events {
+		m.seeEvent(e)
 	}
-	return &p.Rules, false
+	return m.rules
 }

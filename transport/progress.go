@@ -1,8 +1,11 @@
 package transport
 
 import (
+	"cmp"
+
 	"github.com/stitch/stitch/internal/buffer"
 	"github.com/stitch/stitch/internal/replay"
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -19,46 +22,101 @@ const (
 type counts struct {
 	events     int64
 	duplicates int64 // events that were dropped
+	heartbeats int64 // events that Rules.Heartbeat knew, among both of those
 	textLines  int64 // lines that are not SSE
 }
 
 // delivered counts what the caller has had that it must not have twice.
 func (c counts) delivered() int64 { return c.events + c.textLines }
 
+// signsOfWork counts what shows that the server is not just keeping the connection open.
+func (c counts) signsOfWork() int64 { return c.events + c.duplicates - c.heartbeats }
+
 // progress is what a stream's blocks have told us so far.
 type progress struct {
-	rules  *Rules
-	cursor cursor
-	filter replay.Filter
-	counts counts
-	end    endMark
+	hasLocation     bool
+	countHeartbeats bool
+
+	matcher matcher
+	cursor  cursor
+	filter  replay.Filter
+	counts  counts
+	end     endMark
+	json    jsonBody
 }
 
 // A snapshot is a stream's progress at one moment.
 type snapshot struct {
 	counts
-	rules         *Rules
+	rules *Rules
+
 	cursor        string
 	lastID        string // the cursor for a Content-Location
 	cursorCleared bool
-	end           endMark
-	inReplay      bool
+	marked        bool // it is a relay's stream
+	counting      bool // and its cursor is a count
+
+	end endMark
+	// needsEndMark says that a close is a drop, unless end says otherwise.
+	needsEndMark bool
+	inReplay     bool
+}
+
+func (s *snapshot) lacksEndMark() bool { return s.needsEndMark && s.end < mayEndMark }
+
+func newProgress(c *call, m matcher, r *route) progress {
+	p := progress{hasLocation: r.location != nil, countHeartbeats: c.policy.EventTimeout > 0, matcher: m}
+	p.cursor.start = request.Cursor(c.req)
+	p.cursor.value = []byte(p.cursor.start)
+	if r.isMarked() {
+		p.cursor.relay = &relayCursor{place: r.mark}
+		p.cursor.value = r.mark.Append(nil)
+	}
+	p.cursor.follow(m.rules.Cursor, p.hasLocation)
+	return p
 }
 
 func (p *progress) snapshot() *snapshot {
 	return &snapshot{
-		counts: p.counts, rules: p.rules, end: p.end, inReplay: p.filter.InReplay(),
+		counts: p.counts, rules: p.rules(),
 		cursor: string(p.cursor.value), lastID: string(p.cursor.id()), cursorCleared: p.cursor.cleared,
+		marked: p.cursor.relay != nil, counting: p.cursor.relay.counting(),
+		end: p.end, needsEndMark: p.awaitsEndMark() && p.json != wholeJSON, inReplay: p.filter.InReplay(),
 	}
+}
+
+// rules returns the rules to end or resume the stream by. Until it has said
+// anything, they are those of the API that its request points to.
+func (p *progress) rules() *Rules {
+	if p.matcher.undecided() && string(p.cursor.value) == p.cursor.start {
+		return cmp.Or(p.matcher.expected(), p.matcher.rules)
+	}
+	return p.matcher.rules
+}
+
+// awaitsEndMark reports whether the stream has a Terminal rule, or is a known API's
+// as far as anyone can tell and has yet to send an event.
+func (p *progress) awaitsEndMark() bool {
+	m := &p.matcher
+	return m.rules.Terminal != nil || m.expected() != nil || (m.rules.needsEvidence() && p.counts.events == 0)
 }
 
 // complete reports whether a caller that stops here has had the whole stream.
 func (p *progress) complete() bool {
-	return p.end >= mayEndMark || (p.end == doneMark && endsByConvention(p.rules))
+	return p.end >= mayEndMark || (p.end == doneMark && p.matcher.rules.endsByConvention())
+}
+
+// mayOpenWithState reports whether it takes a lookahead to judge a resumed connection's greeting.
+func (p *progress) mayOpenWithState() bool {
+	return p.filter.OpenedWithState() && p.cursor.isID() && len(p.cursor.value) > 0 && !p.matcher.rules.AllowGaps
 }
 
 // resumed starts looking for duplicates, on a new connection.
-func (p *progress) resumed() { p.filter.Resume(len(p.cursor.value) > 0, p.counts.events) }
+func (p *progress) resumed(fromStart bool) {
+	p.filter.Resume(replay.Connection{
+		HasCursor: len(p.cursor.value) > 0, FromStart: fromStart, AllowGaps: p.matcher.rules.AllowGaps, Events: p.counts.events,
+	})
+}
 
 // passed takes the count of a stream whose blocks are not looked at.
 func (p *progress) passed(t *sse.Tally) {
@@ -68,11 +126,15 @@ func (p *progress) passed(t *sse.Tally) {
 
 // accept judges whether the caller is to have a block, and if so learns from it.
 func (p *progress) accept(b *sse.Block) replay.Verdict {
+	if p.json != notJSON {
+		p.json = p.json.after(b)
+	}
 	switch {
 	case b.Kind != sse.Fields && p.filter.InReplay():
 		return replay.Duplicate
 	case b.Kind == sse.Text:
 		p.counts.textLines++
+		p.matcher.seeOther()
 		return replay.New
 	case b.Kind != sse.Fields:
 		return replay.New
@@ -88,20 +150,28 @@ func (p *progress) accept(b *sse.Block) replay.Verdict {
 
 // acceptFields takes a block whose data is joined.
 func (p *progress) acceptFields(b *sse.Block) replay.Verdict {
-	next := p.cursor.in(b)
+	if p.matcher.undecided() && b.IsEvent() {
+		p.identify(eventOf(b))
+	}
+	next := p.cursor.read(b)
 	key, moves := p.cursor.key(b, next)
 	verdict := p.record(b, key, moves)
 	if verdict == replay.New {
 		p.cursor.advance(b, next)
 		p.end = p.endAfter(b)
 	}
+	if rule := p.matcher.rules.Heartbeat; p.countHeartbeats && rule != nil && b.IsEvent() && rule(eventOf(b)) {
+		p.counts.heartbeats++
+	}
 	return verdict
 }
 
 // acceptBurst takes simple events from buf, while none can be a duplicate.
 func (p *progress) acceptBurst(buf []byte, events []sse.SimpleEvent) {
+	p.json = notJSON
 	var b sse.Block
-	if p.cursor.find == nil && p.rules.Terminal == nil && p.rules.MayEnd == nil {
+	if rules := p.matcher.rules; p.cursor.isID() && !p.matcher.undecided() &&
+		rules.Terminal == nil && rules.MayEnd == nil && rules.Heartbeat == nil {
 		// No rule needs to see them, so the cursor can move once for all but the last.
 		var id []byte
 		previous := p.cursor.value
@@ -123,7 +193,7 @@ func (p *progress) acceptBurst(buf []byte, events []sse.SimpleEvent) {
 
 // record is the one accounting of an event: it is judged, remembered and counted here.
 func (p *progress) record(b *sse.Block, key []byte, movesCursor bool) replay.Verdict {
-	verdict := p.filter.Admit(b, key, movesCursor, p.rules.AllowGaps)
+	verdict := p.filter.Admit(b, key, movesCursor)
 	switch {
 	case !b.IsEvent():
 	case verdict == replay.New:
@@ -134,13 +204,34 @@ func (p *progress) record(b *sse.Block, key []byte, movesCursor bool) replay.Ver
 	return verdict
 }
 
+// identify lets an event show whose stream this is.
+func (p *progress) identify(e Event) {
+	if p.matcher.seeEvent(e) {
+		p.cursor.follow(p.matcher.rules.Cursor, p.hasLocation)
+		p.end = noMark
+	}
+}
+
+// seeTail learns what it can from the unfinished block in which a connection ended cleanly.
+func (p *progress) seeTail(tail *sse.Block, shape sse.Shape) {
+	switch {
+	case tail.Kind == sse.Text && !sse.StartsField(tail.Raw):
+		p.json = p.json.after(tail)
+		p.matcher.seeOther()
+	case tail.IsEvent() && shape == sse.WholeTail && p.matcher.undecided():
+		p.identify(Event{ID: tail.ID, Type: tail.Type, Data: tail.JoinedData()})
+	}
+}
+
 // endAfter returns the stream's end mark once it has had b, whose data is joined.
 func (p *progress) endAfter(b *sse.Block) endMark {
-	switch rules := p.rules; {
+	switch rules := p.matcher.rules; {
 	case p.end == terminalMark || !isForRules(b):
 		return p.end
 	case rules.Terminal != nil && rules.Terminal(eventOf(b)):
 		return terminalMark
+	case p.end == mayEndMark && rules.Reopens != nil && rules.Reopens(eventOf(b)):
+		return noMark
 	case p.end == mayEndMark || (rules.MayEnd != nil && rules.MayEnd(eventOf(b))):
 		return mayEndMark
 	case b.Data == nil && b.Type == nil:
@@ -156,13 +247,12 @@ func (p *progress) wouldEnd(tail *sse.Block) bool {
 	if !tail.IsEvent() {
 		return false
 	}
+	rules := p.matcher.rules
 	e := Event{ID: tail.ID, Type: tail.Type, Data: tail.JoinedData()}
-	return (p.rules.Terminal != nil && p.rules.Terminal(e)) ||
-		(p.rules.MayEnd != nil && p.rules.MayEnd(e)) ||
-		(endsByConvention(p.rules) && !tail.Multiline && saysDone(tail))
+	return (rules.Terminal != nil && rules.Terminal(e)) ||
+		(rules.MayEnd != nil && rules.MayEnd(e)) ||
+		(rules.endsByConvention() && !tail.Multiline && saysDone(tail))
 }
-
-func endsByConvention(r *Rules) bool { return r.Terminal == nil && r.Close == CloseProbe }
 
 func saysDone(b *sse.Block) bool {
 	switch string(b.Type) {

@@ -24,6 +24,7 @@ const (
 	finish              step = iota // io.EOF
 	finishWithTail                  // the connection's unfinished block, then io.EOF
 	finishWithSavedTail             // that of the connection before, then io.EOF
+	finishWithWithheld              // the events that were held back in doubt, then io.EOF
 	fail                            // an *Error
 	reconnect                       // ask for the rest
 	probe                           // the same, but take a refusal or an empty answer for the end
@@ -34,10 +35,12 @@ const (
 
 // An action is a step, and what the body needs to take it.
 type action struct {
-	step    step
-	problem *problem // for fail
-	cause   error    // for the steps that make an attempt: what went wrong before
-	tail    []byte   // for finishWithSavedTail
+	step      step
+	problem   *problem // for fail
+	cause     error    // for the steps that make an attempt: what went wrong before
+	immediate bool     // for those too: the first one does not wait
+	saved     []byte   // for finishWithSavedTail and finishWithWithheld
+	confirmed bool     // the server has answered that the stream is over
 }
 
 // recovery decides every end, reconnect, probe and failure of a stream. It is told
@@ -47,6 +50,7 @@ type recovery struct {
 	// Where the stream stood when the current connection opened.
 	cursor    string
 	delivered int64
+	resumed   bool // it is not the first
 	pending   pending
 }
 
@@ -57,6 +61,7 @@ type pending struct {
 	lostPartialEvent bool
 	tailSum          replay.Checksum // of the unfinished block in which the connection before ended cleanly
 	savedTail        []byte          // that block itself, under confirm
+	withheld         []byte          // all that a connection sent before it broke; see onOpening
 }
 
 // A disconnect is how a connection ended.
@@ -87,10 +92,24 @@ func (d *disconnect) way() way {
 	return someWay
 }
 
-// connected notes where the stream stands as a connection opens.
+// connected notes where the stream stands as a resumed connection opens.
 func (r *recovery) connected(s *snapshot) {
+	r.resumed = true
+	r.pending.withheld = nil
 	r.cursor = s.cursor
 	r.delivered = s.delivered()
+}
+
+// onOpening takes what a lookahead found and read, and reports whether the greeting
+// is to be dropped as a repeat. If the connection broke too early to tell, it is: a
+// server that reports its state will do so again. Should it answer 204 instead, the
+// state is delivered after all.
+func (r *recovery) onOpening(found opening, read []byte, s *snapshot) (isRepeat bool) {
+	if found == breaksInGreeting || (found == closesAfterGreeting && s.lacksEndMark()) {
+		r.pending.withheld = read
+		return true
+	}
+	return found == opensFromStart
 }
 
 func (r *recovery) broughtNews(s *snapshot) bool {
@@ -109,13 +128,21 @@ func (r *recovery) madeProgress(d *disconnect, s *snapshot) bool {
 	return lasted(d, s) || s.cursor != r.cursor || (s.rules.AllowGaps && r.broughtNews(s))
 }
 
-func lasted(d *disconnect, s *snapshot) bool { return d.uptime >= longUptime && !s.inReplay }
+// lasted is false after Policy.EventTimeout, or a server that is stuck would be asked for ever.
+func lasted(d *disconnect, s *snapshot) bool {
+	return d.uptime >= longUptime && !s.inReplay && !errors.Is(d.err, errNoEvents)
+}
+
+// hasHadAll reports whether a connection that is still open has nothing more to give.
+func (r *recovery) hasHadAll(end endMark, rules *Rules) bool {
+	return end == terminalMark && rules.EndAtTerminal && r.resumed
+}
 
 // onDisconnect takes the end of a connection, whose whole events have all been handed over.
 func (r *recovery) onDisconnect(d *disconnect, s *snapshot) action {
 	before := r.stillPending(s)
 	if before.step == confirm {
-		return action{step: finishWithSavedTail, tail: before.savedTail}
+		return action{step: finishWithSavedTail, saved: before.savedTail}
 	}
 	var tailSum replay.Checksum
 	if d.tailLooksFinished() {
@@ -127,9 +154,10 @@ func (r *recovery) onDisconnect(d *disconnect, s *snapshot) action {
 		lastTail: d.lastTail,
 		sameTail: d.tailLooksFinished() && tailSum == before.tailSum,
 
-		mark:        s.end,
-		hasTerminal: s.rules.Terminal != nil,
-		onClose:     s.rules.Close,
+		marked:       s.marked,
+		end:          s.end,
+		needsEndMark: s.needsEndMark,
+		onClose:      s.rules.Close,
 
 		way:              d.way(),
 		inReplay:         s.inReplay,
@@ -138,10 +166,11 @@ func (r *recovery) onDisconnect(d *disconnect, s *snapshot) action {
 		emptyProbe: r.pending.step == probe && !lasted(d, s) && (!r.broughtNews(s) || d.attempts > 1),
 	}
 	a := action{step: e.decide(), cause: causeOf(d, &e)}
+	a.immediate = a.step == confirm || (e.asksRelay() && d.attempts == 0)
 
 	// A cut in a replay says nothing of what the server has beyond it.
 	lostNow := d.tail.IsEvent() && !s.inReplay && string(d.tail.ID) != s.cursor
-	r.pending = pending{step: a.step, lostPartialEvent: before.lostPartialEvent || lostNow, tailSum: tailSum}
+	r.pending = pending{step: a.step, lostPartialEvent: before.lostPartialEvent || lostNow, tailSum: tailSum, withheld: before.withheld}
 	switch a.step {
 	case confirm:
 		r.pending.savedTail = bytes.Clone(d.tail.Raw)
@@ -156,7 +185,9 @@ func causeOf(d *disconnect, e *ending) error {
 	switch {
 	case !e.clean:
 		return d.err
-	case e.dropped():
+	case e.needsEndMark && e.end < mayEndMark:
+		return errNoEndMark
+	case !e.closed() || e.inReplay:
 		return errCut
 	}
 	return errClosed
@@ -169,13 +200,17 @@ func (r *recovery) onAnswer(a answer, s *snapshot) action {
 	case a.kind == gotStream:
 		return action{step: adopt}
 	case r.pending.step == confirm:
-		return action{step: finishWithSavedTail, tail: r.pending.savedTail}
+		return action{step: finishWithSavedTail, saved: r.pending.savedTail}
 	case a.kind == gotTransient:
 		return action{step: retry, cause: a.problem.cause}
 	case a.kind == gotNoContent:
 		return r.onNoContent(s)
-	case a.kind == gotDeclined && r.pending.step == probe:
-		return action{step: finish}
+	case r.pending.step != probe:
+	case a.kind == gotDeclined && (!s.marked || s.end != noMark):
+		return action{step: finish} // a relay would say 204, so there the events must speak for it
+	case a.kind == gotDenied:
+		cause := fmt.Errorf("%w, and when asked whether that was the end %w", errClosed, a.problem.cause)
+		return action{step: fail, problem: &problem{ErrRejected, cause, failure.CloseEnd}}
 	}
 	return action{step: fail, problem: a.problem}
 }
@@ -183,13 +218,15 @@ func (r *recovery) onAnswer(a answer, s *snapshot) action {
 func (r *recovery) onNoContent(s *snapshot) action {
 	var cause error = statusError(http.StatusNoContent)
 	switch {
-	case r.policy.NoContent == NoContentRetry:
+	case r.policy.NoContent == NoContentRetry && !s.marked:
 		return action{step: retry, cause: cause}
-	case r.policy.NoContent == NoContentFail:
-	case s.rules.Terminal != nil && s.end < mayEndMark:
+	case r.policy.NoContent == NoContentFail && !s.marked:
+	case s.lacksEndMark():
 		cause = fmt.Errorf("%w before the terminal event", cause)
+	case r.pending.withheld != nil:
+		return action{step: finishWithWithheld, saved: r.pending.withheld, confirmed: true}
 	default:
-		return action{step: finish}
+		return action{step: finish, confirmed: true}
 	}
 	return action{step: fail, problem: &problem{ErrRejected, cause, failure.NoContent}}
 }
@@ -203,10 +240,10 @@ func (r *recovery) onBadBlock(err error, s *snapshot) action {
 	case oversize:
 		cause := fmt.Errorf("over %d bytes", r.policy.MaxEventSize)
 		return action{step: fail, problem: &problem{ErrEventTooLarge, cause, failure.MaxEventSize}}
-	case pending.step == probe:
+	case pending.step == probe && !s.marked:
 		return action{step: finish}
 	case pending.step == confirm:
-		return action{step: finishWithSavedTail, tail: pending.savedTail}
+		return action{step: finishWithSavedTail, saved: pending.savedTail}
 	}
 	return action{step: fail, problem: &problem{ErrRestarted, errConflict, failure.AllowGaps}}
 }

@@ -22,8 +22,8 @@ type refusal struct {
 // readRefusal closes conn.
 func readRefusal(conn *connection) *refusal {
 	limit := refusalTime
-	if conn.idle > 0 {
-		limit = min(limit, conn.idle)
+	if silence := conn.policy.silenceLimit(); silence > 0 {
+		limit = min(limit, silence)
 	}
 	timer := time.AfterFunc(limit, func() { _ = conn.close() })
 	body, _ := io.ReadAll(io.LimitReader(conn.body, refusalSize)) // what came before an error is still worth having

@@ -15,43 +15,92 @@ type reporter struct {
 
 	mu sync.Mutex
 	// These follow what Read has handed over, which can be less than has been accepted.
+	protocol string
 	cursor   []byte
 	counts   counts
 	complete bool
 
+	outages   outages
+	downSince time.Time   // zero while connected
+	probe     *probeStart // set while the latest outage is a probe
+	confirmed bool        // the server answered that the stream is over
+	ended     bool        // set once OnEnd has been called
+}
+
+type outages struct {
 	reconnects int
 	downtime   time.Duration
-	downSince  time.Time // zero while connected
-	ended      bool      // set once OnEnd has been called
+}
+
+// A probeStart is what to go back to if a probe finds only the end.
+type probeStart struct {
+	outages   outages
+	delivered int64
 }
 
 // delivered notes that the caller has had all that p has accepted.
 func (r *reporter) delivered(p *progress) {
 	r.mu.Lock()
+	r.protocol = p.rules().Name
 	r.cursor = copyInto(r.cursor, p.cursor.value)
 	r.counts = p.counts
 	r.complete = p.complete()
 	r.mu.Unlock()
 }
 
-func (r *reporter) disconnected() {
+func (r *reporter) deliveredCursor() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return string(r.cursor)
+}
+
+// disconnected starts an outage, for a step that makes attempts.
+func (r *reporter) disconnected(why step) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.downSince = time.Now()
+	switch why {
+	case probe:
+		r.probe = &probeStart{r.outages, r.counts.delivered()}
+	case confirm:
+		r.probe = &probeStart{r.outages, r.counts.delivered() + 1} // the last event had come already
+	default:
+		r.probe = nil
+	}
 }
 
 func (r *reporter) reconnected() {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.reconnects++
-	r.downtime += time.Since(r.downSince)
+	downtime := time.Since(r.downSince)
 	r.downSince = time.Time{}
+	r.outages.reconnects++
+	r.outages.downtime += downtime
+	made := Connection{Number: r.outages.reconnects + 1, Downtime: downtime, Probe: r.probe != nil}
+	r.mu.Unlock()
+	r.connected(made)
+}
+
+func (r *reporter) connected(made Connection) {
+	if c := r.call; c.policy.OnConnect != nil {
+		c.policy.OnConnect(c.req.Context(), made)
+	}
+}
+
+// confirm notes that the server has answered that the stream is over.
+func (r *reporter) confirm() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.confirmed = true
 }
 
 func (r *reporter) attempt(a Attempt) {
 	c := r.call
 	a.Cause = redact(a.Cause, c.req)
-	r.log(slog.LevelInfo, "stitch: reconnecting",
+	level, msg := slog.LevelInfo, "stitch: reconnecting"
+	if a.Probe {
+		level, msg = slog.LevelDebug, "stitch: asking whether the stream is over"
+	}
+	r.log(level, msg,
 		slog.Int("attempt", a.Number), slog.Duration("wait", a.Wait), slog.String("cause", a.Cause.Error()))
 	if c.policy.OnAttempt != nil {
 		c.policy.OnAttempt(c.req.Context(), a)
@@ -60,7 +109,7 @@ func (r *reporter) attempt(a Attempt) {
 
 // end reports a stream that has ended with err. Only the first call counts.
 func (r *reporter) end(err error) {
-	s, first := r.closeBooks(err)
+	s, first := r.summarize(err)
 	if !first {
 		return
 	}
@@ -70,25 +119,29 @@ func (r *reporter) end(err error) {
 	}
 }
 
-func (r *reporter) closeBooks(err error) (s Summary, first bool) {
+func (r *reporter) summarize(err error) (s Summary, first bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ended {
 		return s, false
 	}
 	r.ended = true
-	s = Summary{
-		Events: r.counts.events, Replayed: r.counts.duplicates,
-		Reconnects: r.reconnects, Downtime: r.downtime, Cursor: string(r.cursor), Err: err,
-	}
-	if !r.downSince.IsZero() {
-		s.Downtime += time.Since(r.downSince)
-	}
 	// SDKs close the body as soon as they have seen the last event.
 	if errors.Is(err, io.EOF) || (r.complete && !isPartial(err)) {
-		s.Err = nil
+		err = nil
 	}
-	return s, true
+	outages := r.outages
+	switch {
+	case err == nil && r.probe != nil && r.counts.delivered() <= r.probe.delivered:
+		outages = r.probe.outages
+	case !r.downSince.IsZero():
+		outages.downtime += time.Since(r.downSince)
+	}
+	return Summary{
+		Protocol: r.protocol, Events: r.counts.events, Replayed: r.counts.duplicates,
+		Reconnects: outages.reconnects, Downtime: outages.downtime, Cursor: string(r.cursor),
+		Err: err, Presumed: err == nil && !r.complete && !r.confirmed,
+	}, true
 }
 
 func (r *reporter) logEnd(s Summary) {
@@ -109,8 +162,8 @@ func (r *reporter) logEnd(s Summary) {
 	r.log(level, "stitch: stream ended", attrs...)
 }
 
-func warnOfCompression(c call) {
-	r := reporter{call: &c}
+func warnOfCompression(c call, rules *Rules) {
+	r := reporter{call: &c, protocol: rules.Name}
 	r.log(slog.LevelWarn, "stitch: this stream is compressed and will not resume; leave Accept-Encoding to net/http")
 }
 
@@ -121,8 +174,11 @@ func (r *reporter) log(level slog.Level, msg string, attrs ...slog.Attr) {
 		return
 	}
 	attrs = append(attrs, slog.String("host", c.req.URL.Host))
-	if c.rules.Name != "" {
-		attrs = append(attrs, slog.String("protocol", c.rules.Name))
+	r.mu.Lock()
+	protocol := r.protocol
+	r.mu.Unlock()
+	if protocol != "" {
+		attrs = append(attrs, slog.String("protocol", protocol))
 	}
 	c.policy.Logger.LogAttrs(c.req.Context(), level, msg, attrs...)
 }

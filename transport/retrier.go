@@ -13,6 +13,10 @@ import (
 	"github.com/stitch/stitch/internal/failure"
 )
 
+// relayPatience is how long an outage of a relay is waited out by default. The work
+// goes on without us, and its events are kept.
+const relayPatience = 5 * time.Minute
+
 // Why a retrier gives up.
 var (
 	errStopped    = errors.New("stopped by the caller")
@@ -26,13 +30,17 @@ type retrier struct {
 	caller   *caller
 	reporter *reporter
 
-	attempts int      // in a row, without progress
-	refusal  *refusal // the last one among them
+	attempts int           // in a row, without progress
+	refusal  *refusal      // the last one among them
+	firstAt  time.Time     // when the first of them was made
+	span     time.Duration // from then to the last
 }
 
 // An outage is one run of attempts.
 type outage struct {
 	backoff   backoff
+	probe     bool
+	marked    bool // the stream is a relay's
 	immediate bool // its first attempt does not wait
 	cursor    string
 	// cause and refused are what went wrong last, and the response if there was one.
@@ -44,7 +52,7 @@ type outage struct {
 // attempt. try notes in o what went wrong, and must see that cancel is called.
 // The error is errStopped, errNoAttempts or errNoToken.
 func (r *retrier) run(o *outage, try func(ctx context.Context, cancel context.CancelFunc) (again bool)) error {
-	for first := true; r.attempts < r.policy.MaxAttempts; first = false {
+	for first := true; r.hasAttempts(o); first = false {
 		if r.caller.err() != nil {
 			return errStopped
 		}
@@ -52,19 +60,32 @@ func (r *retrier) run(o *outage, try func(ctx context.Context, cancel context.Ca
 		if !first || !o.immediate {
 			wait = o.backoff.wait(r.attempts+1, o.refused)
 		}
-		r.reporter.attempt(Attempt{Number: r.attempts + 1, Cause: o.cause, Wait: wait, Cursor: o.cursor})
+		r.reporter.attempt(Attempt{Number: r.attempts + 1, Cause: o.cause, Wait: wait, Cursor: o.cursor, Probe: o.probe})
 
 		ctx, cancel := r.caller.beginAttempt()
 		if err := r.pause(ctx, wait); err != nil {
 			cancel()
 			return err
 		}
-		r.attempts++
+		r.count()
 		if !try(ctx, cancel) {
 			return nil
 		}
 	}
 	return errNoAttempts
+}
+
+func (r *retrier) hasAttempts(o *outage) bool {
+	patient := o.marked && r.policy.MaxAttempts == 0
+	return r.attempts < r.policy.attemptLimit() || (patient && r.span <= relayPatience)
+}
+
+func (r *retrier) count() {
+	if r.attempts == 0 {
+		r.firstAt = time.Now()
+	}
+	r.attempts++
+	r.span = time.Since(r.firstAt)
 }
 
 // noteRefusal keeps a refusal for the error, should the stream end partial.

@@ -10,6 +10,7 @@
 package transport
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
@@ -57,29 +58,43 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 	if sentByStitch(req) {
 		return t.base().RoundTrip(req)
 	}
-	policy := t.policyFor(req)
-	rules, claimed := policy.rulesFor(req)
-	c := call{transport: t, policy: policy, rules: rules, claimed: claimed, req: req}
+	c := call{transport: t, policy: t.policyFor(req), req: req}
+	var room [8]*Rules
+	rules, candidates := askProtocols(c.policy, req, room[:0])
+	hinted := cmp.Or(firstHinted(candidates), rules)
+	c.claimed = hinted != &c.policy.Rules
 
-	resp, err := c.connect()
+	resp, err := c.connect(hinted, rules)
 	if err != nil || req.Method == http.MethodHead || !isStream(resp) {
 		return resp, err
 	}
 	if sse.Encoded(resp.Header) {
-		warnOfCompression(c)
+		warnOfCompression(c, hinted)
 		return resp, nil
 	}
-	if !takeOver(&c, resp) {
+	m := newMatcher(rules, candidates, resp.Header)
+	if !takeOver(&c, &m, resp) {
 		return resp, nil
 	}
 
 	// The response is changed in place, since net/http fills in its trailers later.
-	b := newBody(c, resp)
+	b := newBody(c, m, resp)
 	resp.Body = b
 	resp.ContentLength = -1
 	resp.Header.Del("Content-Length")
 	markWrapped(resp, b)
 	return resp, nil
+}
+
+// Cursor returns the place that a stream has reached with the bytes that have been
+// read from resp.Body, or "" if it has none or Stitch did not wrap it. Save it once
+// you have dealt with all of those bytes, and send it as Last-Event-ID to go on
+// after a restart. A buffered reader is ahead of the events that it has given you.
+func Cursor(resp *http.Response) string {
+	if b := wrappedBody(resp); b != nil {
+		return b.reporter.deliveredCursor()
+	}
+	return ""
 }
 
 // CloseIdleConnections passes the call on to the base transport.
@@ -113,15 +128,16 @@ func (t *RoundTripper) policyFor(req *http.Request) *Policy {
 type call struct {
 	transport *RoundTripper
 	policy    *Policy
-	rules     *Rules
 	req       *http.Request
-	claimed   bool // a protocol gave the rules
+	claimed   bool // the request points to a protocol
 }
 
-// connect makes the first connection.
-func (c *call) connect() (*http.Response, error) {
-	if retriesConnect(c) {
-		return connectWithRetries(*c)
+// connect makes the first connection, by the first of these rules that wants it retried, if any does.
+func (c *call) connect(choices ...*Rules) (*http.Response, error) {
+	for _, rules := range choices {
+		if retriesConnect(c, rules) {
+			return connectWithRetries(*c, rules)
+		}
 	}
 	return c.transport.base().RoundTrip(c.req)
 }

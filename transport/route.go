@@ -9,6 +9,7 @@ import (
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/origin"
 	"github.com/stitch/stitch/internal/request"
+	"github.com/stitch/stitch/internal/wire"
 )
 
 // longestCursor is far more than servers accept in a header or a URL.
@@ -19,7 +20,8 @@ type route struct {
 	call         *call
 	header       http.Header // the first response's, for State
 	location     *url.URL    // its Content-Location, if that is in the origin
-	usesLocation bool        // a reconnect has gone there, and so will all later ones
+	mark         wire.Place  // where a relay says that its stream starts; zero for other servers
+	usesLocation bool        // reconnects go to location
 	ownCookies   string      // the Cookie header without the jar's share
 }
 
@@ -28,17 +30,22 @@ type resumption struct {
 	req        *http.Request
 	state      State
 	byLocation bool // it goes to the Content-Location, whose cursor is the id field
+	needsMark  bool // only an answer whose mark is the cursor will do
 }
 
-func newRoute(c *call, resp *http.Response) route {
-	r := route{call: c}
-	if c.rules.Resume != nil || c.rules.Verify != nil {
-		r.header = resp.Header.Clone()
+// newRoute takes the rules that the request points to.
+func newRoute(c *call, rules *Rules, resp *http.Response) route {
+	r := route{call: c, header: resp.Header}
+	if rules.Resume != nil || rules.Verify != nil {
+		r.header = resp.Header.Clone() // the caller may change its own
 	}
 	if ref := resp.Header.Get("Content-Location"); ref != "" {
 		if u, err := c.req.URL.Parse(ref); err == nil && origin.Same(u, c.req.URL) {
 			r.location = u
 		}
+	}
+	if r.location != nil && c.policy.MaxAttempts >= 0 {
+		r.mark, r.usesLocation = wire.ParsePlace(resp.Header.Get(wire.MarkHeader))
 	}
 	if jar := c.policy.Jar; jar != nil {
 		r.ownCookies = withoutCookies(strings.Join(request.Values(c.req.Header, "Cookie"), "; "), jar.Cookies(c.req.URL))
@@ -47,9 +54,11 @@ func newRoute(c *call, resp *http.Response) route {
 	return r
 }
 
+func (r *route) isMarked() bool { return r.mark.Stream != "" }
+
 // exists reports whether a stream with these rules could ever be resumed.
 func (r *route) exists(rules *Rules) bool {
-	return r.call.policy.MaxAttempts > 0 && (rules.Resume != nil || r.location != nil || r.mayRepeat(rules))
+	return r.call.policy.MaxAttempts >= 0 && (rules.Resume != nil || r.location != nil || r.mayRepeat(rules))
 }
 
 // mayRepeat reports whether the caller's own request may be sent again.
@@ -70,7 +79,7 @@ func (r *route) plan(s *snapshot) (*resumption, *problem) {
 	switch cursor := next.state.Cursor; {
 	case cursor == "" && !s.cursorCleared && s.delivered() > 0 && !s.rules.AllowGaps:
 		return nil, notResumable("its events have no cursor", failure.Cursor)
-	case cursor == "" && !request.IsGET(next.req) && len(request.Values(next.req.Header, "Idempotency-Key")) == 0:
+	case cursor == "" && !request.IsIdempotent(next.req):
 		return nil, notResumable("with no cursor, sending the request again could repeat its work", failure.IdempotencyKey)
 	case len(cursor) > longestCursor || !request.FitsHeader(next.req.Header.Get(request.CursorHeader)):
 		return nil, notResumable("no header can carry its cursor", failure.Resume)
@@ -86,20 +95,20 @@ func (r *route) choose(s *snapshot) (*resumption, *problem) {
 	if r.usesLocation {
 		return r.atLocation(s), nil
 	}
-	obstacle := notResumable("its request is not one that may be sent again", failure.Resend)
+	obstacle := sentOnce(s.rules)
 	if s.rules.Resume != nil {
 		next := r.sameRequest(s.cursor)
 		request.MakeGET(next.req)
 		err := s.rules.Resume(next.req, next.state)
-		switch {
-		case err == nil && (next.req.URL == nil || !origin.Same(next.req.URL, r.call.req.URL)):
-			return nil, notResumable("the request for the rest leaves the origin", failure.Resume)
-		case err == nil:
-			return next, nil
+		if err == nil {
+			return r.checked(next)
 		}
 		obstacle = userProblem(err, ErrNotResumable)
 		if !errors.Is(err, ErrNotResumable) {
 			return nil, obstacle
+		}
+		if !request.IsGET(r.call.req) {
+			obstacle.remedy = failure.Relay
 		}
 	}
 
@@ -115,11 +124,35 @@ func (r *route) choose(s *snapshot) (*resumption, *problem) {
 	return nil, obstacle
 }
 
+// sentOnce is the obstacle for a request that may not be sent again.
+func sentOnce(rules *Rules) *problem {
+	if rules.Name != "" {
+		return notResumable(rules.Name+" has no way to ask for the rest", failure.Relay)
+	}
+	return notResumable("sending its request again could repeat the work", failure.Resend)
+}
+
+// checked makes a request from Rules.Resume fit to be sent any number of times.
+func (r *route) checked(next *resumption) (*resumption, *problem) {
+	if next.req.URL == nil || !origin.Same(next.req.URL, r.call.req.URL) {
+		return nil, notResumable("the request for the rest leaves the origin", failure.Resume)
+	}
+	if err := request.MakeRewindable(next.req); err != nil {
+		return nil, userProblem(err, ErrNotResumable)
+	}
+	return next, nil
+}
+
 func (r *route) atLocation(s *snapshot) *resumption {
 	next := r.sameRequest(s.lastID)
 	request.MakeGET(next.req)
 	next.req.URL = r.location
 	next.byLocation = true
+	if s.counting {
+		place, _ := wire.ParsePlace(s.cursor) // a count is our own text
+		next.req.URL = wire.WithAfter(r.location, place.After)
+		next.needsMark = true
+	}
 	return next
 }
 

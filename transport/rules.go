@@ -13,8 +13,22 @@ type Protocol func(*http.Request) *Rules
 // Rules say what is true of an API. Every field is optional, and the zero
 // value is standard SSE.
 type Rules struct {
-	// Name stands for the API in logs.
+	// Name stands for the API in errors, logs and [Summary].
 	Name string
+
+	// Recognize reports whether an event has this API's shape. Set it in a protocol
+	// that goes by a path which other services may use too. The rules then wait for
+	// such an event, which is the first that their other functions see. Until it
+	// comes, the stream goes by a later protocol or by Policy.Rules; but if it ends
+	// with no event at all, it is partial. Nil means that the request is evidence enough.
+	Recognize func(Event) bool
+	// RecognizeHeader is like Recognize, for the response's header. Either is enough.
+	RecognizeHeader func(http.Header) bool
+	// AnyPath is for an API that no request shows, so that its protocol offers these
+	// rules for nearly all. Only the header or the opening event can then be
+	// recognised, and an empty stream is not this API's. Such rules give way to any
+	// protocol that needs no evidence, and to a Policy.Rules that describes an API.
+	AnyPath bool
 
 	// Cursor returns the place that the stream has reached with an event. A nil
 	// result leaves the cursor where it is, and an empty one clears it. It also
@@ -23,9 +37,18 @@ type Rules struct {
 	// Terminal reports whether the stream is complete once this event has come.
 	// A stream that has the rule and ends before such an event is partial.
 	Terminal func(Event) bool
-	// MayEnd reports whether, from this event on, a close is the end of the
-	// stream. A drop is still a drop.
+	// MayEnd reports whether the server may stop after this event. A clean close then
+	// gives io.EOF; a broken connection is still resumed or reported.
 	MayEnd func(Event) bool
+	// Reopens reports whether an event that comes after a MayEnd event shows that more
+	// must follow. MayEnd then has to be met again. Nil means that it holds for good.
+	Reopens func(Event) bool
+	// EndAtTerminal closes a resumed connection as soon as the terminal event has
+	// come. Set it for a server that would hold that connection open.
+	EndAtTerminal bool
+	// Heartbeat reports whether an event only keeps the connection alive, as a
+	// comment does. Such events do not hold off Policy.EventTimeout.
+	Heartbeat func(Event) bool
 
 	// Resume turns next, a bodiless GET copy of the original request with
 	// Last-Event-ID set, into the request that continues the stream. It must stay
@@ -39,16 +62,27 @@ type Rules struct {
 
 	// Close says what a clean end between events means.
 	Close CloseAction
-	// AllowGaps marks a feed of what happens now: it is reconnected even with no
-	// cursor, and may start afresh.
+	// AllowGaps reconnects even without a cursor, and accepts a stream that starts
+	// afresh. Events sent in the meantime may be lost. Use it for live feeds.
 	AllowGaps bool
-	// Resend allows a request other than GET to be sent again.
+	// Resend allows a request other than GET to be sent again. Set it only if the
+	// server continues from Last-Event-ID, and does not do the work twice.
 	Resend bool
 	// RetryConnect retries the first connection of a GET too, inside RoundTrip.
 	RetryConnect bool
 	// Delay is used where Policy.Delay is zero.
 	Delay time.Duration
 }
+
+func (r *Rules) needsEvidence() bool { return r.Recognize != nil || r.RecognizeHeader != nil }
+
+// describesAPI reports whether the rules say how a stream ends or is asked for again.
+func (r *Rules) describesAPI() bool {
+	return r.Cursor != nil || r.Terminal != nil || r.MayEnd != nil || r.Resume != nil || r.Resend || r.AllowGaps
+}
+
+// endsByConvention reports whether a last event such as [DONE] is taken for the end.
+func (r *Rules) endsByConvention() bool { return r.Terminal == nil && r.Close == CloseProbe }
 
 // An Event is one block of fields. ID is the block's own id, not an inherited
 // one. A field that the block lacks is nil. The slices are valid during the

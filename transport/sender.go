@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptrace"
@@ -18,7 +19,7 @@ const retireGrace = time.Second
 // A sender makes single requests, and does not wait for ever for their answers.
 type sender struct {
 	base http.RoundTripper
-	idle time.Duration // Policy.IdleTimeout
+	idle time.Duration // Policy.silenceLimit
 }
 
 // send makes one request of a reconnect. retire says that the stream has just
@@ -39,7 +40,7 @@ func (s sender) send(req *http.Request, retire bool) (*http.Response, error) {
 	}
 	var reused atomic.Bool
 	resp, err := s.roundTrip(&retiring, &reused)
-	if err == errIdle && reused.Load() { //nolint:errorlint // roundTrip's own
+	if errors.Is(err, errIdle) && reused.Load() {
 		return s.roundTrip(req, nil)
 	}
 	return resp, err

@@ -32,16 +32,17 @@ func (c Checksum) sameType(other Checksum) bool { return (c^other)&typeBits == 0
 
 func (c Checksum) isEvent() bool { return c&typeBits != noDataType }
 
-// checksumOf takes b with its data joined.
-func checksumOf(key []byte, b *sse.Block) Checksum {
+// checksumOf takes b with its data joined. It also returns the hash of an event's
+// type, which is zero for the default.
+func checksumOf(key []byte, b *sse.Block) (sum, typeName Checksum) {
 	if !b.IsEvent() {
 		if len(key) > 0 {
-			return Hash(key) | noDataType
+			return Hash(key) | noDataType, 0
 		}
-		return Hash(b.Raw) | noDataType
+		return Hash(b.Raw) | noDataType, 0
 	}
 
-	sum := Hash(b.Data)
+	sum = Hash(b.Data)
 	switch n := len(key); {
 	case n >= 4 && n <= 7:
 		// The usual id is short enough to stand for itself, above the type's byte.
@@ -52,8 +53,8 @@ func checksumOf(key []byte, b *sse.Block) Checksum {
 		sum = sum.then(Hash(key))
 	}
 	if len(b.Type) == 0 || string(b.Type) == "message" {
-		return sum &^ typeBits
+		return sum &^ typeBits, 0
 	}
-	typeSum := Hash(b.Type)
-	return sum.then(^typeSum)&^typeBits | (1 + typeSum%(noDataType-1))
+	typeName = Hash(b.Type)
+	return sum.then(^typeName)&^typeBits | (1 + typeName%(noDataType-1)), typeName
 }

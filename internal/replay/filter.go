@@ -5,7 +5,11 @@
 // greeting is the id-less blocks that open a stream, before its first key.
 package replay
 
-import "github.com/stitch/stitch/internal/sse"
+import (
+	"slices"
+
+	"github.com/stitch/stitch/internal/sse"
+)
 
 // A Verdict is what a Filter makes of a block.
 type Verdict uint8
@@ -24,9 +28,36 @@ type Filter struct {
 	match   *match // set from a reconnect until a new event moves the cursor
 }
 
-// Resume starts looking for duplicates, on a new connection. events counts those delivered so far.
-func (f *Filter) Resume(hasCursor bool, events int64) {
-	f.match = newMatch(&f.history, hasCursor, events)
+// A Connection is what is known of a resumed connection as it opens.
+type Connection struct {
+	HasCursor bool // it was asked for with one
+	FromStart bool // it repeats the whole stream, so its greeting is no news even if it looks like state
+	// AllowGaps lets a block in conflict start the stream afresh, and drops
+	// id-less events only in a replay of blocks that have keys.
+	AllowGaps bool
+	Events    int64 // delivered so far
+}
+
+// Resume starts looking for duplicates, on a new connection.
+func (f *Filter) Resume(conn Connection) { f.match = newMatch(&f.history, conn) }
+
+// OpenedWithState reports whether an event of the greeting has been overtaken by
+// a later one of its type. Should it come again, only FromStart makes it a duplicate.
+func (f *Filter) OpenedWithState() bool { return f.history.types.anyState() }
+
+// FitsGreeting reports whether b could be part of the greeting, sent again.
+func (f *Filter) FitsGreeting(b *sse.Block) bool {
+	if len(b.ID) > 0 || !b.IsEvent() {
+		return len(b.ID) == 0
+	}
+	greeting := &f.history.greeting
+	sum, _ := checksumOf(nil, &sse.Block{Type: b.Type, Data: b.JoinedData()})
+	return greeting.count > runWindow || slices.Contains(greeting.known, sum)
+}
+
+// IsFirstKey reports whether key is that of the stream's first block with one.
+func (f *Filter) IsFirstKey(key []byte) bool {
+	return f.history.count > 0 && Hash(key) == f.history.firstKey
 }
 
 // Stop takes all further blocks to be new.
@@ -39,25 +70,32 @@ func (f *Filter) Active() bool { return f.match != nil }
 func (f *Filter) InReplay() bool { return f.match != nil && f.match.inReplay() }
 
 // Admit judges a block, whose data is joined, and remembers it if it is new.
-// With allowGaps, a block in conflict starts the stream afresh.
-func (f *Filter) Admit(b *sse.Block, key []byte, movesCursor, allowGaps bool) Verdict {
-	sum := checksumOf(key, b)
+func (f *Filter) Admit(b *sse.Block, key []byte, movesCursor bool) Verdict {
+	sum, typeName := checksumOf(key, b)
 	if f.match != nil {
-		if verdict := f.advanceMatch(sum, key, movesCursor, allowGaps); verdict != New {
+		if verdict := f.advanceMatch(sum, typeName, key, movesCursor); verdict != New {
 			return verdict
 		}
 	}
+	h := &f.history
+	switch {
+	case !sum.isEvent():
+	case h.count == 0 && len(key) == 0:
+		h.types.open(typeName, sum)
+	case len(h.types) > 0:
+		h.types.follow(typeName, sum, len(key) > 0)
+	}
 	if len(key) == 0 {
-		f.history.after.add(sum)
+		h.after.add(sum)
 	} else {
-		f.history.add(sum, key, movesCursor)
+		h.add(sum, key, movesCursor)
 	}
 	return New
 }
 
-func (f *Filter) advanceMatch(sum Checksum, key []byte, movesCursor, allowGaps bool) Verdict {
-	switch verdict := f.match.advance(sum, key, movesCursor); {
-	case verdict == Conflict && allowGaps:
+func (f *Filter) advanceMatch(sum, typeName Checksum, key []byte, movesCursor bool) Verdict {
+	switch verdict := f.match.advance(sum, typeName, key, movesCursor); {
+	case verdict == Conflict && f.match.conn.AllowGaps:
 		*f = Filter{}
 	case verdict != New:
 		return verdict

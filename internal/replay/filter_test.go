@@ -24,7 +24,7 @@ func (s *stream) send(events string) (verdicts string) {
 		parts := append(strings.Split(event, "/"), "")
 		id := parts[0]
 		block := sse.Block{Data: []byte(parts[1]), Type: []byte(parts[2])}
-		verdict := s.Admit(&block, []byte(id), id != "" && id != s.cursor, s.allowGaps)
+		verdict := s.Admit(&block, []byte(id), id != "" && id != s.cursor)
 		if verdict == New {
 			s.events++
 			if id != "" {
@@ -36,7 +36,9 @@ func (s *stream) send(events string) (verdicts string) {
 	return verdicts
 }
 
-func (s *stream) reconnect() { s.Resume(s.cursor != "", s.events) }
+func (s *stream) reconnect() {
+	s.Resume(Connection{HasCursor: s.cursor != "", AllowGaps: s.allowGaps, Events: s.events})
+}
 
 func numbered(from, to int) (events string) {
 	for id := from; id <= to; id++ {
@@ -47,18 +49,24 @@ func numbered(from, to int) (events string) {
 
 func TestVerdicts(t *testing.T) {
 	for name, tc := range map[string]struct{ first, second, want string }{
-		"exact":                    {"1/a 2/b", "3/c", "n"},
-		"inclusive":                {"1/a 2/b", "2/b 3/c", "dn"},
-		"from the start":           {"/hi 1/a 2/b", "/hi 1/a 2/b 3/c", "dddn"},
-		"only until a new event":   {"1/a 2/b", "3/c 2/b", "nn"},
-		"the same id, other data":  {"1/a 2/b", "2/c", "n"},
-		"the first id, other data": {"1/a 2/b", "1/z", "c"},
-		"differs on the way":       {"1/a 2/b 3/c", "1/a 2/z", "dc"},
-		"id-less, in order":        {"1/a /x /x", "/x /x /x", "ddn"},
-		"each type has its order":  {"1/a /p/ping /x", "/x", "d"},
-		"no cursor":                {"/x", "/x", "n"},
-		"the edge of the window":   {numbered(1, 600), "344/x", "d"},
-		"past the window":          {numbered(1, 600), "343/x", "n"},
+		"exact":                        {"1/a 2/b", "3/c", "n"},
+		"inclusive":                    {"1/a 2/b", "2/b 3/c", "dn"},
+		"from the start":               {"/hi 1/a 2/b", "/hi 1/a 2/b 3/c", "dddn"},
+		"only until a new event":       {"1/a 2/b", "3/c 2/b", "nn"},
+		"the same id, other data":      {"1/a 2/b", "2/c", "n"},
+		"the first id, other data":     {"1/a 2/b", "1/z", "c"},
+		"differs on the way":           {"1/a 2/b 3/c", "1/a 2/z", "dc"},
+		"id-less, in order":            {"1/a /x /x", "/x /x /x", "ddn"},
+		"each type has its order":      {"1/a /p/ping /x", "/x", "d"},
+		"a greeting":                   {"/hi/hello 1/a", "/hi/hello", "d"},
+		"a greeting with no type":      {"/hi 1/a", "/hi", "d"},
+		"state":                        {"/idle/state 1/a /busy/state", "/idle/state", "n"},
+		"state whose changes have ids": {"/idle/state 1/busy/state", "/idle/state", "n"},
+		"state with no type":           {"/idle 1/a /busy", "/idle", "n"},
+		"state that changed back":      {"/idle/state 1/a /busy/state /idle/state", "/idle/state", "d"},
+		"no cursor":                    {"/x", "/x", "n"},
+		"the edge of the window":       {numbered(1, 600), "344/x", "d"},
+		"past the window":              {numbered(1, 600), "343/x", "n"},
 	} {
 		var s stream
 		s.send(tc.first)

@@ -16,6 +16,7 @@ type history struct {
 	firstKey Checksum
 	atCursor int64 // count, when the cursor last moved
 
+	types    greetingTypes
 	greeting run      // the id-less blocks before the first key
 	between  eventSum // the id-less events from there to the cursor
 	after    run      // the id-less blocks since the cursor last moved

@@ -3,7 +3,7 @@ package replay
 // A match is how far a resumed connection has come through a history.
 type match struct {
 	history   *history
-	hasCursor bool // the connection was asked for with one
+	conn      Connection
 	sawKey    bool
 	fromStart bool
 	next      int64 // the number of the block expected next, once one has been recognised
@@ -15,13 +15,13 @@ type match struct {
 	allowance int64
 }
 
-func newMatch(h *history, hasCursor bool, events int64) *match {
+func newMatch(h *history, conn Connection) *match {
 	return &match{
 		history:   h,
-		hasCursor: hasCursor,
+		conn:      conn,
 		greeting:  newRunMatch(&h.greeting),
 		after:     newRunMatch(&h.after),
-		allowance: 2*(h.count+events) + 1000,
+		allowance: 2*(h.count+conn.Events) + 1000,
 	}
 }
 
@@ -34,13 +34,13 @@ func (m *match) beforeCursor() bool {
 func (m *match) unverified() bool { return m.greeting.unverified() || m.after.unverified() }
 
 // advance takes the connection's next block.
-func (m *match) advance(sum Checksum, key []byte, movesCursor bool) Verdict {
+func (m *match) advance(sum, typeName Checksum, key []byte, movesCursor bool) Verdict {
 	var verdict Verdict
 	switch {
-	case !m.hasCursor && (sum.isEvent() || len(key) > 0):
+	case !m.conn.HasCursor && (sum.isEvent() || len(key) > 0):
 		return New
 	case len(key) == 0:
-		verdict = m.advanceIDLess(sum)
+		verdict = m.advanceIDLess(sum, typeName)
 	case m.unverified():
 		return Conflict
 	default:
@@ -56,18 +56,22 @@ func (m *match) advance(sum Checksum, key []byte, movesCursor bool) Verdict {
 	return verdict
 }
 
-func (m *match) advanceIDLess(sum Checksum) Verdict {
+func (m *match) advanceIDLess(sum, typeName Checksum) Verdict {
 	if m.beforeCursor() {
 		if sum.isEvent() {
 			m.between.add(eventSum{1, sum})
 		}
 		return Duplicate
 	}
+	if m.conn.AllowGaps && m.next == 0 && sum.isEvent() {
+		return New // a live feed may well say the same again, and nothing shows a replay
+	}
 	if m.greeting.unverified() {
 		return m.greeting.advance(sum)
 	}
 	verdict := m.after.advance(sum)
-	if verdict == New && !m.sawKey {
+	isState := sum.isEvent() && !m.conn.FromStart && m.history.types.isState(typeName)
+	if verdict == New && !m.sawKey && !isState {
 		return m.greeting.advance(sum)
 	}
 	return verdict

@@ -3,7 +3,9 @@
 package request
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"maps"
 	"net/http"
 	"strings"
@@ -15,11 +17,31 @@ const CursorHeader = "Last-Event-ID"
 // IsGET reports whether net/http would send req as a GET.
 func IsGET(req *http.Request) bool { return req.Method == http.MethodGet || req.Method == "" }
 
+// IsIdempotent reports whether a server would do req's work once, however often it came.
+func IsIdempotent(req *http.Request) bool {
+	return IsGET(req) || req.Method == "QUERY" || len(Values(req.Header, "Idempotency-Key")) > 0
+}
+
 // HasBody reports whether req has a body to send.
 func HasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 
 // CanRewind reports whether req's body, if any, can be had again.
 func CanRewind(req *http.Request) bool { return !HasBody(req) || req.GetBody != nil }
+
+// MakeRewindable reads req's body into memory, unless it can be had again already.
+func MakeRewindable(req *http.Request) error {
+	if CanRewind(req) {
+		return nil
+	}
+	defer req.Body.Close()
+	body, err := io.ReadAll(req.Body)
+	if err != nil {
+		return err
+	}
+	req.ContentLength = int64(len(body))
+	req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	return nil
+}
 
 // Rewind returns a copy of req, under ctx, whose body starts afresh.
 func Rewind(ctx context.Context, req *http.Request) (*http.Request, error) {

@@ -10,6 +10,7 @@ const keptTail = 4 << 10
 type Splitter struct {
 	scanner Scanner
 	tail    []byte
+	block   Block // here, so that Feed need not allocate one
 }
 
 // Feed calls each for every block that p finishes, and stops at its first
@@ -20,11 +21,12 @@ func (s *Splitter) Feed(p []byte, each func(*Block) error) error {
 		s.tail = append(s.tail, p...)
 		p = s.tail
 	}
-	var b Block
+	b := &s.block
+	defer func() { *b = Block{} }() // it points into p
 	rest := p
-	for s.scanner.Next(rest, &b) {
+	for s.scanner.Next(rest, b) {
 		rest = rest[len(b.Raw):]
-		if err := each(&b); err != nil {
+		if err := each(b); err != nil {
 			return err
 		}
 	}

@@ -44,13 +44,14 @@ func ShapeOf(tail *Block, delimited bool) Shape {
 		return HalfTail // it stops in a line after the data
 	case string(text) == Done, object && json.Valid(text):
 		return WholeTail
-	case !delimited, object, len(text) == 0, tail.Kind == Text && startsFieldName(text):
+	case !delimited, object, len(text) == 0, tail.Kind == Text && StartsField(text):
 		return HalfTail
 	}
 	return PlausibleTail
 }
 
-func startsFieldName(text []byte) bool {
+// StartsField reports whether an unfinished line stops inside the name of a field.
+func StartsField(text []byte) bool {
 	for _, name := range [...]string{"data", "id", "event", "retry", bom} {
 		if len(text) < len(name) && strings.HasPrefix(name, string(text)) {
 			return true

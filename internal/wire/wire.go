@@ -2,6 +2,7 @@
 package wire
 
 import (
+	"net/url"
 	"strconv"
 	"strings"
 )
@@ -57,3 +58,16 @@ func (p Place) Append(dst []byte) []byte {
 }
 
 func (p Place) String() string { return string(p.Append(nil)) }
+
+// WithAfter returns a copy of a stream's location that asks for what follows its first count events.
+func WithAfter(location *url.URL, count int64) *url.URL {
+	u := *location
+	u.RawQuery = ""
+	for pair := range strings.SplitSeq(location.RawQuery, "&") {
+		if pair != "" && !strings.HasPrefix(pair, AfterParam+"=") {
+			u.RawQuery += pair + "&"
+		}
+	}
+	u.RawQuery += AfterParam + "=" + strconv.FormatInt(count, 10)
+	return &u
+}
