@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"strings"
 	"sync"
@@ -20,13 +22,12 @@ type console struct {
 	in                           io.Reader
 	out, err                     io.Writer
 	outIsTerminal, errIsTerminal bool
+	asJSON                       bool        // messages are lines of JSON
 	secrets                      http.Header // its values stay out of all messages, even those that quote a server
 
 	mu     sync.Mutex
 	status string // the line now shown at the foot of the terminal
 }
-
-func (c *console) scrub(text string) string { return sse.Scrub(text, c.secrets) }
 
 // write sends data out: as it is, unless that is a terminal.
 func (c *console) write(data []byte) (err error) {
@@ -41,9 +42,17 @@ func (c *console) write(data []byte) (err error) {
 	return err
 }
 
-// say prints a message, on one line.
-func (c *console) say(message string) {
-	line := harmless(strings.Join(strings.Fields(c.scrub(message)), " "))
+func (c *console) say(message string)  { c.tell(slog.LevelInfo, message) }
+func (c *console) warn(message string) { c.tell(slog.LevelWarn, "warning: "+message) }
+func (c *console) fail(err error)      { c.tell(slog.LevelError, err.Error()) }
+
+// tell prints a message on one line. Only JSON shows its level.
+func (c *console) tell(level slog.Level, message string) {
+	line := harmless(strings.Join(strings.Fields(sse.Scrub(message, c.secrets)), " "))
+	if c.asJSON {
+		newLogger(c).Log(context.Background(), level, line)
+		return
+	}
 	c.aboveStatus(func() { _, _ = fmt.Fprintln(c.err, "stitch:", line) }) // there is nowhere to report a failure
 }
 

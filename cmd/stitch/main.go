@@ -23,6 +23,7 @@ Usage:
   stitch check URL       find out whether and how an endpoint resumes
   stitch proxy --to URL  give a program in any language resumption
   stitch relay --to URL  make an upstream's streams resumable
+  stitch version         print the version
 
 Examples:
   stitch tail https://example.com/events -H "Authorization: Bearer $TOKEN"
@@ -50,7 +51,7 @@ func run(ctx context.Context, args []string, c *console) int {
 	if err == nil || interrupted || errors.Is(err, pflag.ErrHelp) || errors.Is(err, errOutputClosed) {
 		return exitComplete
 	}
-	c.say(err.Error())
+	c.fail(err)
 	return exitCode(err)
 }
 
@@ -67,6 +68,8 @@ func dispatch(ctx context.Context, args []string, c *console) error {
 		return proxy(ctx, args[1:], c)
 	case "relay":
 		return serveRelay(ctx, args[1:], c)
+	case "version", "--version":
+		return printVersion(c)
 	case "help", "-h", "--help":
 		if len(args) > 1 {
 			return dispatch(ctx, []string{args[1], "--help"}, c)

@@ -22,6 +22,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv("STITCH_TEST_AS_COMMAND") != "" {
 		main()
 	}
+	os.Unsetenv(redisVariable)
 	goleak.VerifyTestMain(m)
 }
 
@@ -84,6 +85,12 @@ func TestHelp(t *testing.T) {
 	}
 }
 
+func TestVersion(t *testing.T) {
+	r := stitch("version")
+	assert.Regexp(t, `^stitch \S+ go1\S+ \w+/\w+\n$`, r.out)
+	assert.Equal(t, result{out: r.out}, stitch("--version"))
+}
+
 func TestWrongUsageGetsOneLine(t *testing.T) {
 	url := start(t, ssetest.Script{}).URL
 	missing := filepath.Join(t.TempDir(), "no", "such")
@@ -114,6 +121,16 @@ func TestWrongUsageGetsOneLine(t *testing.T) {
 		"--to URL":                {"proxy", url},
 		"no user or password":     {"proxy", "--to", "http://me:secret@127.0.0.1"},
 		"--listen wants":          {"proxy", "--to", url, "--listen", "localhost"},
+		"--admin wants":           {"proxy", "--to", url, "--admin", "70000"},
+		"json, text":              {"relay", "--to", url, "--log-format", "xml"},
+		"sentinel, single":        {"relay", "--to", url, "--redis-mode", "ring"},
+		"master_name=":            {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:1", "--redis-mode", "sentinel"},
+		"need --redis":            {"relay", "--to", url, "--redis-prefix", "a:"},
+		"exact origins":           {"relay", "--to", url, "--allow-origin", "*"},
+		"with no path":            {"relay", "--to", url, "--allow-origin", "https://a.example/app"},
+		"--ai-sdk wants":          {"relay", "--to", url, "--ai-sdk", "api/chat"},
+		"--owner-cookie wants":    {"relay", "--to", url, "--owner-cookie", "session=secret"},
+		"--owner-header wants":    {"relay", "--to", url, "--owner-header", "X-Key: secret"},
 		"--redis wants":           {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:x"},
 	} {
 		r := stitch(args...)

@@ -40,10 +40,7 @@ func addPaceFlags(flags *pflag.FlagSet, p *transport.Policy) {
 		p.MaxAttempts = cmp.Or(int(n), -1)
 		return nil
 	})
-	flags.Func("idle-timeout", "take silence for this `time` as a drop (default off)", func(s string) (err error) {
-		p.IdleTimeout, err = parseDuration(s)
-		return err
-	})
+	flags.Func("idle-timeout", "take silence for this `time` as a drop (default off)", setOptionalDuration(&p.IdleTimeout))
 	flags.Func("max-event-size", "the largest event, in `bytes` (default 64M)", setSize(&p.MaxEventSize))
 	flags.Func("no-content", "the `action` for a 204 on a reconnect: stop, retry or fail (default stop)", setChoice(&p.NoContent,
 		map[string]transport.NoContentAction{"stop": transport.NoContentStop, "retry": transport.NoContentRetry, "fail": transport.NoContentFail}))

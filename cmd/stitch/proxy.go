@@ -2,15 +2,15 @@ package main
 
 import (
 	"context"
-	"log"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"log/slog"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
-	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
-	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -25,51 +25,73 @@ Example:
   OPENAI_BASE_URL=http://127.0.0.1:8484/v1 python app.py
 `
 
+// briefDrain is the default without --admin, where someone is waiting at a terminal.
+const briefDrain = 2 * time.Second
+
 func proxy(ctx context.Context, args []string, c *console) error {
-	flags, policy := pflag.NewFlagSet("proxy", pflag.ContinueOnError), newPolicy()
-	var site siteFlags
-	site.add(flags, "127.0.0.1:8484")
+	flags := pflag.NewFlagSet("proxy", pflag.ContinueOnError)
+	policy := newPolicy()
+	s := newServer(flags, "127.0.0.1:8484", c)
+	flags.Func("drain", "the `time` that open responses get to finish at a stop (default 2s, or 1m with --admin)", setDuration(&s.drain))
 	addPaceFlags(flags, policy)
 	addRuleFlags(flags, policy)
-	if err := site.parse(flags, args, proxyHelp, c); err != nil {
+	if err := s.parse(flags, args, proxyHelp); err != nil {
 		return err
 	}
-	mayStream := func(r *http.Request) bool { return acceptsStream(r) || policy.RulesFor(r) != &policy.Rules }
-	return site.serve(ctx, reverseProxy(site.upstream, policy, mayStream, c), func() error { return nil }, c)
-}
-
-// acceptsStream is false only for a request that names the types it wants, and no event stream.
-func acceptsStream(r *http.Request) bool {
-	accept := strings.Join(r.Header.Values("Accept"), ",")
-	return accept == "" || strings.Contains(accept, "*") || sse.Accepts(r.Header)
-}
-
-// reverseProxy asks for no compression where mayStream says so, since a compressed stream cannot be resumed.
-func reverseProxy(upstream *url.URL, policy *transport.Policy, mayStream func(*http.Request) bool, c *console) http.Handler {
-	base := http.DefaultTransport.(*http.Transport).Clone()
-	base.DisableCompression, base.MaxIdleConnsPerHost = true, base.MaxIdleConns
-	policy.Logger = newLogger(c)
-	return &httputil.ReverseProxy{
-		Transport: transport.New(base, *policy),
-		ErrorLog:  log.New(c, "", 0),
-		Rewrite: func(r *httputil.ProxyRequest) {
-			// ReverseProxy has tidied these away, but the request is to pass unchanged.
-			r.Out.URL.RawQuery = r.In.URL.RawQuery
-			for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-				if values := r.In.Header[name]; values != nil {
-					r.Out.Header[name] = values
-				}
-			}
-			r.SetURL(upstream)
-			if mayStream(r.Out) {
-				r.Out.Header.Set("Accept-Encoding", "identity")
-			}
-		},
-		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			if r.Context().Err() == nil {
-				c.say("the upstream failed: " + err.Error())
-			}
-			http.Error(w, "stitch: the upstream did not answer", http.StatusBadGateway)
-		},
+	if s.admin == "" && !flags.Changed("drain") {
+		s.drain = briefDrain
 	}
+
+	forward := &forwarder{
+		server:    s,
+		mayStream: func(r *http.Request) bool { return acceptsStream(r) || policy.RulesFor(r) != &policy.Rules },
+		logID:     func(ctx context.Context) string { return exchangeOf(ctx).id },
+	}
+	s.metrics.expectEnds(endComplete, endPartial, endLeft)
+	policy.OnAttempt = forward.attempt
+	policy.OnEnd = func(ctx context.Context, summary transport.Summary) { reportProxyEnd(ctx, s, summary, flags) }
+	handler := fullDuplex(withExchange(forward.handler(transport.New(upstreamTransport(), *policy))))
+
+	err := s.serve(ctx, handler, func(context.Context) error { return nil })
+	if errors.Is(err, errReadersCut) {
+		// A feed never finishes, so this is how a proxy ordinarily stops.
+		c.say(err.Error())
+		return nil
+	}
+	return err
 }
+
+func reportProxyEnd(ctx context.Context, s *server, summary transport.Summary, flags *pflag.FlagSet) {
+	exchange := exchangeOf(ctx)
+	took := time.Since(exchange.began)
+	attrs := []slog.Attr{slog.Int64("events", summary.Events), slog.Int("reconnects", summary.Reconnects), milliseconds("duration_ms", took)}
+	end := endComplete
+	if partial, ok := errors.AsType[*transport.Error](summary.Err); ok {
+		end = endPartial
+		attrs = append(attrs, slog.String("cause", explain(partial.Err, flags)))
+	} else if summary.Err != nil {
+		end = endLeft
+	}
+	s.metrics.reconnects.Add(float64(summary.Reconnects))
+	s.metrics.streamEnded(end, summary.Events, took)
+	s.logEnd(ctx, exchange.id, end, attrs...)
+}
+
+// An exchange is one request to the proxy, as its log lines need it.
+type exchange struct {
+	id    string
+	began time.Time
+}
+
+type exchangeKey struct{}
+
+func withExchange(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var id [6]byte
+		rand.Read(id[:])
+		ctx := context.WithValue(r.Context(), exchangeKey{}, exchange{id: hex.EncodeToString(id[:]), began: time.Now()})
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+func exchangeOf(ctx context.Context) exchange { return ctx.Value(exchangeKey{}).(exchange) }

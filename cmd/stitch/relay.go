@@ -2,18 +2,14 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"log/slog"
 	"net/http"
+	"net/url"
 	"strings"
-	"time"
 
-	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/relay"
-	"github.com/stitch/stitch/relay/redisstore"
 )
 
 const relayHelp = `Usage: stitch relay --to URL [flags]
@@ -21,87 +17,115 @@ const relayHelp = `Usage: stitch relay --to URL [flags]
 Serves a reverse proxy that runs each upstream stream once and stores it, so
 that clients can resume what the upstream cannot, such as a chat completion.
 A stream belongs to the credential that started it. On SIGTERM or Ctrl-C it
-refuses new work, and lets running streams finish.
+lets running streams and their readers finish.
 
 Examples:
   stitch relay --to https://api.openai.com
-  stitch relay --to http://127.0.0.1:8000 --redis redis://127.0.0.1:6379 --keep 1h
+  stitch relay --to http://127.0.0.1:8000 --redis redis://127.0.0.1:6379 --admin 9485
+  stitch relay --to http://127.0.0.1:3000 --ai-sdk /api/chat --owner-cookie session
 `
 
-func serveRelay(ctx context.Context, args []string, c *console) error {
-	var (
-		flags        = pflag.NewFlagSet("relay", pflag.ContinueOnError)
-		policy       = newPolicy()
-		options      = relay.Options{Logger: newLogger(c)}
-		site         siteFlags
-		redisURL     string
-		ownerHeaders []string
-		memory       int64
-		drainTime    = time.Minute
-	)
-	site.add(flags, "127.0.0.1:8485")
-	flags.StringVar(&redisURL, "redis", "", "store streams at this redis:// or rediss:// `URL`, not in memory")
-	flags.Func("memory", "without --redis, store at most this many `bytes` (default 256M)", setSize(&memory))
-	flags.StringSliceVar(&ownerHeaders, "owner-header", []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"},
-		"the `names` of the headers that hold a client's credential")
-	flags.Func("keep", "the `time` that a finished stream can be read (default 10m)", setDuration(&options.Keep))
-	flags.Func("abandon", "the `time` that a stream runs on with no reader (default 2m)", setDuration(&options.Abandon))
-	flags.Func("drain", "the `time` that running streams get to finish at a stop (default 1m)", setDuration(&drainTime))
-	flags.Func("max-stream-size", "the largest stream, in `bytes` (default 64M)", setSize(&options.MaxStreamSize))
-	flags.Func("max-request-size", "the largest request body, in `bytes` (default 32M)", setSize(&options.MaxRequestSize))
-	flags.IntVar(&options.MaxPerOwner, "max-per-owner", 1000, "allow each credential `n` running streams")
-	addPaceFlags(flags, policy)
-	addRuleFlags(flags, policy)
-	if err := site.parse(flags, args, relayHelp, c); err != nil {
-		return err
-	}
-	if options.MaxPerOwner < 1 {
+// relayFlags are those that only stitch relay has.
+type relayFlags struct {
+	options relay.Options
+	redis   redisFlags
+	owner   ownerFlags
+	memory  int64
+}
+
+func (f *relayFlags) add(flags *pflag.FlagSet) {
+	o := &f.options
+	f.redis.add(flags)
+	flags.Func("memory", "without --redis, store at most this many `bytes` (default 256M)", setSize(&f.memory))
+	f.owner.add(flags)
+	flags.StringSliceVar(&o.AllowOrigins, "allow-origin", nil, "let pages from these `origins` read, resume and stop streams")
+	flags.StringVar(&o.AISDK.Path, "ai-sdk", "", "serve resume and stop routes for the AI SDK's chats at this `path`, such as /api/chat")
+	flags.Func("keep", "the `time` that a finished stream can be read (default 10m)", setDuration(&o.Keep))
+	flags.Func("abandon", "the `time` that a stream runs on with no reader (default 2m)", setDuration(&o.Abandon))
+	flags.Func("stop-grace", "the `time` that a stopped stream gets to say so (default 0)", setOptionalDuration(&o.StopGrace))
+	flags.Func("max-stream-size", "the largest stream, in `bytes` (default 64M)", setSize(&o.MaxStreamSize))
+	flags.Func("max-request-size", "the largest request body, in `bytes` (default 32M)", setSize(&o.MaxRequestSize))
+	flags.Func("max-request-memory", "the `bytes` of all request bodies held at once (default 128M, or four of the largest)", setSize(&o.MaxRequestMemory))
+	flags.IntVar(&o.MaxPerOwner, "max-per-owner", 1000, "allow each credential `n` running streams")
+}
+
+// settle checks the parsed flags, and completes the options but for their store and hooks.
+func (f *relayFlags) settle(flags *pflag.FlagSet) error {
+	o := &f.options
+	if o.MaxPerOwner < 1 {
 		return usagef("--max-per-owner must be at least 1")
 	}
-	options.Owner, options.Store = ownerBy(ownerHeaders), relay.NewMemoryStore(memory)
-	if redisURL != "" {
-		client, err := connectRedis(ctx, redisURL)
+	for _, origin := range o.AllowOrigins {
+		if !isOrigin(origin) {
+			return usagef("--allow-origin wants exact origins such as https://app.example.com, with no path and no *")
+		}
+	}
+	if flags.Changed("ai-sdk") {
+		o.AISDK.Path = strings.TrimSpace(o.AISDK.Path)
+		if !strings.HasPrefix(o.AISDK.Path, "/") || strings.ContainsAny(o.AISDK.Path, "?#") {
+			return usagef("--ai-sdk wants the path that chats are posted to, such as /api/chat")
+		}
+		o.AISDK.Allow = f.owner.mayHaveNames
+	}
+	o.Owner = f.owner.of
+	// Google's SDKs fail on any line that is not data.
+	o.Bare = func(r *http.Request) bool { return r.Header.Get("X-Goog-Api-Client") != "" }
+	if err := f.owner.settle(flags); err != nil {
+		return err
+	}
+	return f.redis.settle(flags)
+}
+
+// isOrigin reports whether a browser could send text as an Origin, letter case and a last slash aside.
+func isOrigin(text string) bool {
+	text = strings.TrimSuffix(strings.TrimSpace(text), "/")
+	u, err := url.Parse(text)
+	return err == nil && u.Host != "" && !strings.Contains(u.Host, "*") && strings.EqualFold(text, u.Scheme+"://"+u.Host)
+}
+
+func serveRelay(ctx context.Context, args []string, c *console) error {
+	flags := pflag.NewFlagSet("relay", pflag.ContinueOnError)
+	policy := newPolicy()
+	s := newServer(flags, "127.0.0.1:8485", c)
+	flags.Func("drain", "the `time` that running streams and their readers get to finish at a stop (default 1m)", setDuration(&s.drain))
+	var f relayFlags
+	f.add(flags)
+	addPaceFlags(flags, policy)
+	addRuleFlags(flags, policy)
+	if err := s.parse(flags, args, relayHelp); err != nil {
+		return err
+	}
+	if err := f.settle(flags); err != nil {
+		return err
+	}
+
+	options := f.options
+	options.Logger = slog.New(withoutEnds{s.log.Handler()})
+	options.Store = relay.NewMemoryStore(f.memory)
+	if f.redis.url != "" {
+		streams, err := f.redis.open(ctx)
 		if err != nil {
 			return err
 		}
-		streams := redisstore.New(client, redisstore.Options{})
-		defer func() { _, _ = streams.Close(), client.Close() }() // the process is about to exit
-		options.Store = streams
-	}
-
-	rl := relay.New(reverseProxy(site.upstream, policy, func(*http.Request) bool { return true }, c), options)
-	return site.serve(ctx, rl, func() error {
-		c.say("draining")
-		draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTime)
-		defer cancel()
-		if rl.Shutdown(draining) != nil {
-			return errors.New("some streams outlasted --drain, and were left partial")
+		defer streams.close()
+		for _, warning := range streams.warnings {
+			c.warn(warning)
 		}
-		return nil
-	}, c)
-}
+		options.Store = streams.Store
+	}
 
-// ownerBy returns the credentials themselves; the relay stores only their digest.
-func ownerBy(headers []string) func(*http.Request) string {
-	return func(r *http.Request) (owner string) {
-		for _, name := range headers {
-			for _, value := range r.Header.Values(strings.TrimSpace(name)) {
-				owner += value + "\n"
-			}
-		}
-		return owner
-	}
-}
+	forward := &forwarder{server: s, mayStream: func(*http.Request) bool { return true }, logID: relay.LogID}
+	ends := newRelayEnds(s, flags)
+	policy.OnAttempt = forward.attempt
+	policy.OnEnd = ends.upstreamEnded
+	options.OnEnd = ends.runEnded
+	rl := relay.New(forward.handler(newOneRun(*policy, flags.Changed("on-close"))), options)
 
-func connectRedis(ctx context.Context, url string) (*redis.Client, error) {
-	options, err := redis.ParseURL(strings.TrimSpace(url))
-	if err != nil {
-		return nil, usagef("--redis wants a URL such as redis://127.0.0.1:6379/0") // its own error may quote the password
+	if s.admin != "" {
+		s.metrics.registry.MustRegister(newRelayCollector(rl, &s.health))
+		watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+		defer stop()
+		go s.health.watchStore(watching, rl.Ping, s.log)
 	}
-	logging.Disable() // the relay logs what a failure means for a stream
-	client := redis.NewClient(options)
-	if err := client.Ping(ctx).Err(); err != nil {
-		return nil, errors.Join(fmt.Errorf("no answer from Redis: %w", err), client.Close())
-	}
-	return client, nil
+	return s.serve(ctx, ends.watch(rl), rl.Shutdown)
 }

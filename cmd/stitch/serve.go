@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"log/slog"
@@ -9,86 +10,181 @@ import (
 	"net/http"
 	"net/url"
 	"os/signal"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
 )
 
-// closingTime is how long open responses get to finish once a server is to stop.
-const closingTime = 2 * time.Second
+const (
+	// defaultDrainDelay outlasts haproxy's default checks: three failures, 2 s apart.
+	defaultDrainDelay = 7 * time.Second
+	// lastWriteTime lets the readers of streams that outlasted the drain take what was stored.
+	lastWriteTime = 250 * time.Millisecond
+)
 
-// siteFlags are those of the commands that serve.
-type siteFlags struct {
-	to, listen string
+// The ways in which a drain runs out of time.
+var (
+	errStreamsCut = errors.New("some streams outlasted --drain, and were left partial")
+	errReadersCut = errors.New("some responses outlasted --drain, and were cut off")
+)
+
+// A server is what proxy and relay share: their listeners, their log, and how they stop.
+type server struct {
 	upstream   *url.URL
+	listen     string
+	admin      string // empty without --admin
+	drain      time.Duration
+	drainDelay time.Duration
+
+	console *console
+	log     *slog.Logger
+	health  health
+	metrics *metrics
+	open    atomic.Int64 // requests being answered
 }
 
-func (f *siteFlags) add(flags *pflag.FlagSet, listen string) {
-	flags.StringVar(&f.to, "to", "", "the upstream's base `URL`")
-	flags.StringVar(&f.listen, "listen", listen, "the `address` to listen on; a port alone means loopback")
+// newServer adds the flags of the commands that serve.
+func newServer(flags *pflag.FlagSet, listen string, c *console) *server {
+	s := &server{listen: listen, drain: time.Minute, drainDelay: defaultDrainDelay, console: c}
+	s.metrics = newMetrics(&s.health, &s.open)
+	flags.String("to", "", "the upstream's base `URL`")
+	flags.StringVar(&s.listen, "listen", listen, "the `address` to listen on; a port alone means loopback")
+	flags.StringVar(&s.admin, "admin", "", "serve /healthz, /readyz and /metrics at this `address`; a port alone means loopback")
+	flags.Func("log-format", "log in this `format`: text, or json with a line for each stream's end (default text)",
+		setChoice(&c.asJSON, map[string]bool{"text": false, "json": true}))
+	flags.Func("drain-delay", "with --admin, the `time` that new work is still taken after SIGTERM (default 7s; at most half of --drain)",
+		setDuration(&s.drainDelay))
+	return s
 }
 
-func (f *siteFlags) parse(flags *pflag.FlagSet, args []string, help string, c *console) (err error) {
-	if err := parse(flags, args, help, c); err != nil {
+func (s *server) parse(flags *pflag.FlagSet, args []string, help string) error {
+	if err := parse(flags, args, help, s.console); err != nil {
 		return err
 	}
-	if f.to == "" || flags.NArg() > 0 {
+	s.log = newLogger(s.console)
+	// pflag would quote a value that it refuses, and this one may hold a password.
+	to := flags.Lookup("to").Value.String()
+	if to == "" || flags.NArg() > 0 {
 		return usagef("%s takes its upstream as --to URL, and no other argument", flags.Name())
 	}
-	if f.upstream, err = parseURL(f.to); err != nil {
-		return err
-	}
-	if f.upstream.User != nil {
-		return usagef("--to takes no user or password: each client sends its own")
-	}
-	// Only an address that is spelled out opens the server to other machines.
-	if port := strings.TrimPrefix(f.listen, ":"); !strings.Contains(port, ":") {
-		f.listen = "127.0.0.1:" + port
-	}
-	if _, port, err := net.SplitHostPort(f.listen); err != nil || port == "" || strings.Trim(port, "0123456789") != "" {
-		return usagef("--listen wants a port, or host:port")
-	}
-	return nil
-}
-
-// serve runs until Ctrl-C or SIGTERM, and then goes on serving while it calls drain.
-func (f *siteFlags) serve(ctx context.Context, handler http.Handler, drain func() error, c *console) error {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
-	defer stop()
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.listen)
+	var err error
+	s.upstream, err = parseURL(to)
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: log.New(c, "", 0)}
-	defer server.Close()
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	c.say(fmt.Sprintf("listening on http://%s for %s://%s", listener.Addr(), f.upstream.Scheme, f.upstream.Host))
+	if s.upstream.User != nil {
+		return usagef("--to takes no user or password: each client sends its own")
+	}
+	s.listen, err = parseAddress("--listen", s.listen)
+	if err != nil || !flags.Changed("admin") {
+		return err
+	}
+	s.admin, err = parseAddress("--admin", s.admin)
+	return err
+}
+
+// parseAddress opens a listener to other machines only if its host is spelled out.
+func parseAddress(flag, text string) (string, error) {
+	address := strings.TrimPrefix(strings.TrimSpace(text), ":")
+	if !strings.Contains(address, ":") {
+		address = "127.0.0.1:" + address
+	}
+	_, port, _ := net.SplitHostPort(address) // the port is empty after an error
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return "", usagef("%s wants a port, or host:port", flag)
+	}
+	return address, nil
+}
+
+// serve runs until Ctrl-C or SIGTERM, and then drains. finishStreams waits for
+// the work that has outlived its connection.
+func (s *server) serve(interrupt context.Context, handler http.Handler, finishStreams func(context.Context) error) error {
+	signalled, stopSignals := signal.NotifyContext(interrupt, syscall.SIGTERM)
+	defer stopSignals()
+
+	failed := make(chan error, 2)
+	public, address, err := s.start(s.listen, s.track(resetOnAbort(handler)), failed)
+	if err != nil {
+		return err
+	}
+	defer public.Close()
+	s.console.say(fmt.Sprintf("listening on http://%s for %s://%s", address, s.upstream.Scheme, s.upstream.Host))
+	if s.admin != "" {
+		admin, address, err := s.start(s.admin, adminHandler(&s.health, s.metrics), failed)
+		if err != nil {
+			return err
+		}
+		defer admin.Close()
+		s.console.say(fmt.Sprintf("admin on http://%s", address))
+	}
 
 	select {
 	case err := <-failed:
 		return err
-	case <-ctx.Done():
+	case <-signalled.Done():
 	}
-	stop() // a second signal kills
-	err = drain()
-	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), closingTime)
+	stopSignals() // a second signal kills
+	deadline, cancel := context.WithTimeout(context.WithoutCancel(interrupt), s.drain)
 	defer cancel()
-	_ = server.Shutdown(closing) // what is still open then is broken, and so does not look complete
-	return err
+	s.health.draining.Store(true)
+	s.console.say("draining")
+	if s.admin != "" {
+		select {
+		case <-time.After(min(s.drainDelay, s.drain/2)):
+		case <-interrupt.Done(): // Ctrl-C comes from a person, with no balancer to wait for
+		}
+	}
+	return s.finish(deadline, public, finishStreams)
 }
 
-// newLogger writes the library's entries as messages, which have their own prefix and no time.
-func newLogger(c *console) *slog.Logger {
-	return slog.New(slog.NewTextHandler(c, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-		switch a.Key {
-		case slog.TimeKey:
-			return slog.Attr{}
-		case slog.MessageKey:
-			return slog.String(a.Key, strings.TrimPrefix(a.Value.String(), "stitch: "))
+func (s *server) start(address string, handler http.Handler, failed chan<- error) (*http.Server, net.Addr, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, nil, err
+	}
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		ConnContext:       withConn,
+		ErrorLog:          log.New(s.console, "", 0),
+	}
+	go func() { failed <- server.Serve(listener) }()
+	return server, listener.Addr(), nil
+}
+
+// finish waits for streams, while they can still be resumed here, and then for their readers.
+func (s *server) finish(deadline context.Context, public *http.Server, finishStreams func(context.Context) error) error {
+	streamsErr := finishStreams(deadline)
+	if deadline.Err() != nil {
+		var cancel context.CancelFunc
+		deadline, cancel = context.WithTimeout(context.WithoutCancel(deadline), lastWriteTime)
+		defer cancel()
+	}
+	// Shutdown's error would also count a connection that has sent no request.
+	_ = public.Shutdown(deadline)
+	switch {
+	case streamsErr != nil:
+		return errStreamsCut
+	case s.open.Load() > 0:
+		return errReadersCut
+	}
+	return nil
+}
+
+// track counts the open requests. During a drain it has each connection closed
+// after its answer, so that none is closed later under a new request.
+func (s *server) track(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.open.Add(1)
+		defer s.open.Add(-1)
+		if s.health.draining.Load() && r.Header.Get("Upgrade") == "" {
+			w.Header().Set("Connection", "close")
 		}
-		return a
-	}}))
+		next.ServeHTTP(w, r)
+	})
 }

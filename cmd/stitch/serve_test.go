@@ -2,7 +2,9 @@ package main
 
 import (
 	"bufio"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"syscall"
@@ -33,67 +35,6 @@ func send(t *testing.T, method, url string, header ...string) *http.Response {
 	return resp
 }
 
-func TestProxy(t *testing.T) {
-	drop := ssetest.Fault{Cut: ssetest.Destroy, At: 30}
-	upstream := start(t, ssetest.Script{Gzip: true, Events: ssetest.Numbered(2), Plan: func(n int, r *http.Request) ssetest.Fault {
-		if r.Method == "PUT" {
-			return ssetest.Fault{Status: 418, Body: "tea", Header: http.Header{"X-Back": {"1"}}}
-		} else if n == 0 {
-			return drop
-		}
-		return ssetest.Fault{}
-	}})
-	server, url := listen(t, "proxy", "--to", upstream.URL+"/base")
-
-	body, err := io.ReadAll(send(t, "GET", url+"/feed", "Accept-Encoding", "gzip", "Authorization", "secret-key").Body)
-	require.NoError(t, err)
-	assert.Equal(t, "id: 1\ndata: event 1\n\nid: 2\ndata: event 2\n\n", string(body))
-
-	_, err = io.ReadAll(send(t, "POST", url+"/v1/chat/completions", "Accept", "application/json").Body)
-	assert.ErrorIs(t, err, io.ErrUnexpectedEOF, "it closed cleanly, but before its terminal event")
-
-	resp := send(t, "PUT", url+"/a%2Fb?x=1;y", "Accept", "application/json", "Accept-Encoding", "br", "X-Forwarded-For", "me", "User-Agent", "ua")
-	body, _ = io.ReadAll(resp.Body)
-	assert.Equal(t, []any{418, "1", "tea"}, []any{resp.StatusCode, resp.Header.Get("X-Back"), string(body)})
-	requests := upstream.Requests()
-	last := requests[len(requests)-1]
-	assert.Equal(t, "/base/a%2Fb?x=1;y PUT", last.URL.String()+" "+string(last.Body))
-	assert.Equal(t, http.Header{
-		"Accept": {"application/json"}, "Accept-Encoding": {"br"}, "X-Forwarded-For": {"me"}, "User-Agent": {"ua"}, "Content-Length": {"3"},
-	}, last.Header)
-
-	upstream.Close()
-	assert.Equal(t, 502, send(t, "GET", url+"/?key=secret-query").StatusCode)
-	assert.Zero(t, server.Stop(syscall.SIGINT))
-	assert.Contains(t, server.Log(), "listening on "+url)
-	assert.NotContains(t, server.Log(), "secret")
-}
-
-func TestRelayOwnersAndPartialStreams(t *testing.T) {
-	upstream := start(t, ssetest.Script{
-		Events: []ssetest.Event{{Data: `{"choices":[]}`}, {Data: "[DONE]"}},
-		Faults: []ssetest.Fault{{}, {Cut: ssetest.End, At: 22}, {Cut: ssetest.Destroy, At: 25}},
-	})
-	_, url := listen(t, "relay", "--to", upstream.URL)
-	url += "/v1/chat/completions"
-
-	whole := send(t, "POST", url, "Authorization", "Bearer a")
-	first, err := io.ReadAll(whole.Body)
-	require.NoError(t, err)
-	location := url + whole.Header.Get("Content-Location")
-	again, err := io.ReadAll(send(t, "GET", location, "Authorization", "Bearer a").Body)
-	require.NoError(t, err)
-	assert.Equal(t, string(first), string(again))
-	assert.Equal(t, 410, send(t, "GET", location, "Authorization", "Bearer b").StatusCode)
-
-	for range 2 {
-		body, err := io.ReadAll(send(t, "POST", url, "X-Api-Key", "a").Body)
-		assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
-		assert.True(t, strings.HasSuffix(string(body), "data: {\"choices\":[]}\n\n"), string(body))
-	}
-	assert.Len(t, upstream.Requests(), 3)
-}
-
 func TestRelayDrainsOnSIGTERM(t *testing.T) {
 	for drain, wantCode := range map[string]int{"1m": exitComplete, "10ms": exitFailed} {
 		proceed := make(chan struct{})
@@ -121,8 +62,77 @@ func TestRelayDrainsOnSIGTERM(t *testing.T) {
 	}
 }
 
-func TestRelayNeedsItsRedis(t *testing.T) {
-	r := stitch("relay", "--to", "127.0.0.1:1", "--redis", "redis://:secret@"+program.FreeAddr(t))
-	assert.Equal(t, exitFailed, r.code)
-	assert.Regexp(t, `^stitch: no answer from Redis: .*refused\n$`, r.err)
+func readAll(t *testing.T, resp *http.Response) string {
+	body, err := io.ReadAll(resp.Body)
+	require.NoError(t, err)
+	return string(body)
+}
+
+func awaitLog(t *testing.T, server *program.Server, text string) {
+	require.Eventually(t, func() bool { return strings.Contains(server.Log(), text) }, time.Minute, time.Millisecond, text)
+}
+
+// thinking sends one event, and its last when it is told to.
+func thinking(t *testing.T) (upstream *ssetest.Server, finish func()) {
+	proceed := make(chan struct{})
+	return start(t, ssetest.Script{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		io.WriteString(w, "data: first\n\n")
+		w.(http.Flusher).Flush()
+		select {
+		case <-proceed:
+			io.WriteString(w, "data: last\n\n")
+		case <-r.Context().Done():
+		}
+	})}), func() { close(proceed) }
+}
+
+func TestReadersGetTheDrainToo(t *testing.T) {
+	const moreThanSocketsHold = 300
+	events := make([]ssetest.Event, moreThanSocketsHold)
+	for i := range events {
+		events[i].Data = strings.Repeat("x", 100_000)
+	}
+	upstream := start(t, ssetest.Script{Events: events})
+	for drain, wantCode := range map[string]int{"1m": exitComplete, "10ms": exitFailed} {
+		server, url := listen(t, "relay", "--to", upstream.URL, "--drain", drain, "--log-format", "json")
+		resp := send(t, "POST", url)
+		awaitLog(t, server, `"end":"complete"`)
+		server.Signal(syscall.SIGTERM)
+		if wantCode == exitComplete {
+			time.Sleep(2500 * time.Millisecond) // a slow reader
+			assert.Equal(t, len(events), strings.Count(readAll(t, resp), "data: "))
+		}
+		assert.Equal(t, wantCode, server.Wait())
+		assert.Equal(t, wantCode == exitFailed, strings.Contains(server.Log(), errReadersCut.Error()))
+	}
+}
+
+func TestAnHTTP10ClientSeesEveryBreak(t *testing.T) {
+	for _, command := range []string{"proxy", "relay"} {
+		for _, fate := range []string{"finishes", "upstream dies", "outlasts the drain", "is killed"} {
+			upstream, finish := thinking(t)
+			server, url := listen(t, command, "--to", upstream.URL, "--drain", "10ms")
+			conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
+			require.NoError(t, err)
+			defer conn.Close()
+			fmt.Fprint(conn, "POST / HTTP/1.0\r\nContent-Length: 2\r\n\r\n{}")
+			resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+			require.NoError(t, err)
+
+			map[string]func(){
+				"finishes":           finish,
+				"upstream dies":      upstream.Close,
+				"outlasts the drain": func() { server.Signal(syscall.SIGTERM) },
+				"is killed":          func() { server.Signal(syscall.SIGKILL) },
+			}[fate]()
+			body, err := io.ReadAll(resp.Body)
+			if fate == "finishes" {
+				assert.NoError(t, err)
+				assert.Contains(t, string(body), "data: last\n")
+			} else {
+				assert.ErrorIs(t, err, syscall.ECONNRESET, "%s: %s", command, fate)
+			}
+		}
+	}
 }

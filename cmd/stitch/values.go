@@ -33,6 +33,14 @@ func setDuration(field *time.Duration) func(string) error {
 	}
 }
 
+// setOptionalDuration is for a field whose zero means off.
+func setOptionalDuration(field *time.Duration) func(string) error {
+	return func(text string) (err error) {
+		*field, err = parseDuration(text)
+		return err
+	}
+}
+
 var sizeForm = regexp.MustCompile(`^\s*([0-9]+)\s*(?:([kmg])i?)?b?\s*$`)
 
 func setSize[T int | int64](field *T) func(string) error {

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+const (
+	// storeOutageLimit is longer than a failover, which streams ride out. All instances
+	// share the store, so failing sooner would take them all out of the balancer at once.
+	storeOutageLimit = 15 * time.Second
+	pingEvery        = time.Second
+	pingTimeout      = 2 * time.Second
+)
+
+// health is what /readyz goes by.
+type health struct {
+	draining atomic.Bool
+	// storeDownSince is when the first of the latest failed pings was sent; nil while the store answers.
+	storeDownSince atomic.Pointer[time.Time]
+}
+
+// unready returns why new work should go elsewhere, or nil.
+func (h *health) unready() error {
+	since := h.storeDownSince.Load()
+	switch {
+	case h.draining.Load():
+		return errors.New("draining")
+	case since != nil && time.Since(*since) >= storeOutageLimit:
+		return errors.New("the store does not answer")
+	}
+	return nil
+}
+
+// watchStore pings until ctx ends, and logs each change.
+func (h *health) watchStore(ctx context.Context, ping func(context.Context) error, log *slog.Logger) {
+	ticker := time.NewTicker(pingEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		sent := time.Now()
+		bounded, cancel := context.WithTimeout(ctx, pingTimeout)
+		err := ping(bounded)
+		cancel()
+		since := h.storeDownSince.Load()
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err != nil && since == nil:
+			h.storeDownSince.Store(&sent)
+			log.Warn("the store does not answer", "cause", err.Error())
+		case err == nil && since != nil:
+			h.storeDownSince.Store(nil)
+			log.Info("the store answers again", "outage_ms", time.Since(*since).Milliseconds())
+		}
+	}
+}
+
+func adminHandler(h *health, m *metrics) http.Handler {
+	ok := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
+	// The patterns have no method, since haproxy's default check sends OPTIONS.
+	mux := http.NewServeMux()
+	mux.HandleFunc("/healthz", ok)
+	mux.HandleFunc("/readyz", func(w http.ResponseWriter, r *http.Request) {
+		if err := h.unready(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		ok(w, r)
+	})
+	mux.Handle("/metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
+	return mux
+}

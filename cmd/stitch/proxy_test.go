@@ -1,0 +1,132 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/ssetest"
+)
+
+func TestProxy(t *testing.T) {
+	drop := ssetest.Fault{Cut: ssetest.Destroy, At: 30}
+	upstream := start(t, ssetest.Script{Gzip: true, Events: ssetest.Numbered(2), Plan: func(n int, r *http.Request) ssetest.Fault {
+		if r.Method == "PUT" {
+			return ssetest.Fault{Status: 418, Body: "tea", Header: http.Header{"X-Back": {"1"}}}
+		} else if n == 0 {
+			return drop
+		}
+		return ssetest.Fault{}
+	}})
+	server, url := listen(t, "proxy", "--to", upstream.URL+"/base")
+
+	body, err := io.ReadAll(send(t, "GET", url+"/feed", "Accept-Encoding", "gzip", "Authorization", "secret-key").Body)
+	require.NoError(t, err)
+	assert.Equal(t, "id: 1\ndata: event 1\n\nid: 2\ndata: event 2\n\n", string(body))
+
+	_, err = io.ReadAll(send(t, "POST", url+"/v1/chat/completions", "Accept", "application/json").Body)
+	assert.ErrorIs(t, err, io.ErrUnexpectedEOF, "it closed cleanly, but before its terminal event")
+
+	resp := send(t, "PUT", url+"/a%2Fb?x=1;y", "Accept", "application/json", "Accept-Encoding", "br", "X-Forwarded-For", "me", "User-Agent", "ua")
+	body, _ = io.ReadAll(resp.Body)
+	assert.Equal(t, []any{418, "1", "tea"}, []any{resp.StatusCode, resp.Header.Get("X-Back"), string(body)})
+	requests := upstream.Requests()
+	last := requests[len(requests)-1]
+	assert.Equal(t, "/base/a%2Fb?x=1;y PUT", last.URL.String()+" "+string(last.Body))
+	assert.Equal(t, http.Header{
+		"Accept": {"application/json"}, "Accept-Encoding": {"br"}, "X-Forwarded-For": {"me"}, "User-Agent": {"ua"}, "Content-Length": {"3"},
+	}, last.Header)
+
+	upstream.Close()
+	assert.Equal(t, 502, send(t, "GET", url+"/?key=secret-query").StatusCode)
+	assert.Zero(t, server.Stop(syscall.SIGINT))
+	assert.Contains(t, server.Log(), "listening on "+url)
+	assert.NotContains(t, server.Log(), "secret")
+}
+
+// echoAfterHeaders sends its headers first, and then the size of the request's body.
+func echoAfterHeaders(w http.ResponseWriter, r *http.Request) {
+	control := http.NewResponseController(w)
+	control.EnableFullDuplex()
+	w.Header().Set("Content-Type", "text/event-stream")
+	control.Flush()
+	n, _ := io.Copy(io.Discard, r.Body)
+	fmt.Fprintf(w, "data: %d\n\n", n)
+}
+
+func TestProxyAnswersWhileTheBodyIsOnItsWay(t *testing.T) {
+	upstream := httptest.NewServer(http.HandlerFunc(echoAfterHeaders))
+	defer upstream.Close()
+	_, url := listen(t, "proxy", "--to", upstream.URL)
+
+	body, upload := io.Pipe()
+	defer upload.Close()
+	go io.WriteString(upload, "first")
+	resp, err := http.Post(url, "text/plain", body)
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	io.WriteString(upload, "second")
+	upload.Close()
+	assert.Equal(t, "data: 11\n\n", readAll(t, resp))
+}
+
+func TestProxyBreaksNoHealthyPOST(t *testing.T) {
+	upstream := httptest.NewServer(http.HandlerFunc(echoAfterHeaders))
+	defer upstream.Close()
+	_, url := listen(t, "proxy", "--to", upstream.URL)
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 30}}
+	defer client.CloseIdleConnections()
+
+	var clients sync.WaitGroup
+	for range 30 {
+		clients.Go(func() {
+			for range 30 {
+				resp, err := client.Post(url, "text/plain", strings.NewReader(strings.Repeat("x", 20_000)))
+				if !assert.NoError(t, err) {
+					return
+				}
+				got, err := io.ReadAll(resp.Body)
+				assert.NoError(t, err)
+				assert.Equal(t, "data: 20000\n\n", string(got))
+			}
+		})
+	}
+	clients.Wait()
+}
+
+func TestProxyOffersNoConnectionWhoseBodyIsUnread(t *testing.T) {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/early" {
+			w.Header().Set("Connection", "close")
+		}
+		w.WriteHeader(http.StatusForbidden)
+	}))
+	defer upstream.Close()
+	server, url := listen(t, "proxy", "--to", upstream.URL)
+	conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
+	require.NoError(t, err)
+	defer conn.Close()
+	answers := bufio.NewReader(conn)
+
+	for _, path := range []string{"/whole", "/early"} {
+		body := map[string]string{"/whole": "1234", "/early": "12"}[path]
+		fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\n%s", path, body)
+		resp, err := http.ReadResponse(answers, nil)
+		require.NoError(t, err)
+		assert.Equal(t, http.StatusForbidden, resp.StatusCode)
+		assert.Equal(t, path == "/early", resp.Close)
+	}
+	io.WriteString(conn, "34")
+	io.ReadAll(answers)
+	assert.NotContains(t, server.Log(), "panic")
+}
