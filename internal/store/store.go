@@ -84,6 +84,7 @@ type Producer interface {
 	Finish(ctx context.Context, complete bool) error
 	// Release frees the run's name, unless a newer run has it. Call it after Finish.
 	// Until then the store holds the name by itself, for as long as the process lives.
+	// A run that was never opened gives the name back to the run that had it before.
 	Release(ctx context.Context) error
 }
 

@@ -1,128 +1,136 @@
 package redisstore
 
 import (
-	"context"
-	"errors"
+	"bytes"
+	"slices"
 	"sync"
-
-	"github.com/redis/go-redis/v9"
+	"sync/atomic"
+	"time"
 
 	"github.com/stitch/stitch/internal/store"
 )
 
 // A batch is closed at this many events or bytes, so that one script does not hold Redis up.
 const (
-	batchEvents = 4096
+	batchEvents = 2048
 	batchSize   = 1 << 20
 )
 
-var errClosed = errors.New("the store is closed")
+// tripInterval spaces the trips while several streams are writing. A trip costs
+// as much CPU as ten events do, so it pays to let some gather.
+const tripInterval = 2 * time.Millisecond
 
-// An appender stores the events of all of a process's streams. Those that come
-// during one trip to Redis share the next, so the cost of an event falls as the
-// load rises, and an event on its own waits for nothing.
+// An appender stores the events of this process's streams on one master. Those that
+// come during one trip share the next, so the cost of an event falls as the load
+// rises, and a stream on its own waits for nothing.
 type appender struct {
-	client  *redis.Client
+	server  *server
+	pending *atomic.Int64 // bytes that are not stored yet, in all appenders
 	work    chan struct{}
-	working sync.WaitGroup
 
-	mu     sync.Mutex
-	queue  []*producer // with events to store; each at most once
-	closed bool
+	mu    sync.Mutex
+	queue []*outbox // each at most once
 }
 
-// An addition is one stream's share of a batch.
-type addition struct {
-	producer *producer
-	had      int64
-	events   [][]byte
-}
-
-func newAppender(client *redis.Client) *appender {
-	a := &appender{client: client, work: make(chan struct{}, 1)}
-	a.working.Go(func() {
-		for range a.work {
-			for batch := a.gather(); batch != nil; batch = a.gather() {
-				a.store(batch)
-			}
-		}
-	})
-	return a
-}
-
-func (a *appender) close() {
+func (a *appender) enqueue(o *outbox) {
 	a.mu.Lock()
-	if !a.closed {
-		a.closed = true
-		close(a.work)
-	}
+	a.queue = append(a.queue, o)
 	a.mu.Unlock()
-	a.working.Wait()
+	signal(a.work)
 }
 
-func (a *appender) enqueue(p *producer) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.closed {
-		return errClosed
+// run returns when the store is closed.
+func (a *appender) run() {
+	var queue []*outbox
+	for {
+		select {
+		case <-a.work:
+		case <-a.server.open.Done():
+			return
+		}
+		began := time.Now()
+		a.mu.Lock()
+		queue, a.queue = a.queue, queue[:0]
+		a.mu.Unlock()
+		a.storeAll(queue)
+		if len(queue) > 1 {
+			time.Sleep(tripInterval - time.Since(began))
+		}
+		clear(queue)
 	}
-	a.queue = append(a.queue, p)
+}
+
+func (a *appender) storeAll(queue []*outbox) {
+	for len(queue) > 0 {
+		batch := make([]addition, 0, len(queue))
+		events := 0
+		size := 0
+		for len(queue) > 0 && events < batchEvents && size < batchSize {
+			item := queue[0].take()
+			queue = queue[1:]
+			batch = append(batch, item)
+			events += len(item.events)
+			size += sizeOf(item.events)
+		}
+		for i, err := range a.send(batch) {
+			batch[i].from.settle(batch[i], err)
+		}
+	}
+}
+
+// send returns the result of each addition: ErrEnded if Redis refused it.
+func (a *appender) send(batch []addition) []error {
+	perScript := len(batch)
+	if a.server.cluster != nil {
+		perScript = 1 // a script's keys must share a slot
+	}
+	var calls []scriptCall
+	for part := range slices.Chunk(batch, perScript) {
+		calls = append(calls, a.appendCall(part))
+	}
+	replies, err := a.server.runAll(a.server.open, calls)
+	results := slices.Repeat([]error{err}, len(batch))
+	for i, reply := range replies {
+		part := results[i*perScript:][:perScript]
+		refused, err := reply.Int64Slice()
+		for j := range part {
+			part[j] = translate(err)
+		}
+		for _, j := range refused {
+			part[j] = store.ErrEnded
+		}
+	}
+	return results
+}
+
+func (a *appender) appendCall(batch []addition) scriptCall {
+	keys := make([]string, 2*len(batch))
+	args := make([]any, 0, 1+7*len(batch))
+	args = append(args, a.server.publishCommand())
+	for i, item := range batch {
+		names := &item.from.names
+		keys[i] = names.events
+		keys[len(batch)+i] = names.lease
+		args = append(args, names.changed, item.from.timeToLive, item.after, len(item.events), fitsInMessage(item.events))
+		for n, event := range item.events {
+			args = append(args, entryID(item.after+int64(n)+1), event)
+		}
+	}
+	return scriptCall{appendScript, keys, args}
+}
+
+// fitsInMessage reports whether readers elsewhere are sent these events, or must fetch them.
+func fitsInMessage(events [][]byte) bool {
+	if len(events) > tailEvents || sizeOf(events) > tailBytes {
+		return false
+	}
+	return !slices.ContainsFunc(events, func(e []byte) bool { return bytes.IndexByte(e, separator) >= 0 })
+}
+
+// signal wakes the receiver of c, which has a buffer of one.
+func signal(c chan<- struct{}) {
 	select {
-	case a.work <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
-	return nil
-}
-
-func (a *appender) dequeue() (p *producer) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if len(a.queue) > 0 {
-		p, a.queue[0], a.queue = a.queue[0], nil, a.queue[1:]
-	}
-	return p
-}
-
-func (a *appender) gather() (batch []addition) {
-	for events, size := 0, 0; events < batchEvents && size < batchSize; {
-		p := a.dequeue()
-		if p == nil {
-			break
-		}
-		item := p.takePending()
-		batch, events, size = append(batch, item), events+len(item.events), size+sizeOf(item.events)
-	}
-	return batch
-}
-
-func (a *appender) store(batch []addition) {
-	stored, err := a.send(batch)
-	for i, item := range batch {
-		if err == nil && stored[i] == 0 {
-			item.producer.settle(item.events, store.ErrEnded)
-		} else {
-			item.producer.settle(item.events, translate(err, store.ErrEnded))
-		}
-	}
-}
-
-// send is bounded by the client's own timeouts.
-func (a *appender) send(batch []addition) ([]int64, error) {
-	keys, args := make([]string, 0, 2*len(batch)), make([]any, 0, 5*len(batch))
-	for _, item := range batch {
-		p := item.producer
-		keys = append(keys, p.names.events, p.names.lease)
-		args = append(args, p.names.changed, (p.backend.lease + p.run.Keep).Milliseconds(), item.had, len(item.events))
-		for _, e := range item.events {
-			args = append(args, e)
-		}
-	}
-	return appendScript.Run(context.Background(), a.client, keys, args...).Int64Slice()
-}
-
-func sizeOf(events [][]byte) (size int) {
-	for _, e := range events {
-		size += len(e)
-	}
-	return size
 }

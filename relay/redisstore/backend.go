@@ -1,13 +1,10 @@
 package redisstore
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,165 +12,203 @@ import (
 	"github.com/stitch/stitch/internal/store"
 )
 
-// formatVersion is stored with every stream.
-const formatVersion = "1"
+// closeWait is how long close waits for the ends of runs to be stored, and again for its goroutines.
+const closeWait = 250 * time.Millisecond
 
+// backend is the store.Backend. The way of an event through it is:
+//
+//	producer → outbox → appender → Redis → localStream, for readers in this process
+//	                                     → subscriber → follower, for readers in another
 type backend struct {
-	client *redis.Client
-	prefix string
-	lease  time.Duration
+	server     *server
+	layout     layout
+	lease      time.Duration
+	subscriber *subscriber
+	sources    *sources
+	pending    atomic.Int64 // bytes of events that are not stored yet
 
-	signals *signals
-	appends *appender
-	// producers are this process's, by stream id. Their readers are served from memory.
-	producers sync.Map
+	cancel  context.CancelFunc // ends server.open
+	workers sync.WaitGroup
+	keepers atomic.Int64
+
+	mu        sync.Mutex
+	appenders map[*redis.Client]*appender // by master, so that a shard that is down holds up no other
 }
 
-func newBackend(client *redis.Client, prefix string, lease time.Duration) *backend {
-	return &backend{client: client, prefix: prefix, lease: lease, signals: newSignals(client), appends: newAppender(client)}
+func newBackend(client redis.UniversalClient, prefix string, lease time.Duration) *backend {
+	b := &backend{server: &server{client: client}, lease: lease, appenders: map[*redis.Client]*appender{}}
+	b.server.cluster, _ = client.(*redis.ClusterClient)
+	b.server.open, b.cancel = context.WithCancel(context.Background())
+	b.layout = layout{prefix: prefix, tagged: b.server.cluster != nil}
+	b.subscriber = newSubscriber(b.server, &b.workers)
+	b.sources = &sources{subscriber: b.subscriber, produced: map[string]*producer{}, watched: map[string]*watchedStream{}}
+	return b
 }
 
-func (b *backend) close() error {
-	b.appends.close()
-	return b.signals.close()
+func (b *backend) close() {
+	for deadline := time.Now().Add(closeWait); b.keepers.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	b.mu.Lock()
+	b.cancel()
+	b.mu.Unlock()
+	done := make(chan struct{})
+	go func() {
+		b.workers.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(closeWait): // one is inside go-redis, until its timeout
+	}
 }
 
-// names are the keys and channels of one stream.
-type names struct{ meta, events, lease, changed, stop string }
+func (b *backend) stream(id string) remoteStream { return remoteStream{b.server, b.layout.stream(id)} }
 
-func (b *backend) names(id string) names {
-	base := b.prefix + "stream:" + id
-	return names{base, base + ":events", base + ":lease", base + ":changed", base + ":stop"}
-}
-
-func (n names) keys() []string { return []string{n.meta, n.events, n.lease} }
-
-func (b *backend) local(id string) *producer {
-	value, _ := b.producers.Load(id)
-	p, _ := value.(*producer)
-	return p
+func (b *backend) appenderFor(ctx context.Context, key string) (*appender, error) {
+	master, err := retry(ctx, b.server, func(ctx context.Context) (*redis.Client, error) { return b.server.master(ctx, key) })
+	if err != nil {
+		return nil, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.server.open.Err() != nil {
+		return nil, errClosed
+	}
+	if b.appenders[master] == nil {
+		b.appenders[master] = &appender{server: b.server, pending: &b.pending, work: make(chan struct{}, 1)}
+		b.workers.Go(b.appenders[master].run)
+	}
+	return b.appenders[master], nil
 }
 
 func (b *backend) Begin(ctx context.Context, run store.Run) (store.Producer, string, error) {
-	p := &producer{backend: b, run: run, names: b.names(run.ID), read: time.Now()}
-	p.settled.L = &p.mu
-	p.keys = append(p.names.keys(), b.prefix+"owner:"+run.Owner)
+	ctx, cancel := context.WithTimeout(ctx, store.Patience)
+	defer cancel()
+	claims := claims{b.server, b.layout, run, b.lease}
+	var previous holder
 	if run.Key != "" {
-		p.keys = append(p.keys, b.prefix+"key:"+run.Key)
-	}
-	holder, err := p.call(ctx, beginScript, b.prefix+"stream:", formatVersion, run.Owner, run.Request, run.MaxPerOwner, run.Bare, run.Grace).Text()
-	switch {
-	case err != nil:
-		return nil, "", translate(err, store.ErrOwnerLimit)
-	case holder != run.ID:
-		return nil, holder, nil
-	}
-	if run.Name != "" {
-		if err := b.client.Set(ctx, b.prefix+"name:"+run.Name, run.ID, b.lease).Err(); err != nil {
-			return nil, "", translate(err, nil)
+		var err error
+		previous, err = claims.findHolder(ctx)
+		if err != nil {
+			return nil, "", err
+		}
+		if previous.live {
+			return nil, previous.id, nil
 		}
 	}
-	p.stopped, p.release = b.signals.watch(p.names.stop)
-	b.producers.Store(run.ID, p)
-	return p, "", nil
+	if b.pending.Load() > maxPending {
+		return nil, "", store.ErrFull
+	}
+	stream := b.stream(run.ID)
+	appender, err := b.appenderFor(ctx, stream.names.meta)
+	if err != nil {
+		return nil, "", err
+	}
+
+	p := newProducer(newLocalStream(stream, run, b.sources.waker(run.ID)), appender, b.lease)
+	b.sources.addProducer(p) // before anyone can find its id
+	takenBy := ""
+	err = p.create(ctx)
+	if err == nil {
+		takenBy, err = claims.take(ctx, previous)
+	}
+	if err == nil && takenBy == "" {
+		b.subscriber.add(stream.names.stop, p)
+		b.keep(p, claims)
+		return p, "", nil
+	}
+
+	if ctx.Err() != nil {
+		p.fail(errBeginFailed)
+	}
+	p.releasing.ask()
+	b.keep(p, claims)
+	_ = p.Finish(ctx, false) // at worst what it took lapses
+	return nil, takenBy, err
+}
+
+// keep starts a run's keeper.
+func (b *backend) keep(p *producer, claims claims) {
+	k := keeper{p, claims, b.server.open}
+	b.keepers.Add(1)
+	go func() {
+		defer b.keepers.Add(-1)
+		err := k.keepRun()
+		p.fail(store.ErrEnded)
+		p.leaseTimer.Stop()
+		b.subscriber.remove(p.stream.names.stop)
+		b.sources.removeProducer(p)
+		p.finishing.answer(err)
+		if p.run.Name != "" {
+			p.releasing.answer(k.keepName())
+		}
+	}()
 }
 
 func (b *backend) FindKey(ctx context.Context, key string) (string, error) {
-	id, err := b.client.Get(ctx, b.prefix+"key:"+key).Result()
-	return id, translate(err, store.ErrGone)
+	return findKey(ctx, b.server, b.layout.key(key))
 }
 
 func (b *backend) FindName(ctx context.Context, name string) (string, error) {
-	id, err := b.client.Get(ctx, b.prefix+"name:"+name).Result()
-	return id, translate(err, store.ErrGone)
+	reply, err := b.server.run(ctx, findNameScript, []string{b.layout.name(name)})
+	if err != nil {
+		return "", err
+	}
+	return reply[0], nil
 }
-
-func (b *backend) NoteReader(id string) { _, _ = b.Read(context.Background(), id, 1<<52) }
-
-func (b *backend) Ping(ctx context.Context) error { return b.client.Ping(ctx).Err() }
-
-func (b *backend) Stats() store.Stats { return store.Stats{Limit: 64 << 20} }
 
 func (b *backend) Describe(ctx context.Context, id string) (store.Info, error) {
-	reply, err := describeScript.Run(ctx, b.client, b.names(id).keys()).StringSlice()
-	if err != nil {
-		return store.Info{}, translate(err, store.ErrGone)
+	if p := b.sources.producer(id); p != nil {
+		return p.local.describe(ctx)
 	}
-	var info store.Info
-	if info.Progress, reply, err = progress(reply); err != nil {
-		return info, err
-	}
-	info.Bare = reply[3] != ""
-	if info.Owner, info.Request = reply[0], reply[1]; reply[2] != "" {
-		err = json.Unmarshal([]byte(reply[2]), &info.Header)
-	}
-	return info, err
+	return b.stream(id).describe(ctx)
 }
 
-func (b *backend) Read(ctx context.Context, id string, after int64) (page store.Page, err error) {
-	if p := b.local(id); p != nil && !p.run.Grace {
-		if page, ok := p.recent(after); ok {
-			return page, nil
-		}
+func (b *backend) Read(ctx context.Context, id string, after int64) (store.Page, error) {
+	if source := b.sources.source(id); source != nil {
+		return source.read(ctx, after)
 	}
-	// A script would copy each event through Lua, at several times the cost. The
-	// state is read first, so the events that it counts are there for XRANGE.
-	n, from, pipe := b.names(id), fmt.Sprint("0-", after+1), b.client.Pipeline()
-	status, entries := readScript.EvalSha(ctx, pipe, n.keys()), pipe.XRangeN(ctx, n.events, from, "+", store.PageEvents)
-	if _, err = pipe.Exec(ctx); redis.HasErrorPrefix(err, "NOSCRIPT") {
-		status, entries = readScript.Eval(ctx, b.client, n.keys()), b.client.XRangeN(ctx, n.events, from, "+", store.PageEvents)
-	}
-	reply, err := status.StringSlice()
-	if err = cmp.Or(err, entries.Err()); err != nil {
-		return page, translate(err, store.ErrGone)
-	}
-	page.Progress, _, err = progress(reply)
-	for _, entry := range entries.Val() {
-		if event, ok := entry.Values["e"].(string); ok && after+int64(len(page.Events)) < page.Count {
-			page.Events = append(page.Events, []byte(event))
-		}
-	}
-	page.Events = store.FirstPage(page.Events)
-	return page, err
+	return b.stream(id).read(ctx, after)
 }
 
 func (b *backend) Watch(id string) (<-chan struct{}, func()) {
-	if p := b.local(id); p != nil && !p.run.Grace {
-		return b.signals.hub.Watch(p.names.changed) // the producer wakes it, with no detour
+	return b.sources.watch(id, b.stream(id))
+}
+
+func (b *backend) NoteReader(id string) {
+	if p := b.sources.producer(id); p != nil {
+		p.local.noteReader()
+		return
 	}
-	return b.signals.watch(b.names(id).changed)
+	go func() {
+		ctx, cancel := context.WithTimeout(b.server.open, store.RenewEvery)
+		defer cancel()
+		_ = b.stream(id).noteReader(ctx) // a producer does not count the time that Redis is down
+	}()
 }
 
 func (b *backend) Stop(ctx context.Context, id string) error {
-	n := b.names(id)
-	return stopScript.Run(ctx, b.client, n.keys(), n.changed, n.stop).Err()
-}
-
-// progress takes the version, state and count off the front of a reply.
-func progress(reply []string) (p store.Progress, rest []string, err error) {
-	if reply[0] != formatVersion {
-		return p, nil, fmt.Errorf("the stream is stored in format %q, and this release reads %q", reply[0], formatVersion)
+	stream := b.stream(id)
+	reply, err := stream.runAndPublish(ctx, stopScript, stream.names.stop)
+	if errors.Is(err, store.ErrGone) {
+		return nil
 	}
-	switch reply[1] {
-	case "running":
-		p.State = store.Running
-	case "complete":
-		p.State = store.Complete
-	default:
-		p.State = store.Partial
-	}
-	p.Count, err = strconv.ParseInt(reply[2], 10, 64)
-	p.Stopped = reply[3] != ""
-	return p, reply[4:], err
-}
-
-// translate gives an error its meaning. A script says no by returning nil.
-func translate(err, no error) error {
-	switch {
-	case errors.Is(err, redis.Nil):
-		return no
-	case redis.IsOOMError(err):
-		return store.ErrFull
+	if p := b.sources.producer(id); p != nil && err == nil {
+		p.received(reply[0])
 	}
 	return err
+}
+
+func (b *backend) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, store.Patience)
+	defer cancel()
+	_, err := once(ctx, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, b.server.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error { return master.Ping(ctx).Err() })
+	})
+	return err
+}
+
+func (b *backend) Stats() store.Stats {
+	return store.Stats{Bytes: b.pending.Load(), Limit: maxPending, Failures: b.server.failures.Load()}
 }

@@ -1,12 +1,15 @@
 package redisstore
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -16,11 +19,19 @@ import (
 	"github.com/stitch/stitch/internal/store/storetest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	logging.Disable()
+	// go-redis ends this one up to a second after its client is closed.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+}
 
 func instance(t *testing.T, server *program.Redis, lease time.Duration) *backend {
-	b := newBackend(server.Client(t), "stitch:", lease)
-	t.Cleanup(func() { b.close() })
+	return instanceOn(t, server.Client(t), lease)
+}
+
+func instanceOn(t *testing.T, client redis.UniversalClient, lease time.Duration) *backend {
+	b := newBackend(client, "stitch:", lease)
+	t.Cleanup(b.close)
 	return b
 }
 
@@ -33,11 +44,15 @@ func TestConformance(t *testing.T) {
 
 // add appends an event, and waits for Redis's answer.
 func add(p store.Producer, event string) error {
+	own := p.(*producer)
+	count := own.outbox.storedCount()
 	if err := p.Append(storetest.Events(event)); err != nil {
 		return err
 	}
-	_, err := p.(*producer).drain()
-	return err
+	for own.alive.Err() == nil && own.outbox.storedCount() == count {
+		time.Sleep(time.Millisecond)
+	}
+	return context.Cause(own.alive)
 }
 
 func state(t *testing.T, b *backend, id string) store.Progress {
@@ -48,7 +63,7 @@ func state(t *testing.T, b *backend, id string) store.Progress {
 
 func TestALapsedLeaseIsFinal(t *testing.T) {
 	server := program.StartRedis(t)
-	b, run := instance(t, server, 500*time.Millisecond), storetest.NewRun()
+	b, run := instance(t, server, time.Second), storetest.NewRun()
 	p := storetest.Open(t, b, run)
 	require.NoError(t, add(p, "a"))
 	partial := store.Progress{State: store.Partial, Count: 1}
@@ -69,9 +84,8 @@ func TestAnAppendThatIsSentTwiceIsStoredOnce(t *testing.T) {
 	b, run := instance(t, program.StartRedis(t), lease), storetest.NewRun()
 	p := storetest.Open(t, b, run).(*producer)
 	for range 2 {
-		stored, err := b.appends.send([]addition{{p, 0, storetest.Events("a", "b")}})
-		require.NoError(t, err)
-		assert.Equal(t, []int64{1}, stored)
+		results := p.outbox.appender.send([]addition{{p.outbox, 0, storetest.Events("a", "b")}})
+		assert.Equal(t, []error{nil}, results)
 	}
 	assert.EqualValues(t, 2, state(t, b, run.ID).Count)
 }
@@ -81,7 +95,7 @@ func TestARestartFromAnOlderSnapshotLeavesNoGap(t *testing.T) {
 	a, b, run := instance(t, server, lease), instance(t, server, lease), storetest.NewRun()
 	p := storetest.Open(t, a, run)
 	require.NoError(t, add(p, "saved"))
-	require.NoError(t, a.client.Save(t.Context()).Err())
+	require.NoError(t, a.server.client.Save(t.Context()).Err())
 	require.NoError(t, add(p, "lost"))
 	changed, release := b.Watch(run.ID)
 	defer release()
@@ -98,7 +112,7 @@ func TestAFullRedisStillServesReaders(t *testing.T) {
 	a, b, run := instance(t, server, lease), instance(t, server, lease), storetest.NewRun()
 	p := storetest.Open(t, a, run)
 	require.NoError(t, add(p, "a"))
-	require.NoError(t, a.client.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	require.NoError(t, a.server.client.ConfigSet(t.Context(), "maxmemory", "1").Err())
 
 	_, _, err := a.Begin(t.Context(), storetest.NewRun())
 	assert.ErrorIs(t, err, store.ErrFull)

@@ -1,12 +1,14 @@
 package redisstore
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -26,15 +28,21 @@ type value struct {
 	String string
 }
 
-func fixture(t *testing.T) (keys map[string]value) {
-	encoded, err := os.ReadFile("testdata/format-1.json")
+// withEachLayout gives a test an empty Redis, and the fixture for its kind.
+func withEachLayout(t *testing.T, test func(*testing.T, redis.UniversalClient, map[string]value)) {
+	t.Run("single", func(t *testing.T) { test(t, program.StartRedis(t).Client(t), fixture(t, "format-1.json")) })
+	t.Run("cluster", func(t *testing.T) { test(t, program.StartCluster(t).Client(t), fixture(t, "format-1-cluster.json")) })
+}
+
+func fixture(t *testing.T, name string) (keys map[string]value) {
+	encoded, err := os.ReadFile("testdata/" + name)
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(encoded, &keys))
 	return keys
 }
 
-func ask(t *testing.T, client *redis.Client, handler http.HandlerFunc, header ...string) *httptest.ResponseRecorder {
-	streams := New(client, Options{})
+func ask(t *testing.T, client redis.UniversalClient, handler http.HandlerFunc, header ...string) *httptest.ResponseRecorder {
+	streams := newStore(client, Options{})
 	defer streams.Close()
 	rl := relay.New(handler, relay.Options{Store: streams, Owner: func(*http.Request) string { return "user-1" }})
 	w, r := httptest.NewRecorder(), httptest.NewRequest("POST", "/run", strings.NewReader("prompt"))
@@ -44,31 +52,52 @@ func ask(t *testing.T, client *redis.Client, handler http.HandlerFunc, header ..
 	return w
 }
 
-func TestFormat1IsRead(t *testing.T) {
-	client, ctx := program.StartRedis(t).Client(t), t.Context()
-	for key, v := range fixture(t) {
+func TestFormat1IsRead(t *testing.T) { withEachLayout(t, testFormatIsRead) }
+
+func testFormatIsRead(t *testing.T, client redis.UniversalClient, fixture map[string]value) {
+	ctx := t.Context()
+	meta := ""
+	for key, v := range fixture {
 		for _, entry := range v.Stream {
 			require.NoError(t, client.XAdd(ctx, &redis.XAddArgs{Stream: key, ID: entry[0], Values: entry[1:]}).Err())
 		}
 		if v.Hash != nil {
+			meta = key
 			require.NoError(t, client.HSet(ctx, key, v.Hash).Err())
 		} else if v.String != "" {
 			require.NoError(t, client.Set(ctx, key, v.String, 0).Err())
 		}
 	}
-	const first, second = "id: " + fixtureID + ".1\nretry: 250\nevent: delta\ndata: a\ndata: b\n\n", "id: " + fixtureID + ".2\ndata: [DONE]\n\n"
+	const first = "retry: 250\nevent: delta\ndata: a\ndata: b\nid: " + fixtureID + ".1\n\n"
+	const second = "data: [DONE]\nid: " + fixtureID + ".2\n\n"
 	joined := ask(t, client, http.NotFound, "Idempotency-Key", "key-1")
 	assert.Equal(t, first+second, joined.Body.String())
 	assert.Equal(t, "m", joined.Header().Get("X-Model"))
 	assert.Equal(t, second, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Body.String())
 	assert.Equal(t, 204, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".2").Code)
 
-	require.NoError(t, client.HSet(ctx, "stitch:stream:"+fixtureID, "v", "2").Err())
+	require.NoError(t, client.HSet(ctx, meta, "v", "2").Err())
 	assert.Equal(t, 503, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Code, "a later format is for a later release")
 }
 
-func TestFormat1IsWritten(t *testing.T) {
-	client, ctx := program.StartRedis(t).Client(t), t.Context()
+func allKeys(t *testing.T, client redis.UniversalClient) (keys []string) {
+	s := server{client: client}
+	s.cluster, _ = client.(*redis.ClusterClient)
+	var mu sync.Mutex
+	require.NoError(t, s.eachMaster(t.Context(), func(ctx context.Context, master *redis.Client) error {
+		found, err := master.Keys(ctx, "*").Result()
+		mu.Lock()
+		defer mu.Unlock()
+		keys = append(keys, found...)
+		return err
+	}))
+	return keys
+}
+
+func TestFormat1IsWritten(t *testing.T) { withEachLayout(t, testFormatIsWritten) }
+
+func testFormatIsWritten(t *testing.T, client redis.UniversalClient, fixture map[string]value) {
+	ctx := t.Context()
 	w := ask(t, client, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		w.Header().Set("X-Model", "m")
@@ -78,7 +107,7 @@ func TestFormat1IsWritten(t *testing.T) {
 	id := strings.TrimPrefix(w.Header().Get("Content-Location"), "?stitch_stream=")
 
 	got := map[string]value{}
-	for _, key := range client.Keys(ctx, "*").Val() {
+	for _, key := range allKeys(t, client) {
 		assert.Positive(t, client.PTTL(ctx, key).Val(), key)
 		var v value
 		switch client.Type(ctx, key).Val() {
@@ -95,5 +124,5 @@ func TestFormat1IsWritten(t *testing.T) {
 		}
 		got[strings.Replace(key, id, fixtureID, 1)] = v
 	}
-	assert.Equal(t, fixture(t), got)
+	assert.Equal(t, fixture, got)
 }

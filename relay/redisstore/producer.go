@@ -1,187 +1,264 @@
 package redisstore
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net/http"
-	"slices"
+	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/stitch/stitch/internal/store"
 )
 
-// A producer keeps its last events for readers in this process, which saves a
-// reader that keeps up a trip to Redis for each: this many, within this size.
 const (
-	recentEvents = 64
-	recentSize   = 32 << 10
+	// briefWait is how long Redis is given where something is better than waiting out an outage.
+	briefWait = 500 * time.Millisecond
+	// reserve is the most memory that Redis keeps from new streams, for running ones to finish in.
+	reserve = 256 << 20
+	// A stream checks that Redis has room for it each time it has grown by roomStep.
+	roomStep = 512 << 10
 )
 
-// mostPending is how many bytes may wait for Redis before a handler must too.
-const mostPending = 64 << 10
+var errLeaseLapsed = fmt.Errorf("%w: Redis did not answer before its lease lapsed", store.ErrEnded)
 
+// A producer is a store.Producer. Its keeper stores the run's end.
 type producer struct {
-	backend *backend
-	run     store.Run
-	names   names
-	keys    []string
-	stopped <-chan struct{}
-	release func()
+	run    store.Run
+	lease  time.Duration
+	stream remoteStream
+	local  *localStream
+	outbox *outbox
 
-	mu          sync.Mutex
-	settled     sync.Cond
-	pending     [][]byte
-	pendingSize int
-	busy        bool     // it is in the appender's queue, or in its batch
-	err         error    // why an addition failed
-	count       int64    // events stored
-	last        [][]byte // stored already; the newest is event number count
-	lastSize    int
-	read        time.Time // when a reader here was last served
+	// alive ends when the run can write no more, and its cause says why.
+	alive      context.Context
+	kill       context.CancelCauseFunc
+	leaseTimer *time.Timer
+	alert      chan struct{}
+	written    int // bytes; only Append uses it
+
+	finishing, releasing request
+	complete             atomic.Bool // what Finish was told
 }
 
-func (p *producer) call(ctx context.Context, script *redis.Script, args ...any) *redis.Cmd {
-	common := []any{p.run.ID, p.names.changed, p.backend.lease.Milliseconds(), max(p.run.Keep.Milliseconds(), 1)}
-	return script.Run(ctx, p.backend.client, p.keys, append(common, args...)...)
+// A request asks the keeper to do something once, and waits for the result.
+type request struct {
+	once  sync.Once
+	asked chan struct{}
+	done  chan struct{}
+	err   error // set before done is closed
 }
 
-func (p *producer) wake() { p.backend.signals.hub.Wake(p.names.changed) }
+func newRequest() request { return request{asked: make(chan struct{}), done: make(chan struct{})} }
 
-func (p *producer) stored() int64 {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.count
-}
+func (r *request) ask() { r.once.Do(func() { close(r.asked) }) }
 
-func (p *producer) Open(ctx context.Context, header http.Header) error {
-	encoded, err := json.Marshal(header)
-	if err != nil {
-		return err
-	}
-	defer p.wake()
-	return p.orStopped(ctx, translate(p.call(ctx, openScript, encoded).Err(), store.ErrEnded))
-}
-
-// Append does not wait for Redis. A handler that did would get one event stored
-// for each trip, and under load would fall behind for good.
-func (p *producer) Append(events [][]byte) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for p.err == nil && p.pendingSize > mostPending {
-		p.settled.Wait()
-	}
-	if p.err == nil {
-		p.pending, p.pendingSize = append(p.pending, events...), p.pendingSize+sizeOf(events)
-		p.schedule()
-	}
-	return p.err
-}
-
-// schedule is called with the lock held.
-func (p *producer) schedule() {
-	if !p.busy && p.err == nil && len(p.pending) > 0 {
-		p.err = p.backend.appends.enqueue(p)
-		p.busy = p.err == nil
+func (r *request) wait(ctx context.Context) error {
+	select {
+	case <-r.done:
+		return r.err
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for Redis: %w", ctx.Err())
 	}
 }
 
-func (p *producer) takePending() addition {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	item := addition{p, p.count, p.pending}
-	p.pending, p.pendingSize = nil, 0
-	return item
+func (r *request) answer(err error) {
+	r.err = err
+	close(r.done)
 }
 
-// settle takes Redis's answer to an addition. After a failure nothing more is stored, so there is no gap.
-func (p *producer) settle(events [][]byte, err error) {
-	defer p.wake()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	defer p.settled.Broadcast()
-	if p.busy, p.err = false, err; err != nil {
-		p.backend.signals.hub.Wake(p.names.stop)
-		return
+func newProducer(local *localStream, appender *appender, lease time.Duration) *producer {
+	p := &producer{
+		run: local.run, lease: lease, stream: local.stream, local: local,
+		alert: make(chan struct{}, 1), finishing: newRequest(), releasing: newRequest(),
 	}
-	p.count += int64(len(events))
-	p.last, p.lastSize = append(p.last, events...), p.lastSize+sizeOf(events)
-	for len(p.last) > recentEvents || p.lastSize > recentSize {
-		p.lastSize -= len(p.last[0])
-		p.last[0], p.last = nil, p.last[1:]
+	p.alive, p.kill = context.WithCancelCause(context.Background())
+	p.outbox = &outbox{
+		appender: appender, names: p.stream.names, timeToLive: p.timeToLive(),
+		stored: local.add, failed: p.appendFailed, drained: make(chan struct{}),
 	}
-	p.schedule()
+	p.outbox.settled.L = &p.outbox.mu
+	p.leaseTimer = time.AfterFunc(lease, func() { p.fail(errLeaseLapsed) })
+	return p
 }
 
-// drain waits until all that was appended is stored, or has failed.
-func (p *producer) drain() (count int64, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for p.busy {
-		p.settled.Wait()
+// timeToLive is that of a running stream's keys, in milliseconds.
+func (p *producer) timeToLive() int64 { return milliseconds(p.lease + p.run.Keep) }
+
+// create makes the stream in Redis.
+func (p *producer) create(ctx context.Context) error {
+	args := []any{milliseconds(p.lease), p.timeToLive(), reserve, "v", formatVersion, "owner", p.run.Owner, "request", p.run.Request}
+	if p.run.Bare {
+		args = append(args, "bare", 1)
 	}
-	return p.count, p.err
-}
-
-// recent serves a reader from memory, if it is near the end.
-func (p *producer) recent(after int64) (store.Page, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	// A reader may be ahead of count, having seen in Redis what settle is yet to hear of.
-	missing := p.count - after
-	if missing < 0 || missing > int64(len(p.last)) {
-		return store.Page{}, false
+	if p.run.Grace {
+		args = append(args, "grace", 1)
 	}
-	p.read = time.Now()
-	events := slices.Clone(p.last[len(p.last)-int(missing):])
-	return store.Page{Progress: store.Progress{State: store.Running, Count: p.count}, Events: events}, true
-}
-
-func (p *producer) Renew(ctx context.Context) (time.Duration, error) {
-	unread, err := p.call(ctx, renewScript, p.stored()).Int64()
-	p.holdName(ctx, p.backend.lease)
-	err = p.orStopped(ctx, err)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return min(time.Duration(unread)*time.Millisecond, time.Since(p.read)), cmp.Or(translate(err, store.ErrEnded), p.err)
-}
-
-func (p *producer) orStopped(ctx context.Context, err error) error {
-	if p.backend.client.HExists(ctx, p.names.meta, "stopped").Val() {
-		return store.ErrStopped
+	_, err := p.stream.run(ctx, createScript, args...)
+	if errors.Is(err, store.ErrGone) {
+		return store.ErrFull
 	}
 	return err
 }
 
-func (p *producer) holdName(ctx context.Context, d time.Duration) error {
+// fail ends the run. Only the first cause counts.
+func (p *producer) fail(cause error) {
+	p.kill(cause)
+	p.outbox.discard()
+	signal(p.alert)
+}
+
+// whyEnded is the error for a call that comes too late.
+func (p *producer) whyEnded() error {
+	if cause := context.Cause(p.alive); cause != nil {
+		return cause
+	}
+	return store.ErrEnded
+}
+
+func (p *producer) subscribed() { signal(p.alert) } // a stop may have been missed
+
+// received takes the message that the run was stopped.
+func (p *producer) received(message string) {
+	p.local.markStopped()
+	if message != graceMessage {
+		p.fail(store.ErrStopped)
+	}
+	signal(p.alert)
+}
+
+func (p *producer) appendFailed(err error) {
+	if errors.Is(err, store.ErrEnded) {
+		go p.failRefused()
+	} else {
+		p.fail(err)
+	}
+}
+
+// failRefused ends a run whose write Redis has refused. A renewal finds out whether a stop was the reason.
+func (p *producer) failRefused() {
+	_, _ = p.Renew(context.Background())
+	p.fail(store.ErrEnded)
+}
+
+func (p *producer) Open(ctx context.Context, header http.Header) error {
+	if p.alive.Err() != nil {
+		return p.whyEnded()
+	}
+	encoded, err := json.Marshal(header)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := untilEither(ctx, p.alive)
+	defer cancel()
+	_, err = p.stream.runAndPublish(ctx, openScript, encoded)
+	if errors.Is(err, store.ErrGone) {
+		_, _ = p.Renew(ctx) // it finds out whether a stop was the reason
+		p.fail(store.ErrEnded)
+	}
+	if p.alive.Err() != nil {
+		return p.whyEnded()
+	}
+	if err == nil {
+		p.local.open(header)
+	}
+	return err
+}
+
+func (p *producer) Append(events [][]byte) error {
+	size := sizeOf(events)
+	p.written += size
+	if p.written/roomStep > (p.written-size)/roomStep {
+		p.checkRoom()
+	}
+	if !p.outbox.add(events, size) {
+		return p.whyEnded()
+	}
+	return nil
+}
+
+// checkRoom ends a stream that holds more than Redis has left, so that the largest fail first.
+func (p *producer) checkRoom() {
+	ctx, cancel := context.WithTimeout(p.alive, briefWait)
+	defer cancel()
+	if _, err := p.stream.run(ctx, roomScript, p.written); errors.Is(err, store.ErrGone) {
+		p.fail(store.ErrFull)
+	}
+}
+
+func (p *producer) Renew(ctx context.Context) (time.Duration, error) {
+	unread := p.renew(ctx)
+	switch {
+	case p.alive.Err() != nil:
+		return 0, p.whyEnded()
+	case p.local.info().Stopped:
+		return 0, store.ErrStopped
+	}
+	return min(unread, p.local.unread()), nil
+}
+
+// renew returns how long Redis has seen no reader. It fails the run if it cannot go on.
+func (p *producer) renew(ctx context.Context) (unread time.Duration) {
+	if p.alive.Err() != nil {
+		return 0
+	}
+	ctx, cancel := untilEither(ctx, p.alive)
+	defer cancel()
+	began := time.Now()
+	reply, err := p.stream.run(ctx, renewScript, milliseconds(p.lease), p.timeToLive(), p.outbox.storedCount())
+	if err != nil || time.Since(began) > briefWait {
+		p.local.noteReader() // readers elsewhere could not show themselves either
+	}
+	if errors.Is(err, errClosed) {
+		p.fail(err)
+	}
+	if err != nil {
+		return 0 // the lease timer ends the run if this lasts
+	}
+	renewed := reply[0] != ""
+	stopped := reply[1] != ""
+	if stopped {
+		p.local.markStopped()
+	}
+	switch {
+	case renewed:
+		p.leaseTimer.Reset(p.lease - time.Since(began))
+	case stopped && !p.run.Grace:
+		p.fail(store.ErrStopped)
+	default:
+		p.fail(store.ErrEnded)
+	}
+	elapsed, _ := strconv.ParseInt(reply[2], 10, 64) // the script has formatted it
+	return time.Duration(elapsed) * time.Millisecond
+}
+
+func (p *producer) Stopped() <-chan struct{} { return p.alert }
+
+func (p *producer) Finish(ctx context.Context, complete bool) error {
+	p.finishing.once.Do(func() {
+		p.complete.Store(complete)
+		p.outbox.close()
+		close(p.finishing.asked)
+	})
+	if p.alive.Err() == nil {
+		return p.finishing.wait(ctx)
+	}
+	// The result of a run that has failed is known, so it is not worth waiting out an outage for.
+	ctx, cancel := untilEither(ctx, p.local.cutOff)
+	defer cancel()
+	if err := p.finishing.wait(ctx); ctx.Err() == nil {
+		return err
+	}
+	return p.whyEnded()
+}
+
+func (p *producer) Release(ctx context.Context) error {
 	if p.run.Name == "" {
 		return nil
 	}
-	return nameScript.Run(ctx, p.backend.client, []string{p.backend.prefix + "name:" + p.run.Name}, p.run.ID, d.Milliseconds()).Err()
-}
-
-func (p *producer) Release(ctx context.Context) error { return p.holdName(ctx, 0) }
-
-func (p *producer) Stopped() <-chan struct{} { return p.stopped }
-
-func (p *producer) Finish(ctx context.Context, complete bool) error {
-	count, failed := p.drain()
-	if !complete || failed != nil {
-		count = -1
-	}
-	stopped := p.orStopped(ctx, nil)
-	err := p.call(ctx, finishScript, count).Err()
-	if err != nil && stopped != nil {
-		failed = stopped
-	}
-	p.backend.producers.Delete(p.run.ID)
-	p.release()
-	p.wake()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.err = store.ErrEnded
-	return cmp.Or(failed, translate(err, store.ErrEnded))
+	p.releasing.ask()
+	return p.releasing.wait(ctx)
 }

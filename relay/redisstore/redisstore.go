@@ -1,11 +1,3 @@
-// Package redisstore keeps a relay's streams in Redis or Valkey, so that any
-// instance behind a load balancer can serve a resume.
-//
-//	streams := redisstore.New(redis.NewClient(&redis.Options{Addr: addr}), redisstore.Options{})
-//	defer streams.Close()
-//	handler = relay.New(handler, relay.Options{Store: streams})
-//
-// The stored format is described in docs/relay.md.
 package redisstore
 
 import (
@@ -17,8 +9,9 @@ import (
 	"github.com/stitch/stitch/internal/store"
 )
 
-// lease is how long a stream outlives its producer's last sign of life.
-const lease = 15 * time.Second
+// lease is how long a stream outlives its producer's last sign of life. It covers
+// the time between renewals, an outage of 10 s, and finding the new master.
+const lease = 20 * time.Second
 
 // Options configure a Store. The zero value works.
 type Options struct {
@@ -34,14 +27,23 @@ type Store struct {
 	backend *backend
 }
 
-// New returns a store on a single server, or on one that Sentinel manages; Redis
-// Cluster is not supported. However many readers there are, it holds one
-// connection for itself and shares the client's pool for the rest.
-func New(client *redis.Client, o Options) *Store {
+// New returns a store on a single server, or on one that Sentinel manages: give it
+// the client of [redis.NewFailoverClient]. However many readers there are, it holds
+// one connection for itself and shares the client's pool for the rest.
+func New(client *redis.Client, o Options) *Store { return newStore(client, o) }
+
+// NewCluster returns a store on a Redis Cluster of version 7 or later. Streams are
+// spread over the shards. It holds one connection to each master for itself.
+func NewCluster(client *redis.ClusterClient, o Options) *Store { return newStore(client, o) }
+
+func newStore(client redis.UniversalClient, o Options) *Store {
 	b := newBackend(client, cmp.Or(o.Prefix, "stitch:"), lease)
 	return &Store{store.Seal(b), b}
 }
 
-// Close ends the store's goroutines and its subscription. It leaves the client
-// open. Shut the relay down first.
-func (s *Store) Close() error { return s.backend.close() }
+// Close ends the store's goroutines and its subscriptions, within half a second
+// even if Redis does not answer. It leaves the client open. Shut the relay down first.
+func (s *Store) Close() error {
+	s.backend.close()
+	return nil
+}

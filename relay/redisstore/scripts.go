@@ -7,14 +7,26 @@ import "github.com/redis/go-redis/v9"
 // while its lease exists, and otherwise partial. So whatever Redis loses in a
 // restart or an eviction makes a stream partial or gone, never shorter yet complete.
 //
-// Every script may be sent twice, as go-redis retries when an answer is lost.
+// Every script touches only the keys that it is given, and may run twice, since a
+// call is made again when its answer is lost. Each returns an array, or nil for no.
+//
+// A full Redis refuses a script only at its first write, and only if that could
+// take memory. So a script that must work then starts with DEL or PEXPIRE.
 
-// streamLua starts the scripts about one stream.
-const streamLua = `
-local meta, events, lease = KEYS[1], KEYS[2], KEYS[3]
+const clockLua = `
 local function now()
   local t = redis.call('TIME')
   return t[1] * 1000 + math.floor(t[2] / 1000)
+end
+`
+
+// streamLua starts the scripts about one stream. KEYS: those of streamNames.keys.
+const streamLua = clockLua + `
+local meta, events, lease = KEYS[1], KEYS[2], KEYS[3]
+local function leased() return redis.call('EXISTS', lease, meta) == 2 end
+local function keepFor(time)
+  redis.call('PEXPIRE', meta, time)
+  redis.call('PEXPIRE', events, time)
 end
 local function status()
   local m = redis.call('HMGET', meta, 'v', 'end', 'header', 'stopped')
@@ -29,131 +41,233 @@ local function status()
 end
 `
 
-var describeScript = redis.NewScript(streamLua + `
+// readerLua starts the scripts that answer readers. A master that has just become a
+// replica may be behind what a reader has seen, so it must not answer; a write that
+// changes nothing finds that out.
+const readerLua = streamLua + `
+local probe = redis.pcall('HDEL', meta, '')
+if type(probe) == 'table' and string.find(probe.err, 'READONLY') then return probe end
 local reply = status()
 if not reply then return nil end
+`
+
+// describeScript returns the status, then the owner, request, header and bare fields.
+var describeScript = redis.NewScript(readerLua + `
 for _, value in ipairs(redis.call('HMGET', meta, 'owner', 'request', 'header', 'bare')) do
   reply[#reply + 1] = value or ''
 end
 return reply
 `)
 
-// readScript notes a reader.
-var readScript = redis.NewScript(streamLua + `
-local reply = status()
-if not reply then return nil end
+// readScript notes a reader, and returns the status and then a page of events. It
+// takes them in steps, by the largest so far, since XRANGE has no limit in bytes.
+// ARGV: the number of events to skip, and the most events and bytes to return.
+var readScript = redis.NewScript(readerLua + `
 if reply[2] == 'running' then
-  redis.pcall('HSET', meta, 'read', now()) -- a full Redis must still serve readers
+  redis.pcall('HSET', meta, 'read', now()) -- readers are served even if nothing can be written
+end
+local first, room = ARGV[1] + 1, tonumber(ARGV[3])
+local last = math.min(tonumber(reply[3]), ARGV[1] + ARGV[2])
+local number, step, largest = first, 1, 1
+while number <= last do
+  local entries = redis.call('XRANGE', events, string.format('0-%d', number), '+', 'COUNT', step)
+  if #entries == 0 then break end
+  for _, entry in ipairs(entries) do
+    local event = entry[2][2]
+    if #event > room and number > first then return reply end
+    reply[#reply + 1] = event
+    room = room - #event
+    largest = math.max(largest, #event)
+    number = number + 1
+  end
+  if room <= 0 then break end
+  step = math.min(math.ceil(room / largest), 8 * step, last - number + 1)
 end
 return reply
 `)
 
-// ARGV: the channels of the readers and of the producer.
-var stopScript = redis.NewScript(streamLua + `
-if redis.call('EXISTS', lease, meta) == 2 then
-  if redis.call('HEXISTS', meta, 'grace') == 0 then redis.call('DEL', lease) end
-  redis.call('HSET', meta, 'stopped', 1)
-  redis.call('PUBLISH', ARGV[1], '')
-  redis.call('PUBLISH', ARGV[2], '')
-end
-return 1
+// holderScript says whether the stream that a key points to is 'live', was never
+// opened and so left the key 'free', or is 'missing'.
+var holderScript = redis.NewScript(streamLua + `
+if status() then return {'live'} end
+return {redis.call('EXISTS', meta) == 1 and 'free' or 'missing'}
 `)
 
-// producerLua starts the scripts of a stream's producer. Their own arguments start at ARGV[5].
-const producerLua = streamLua + `
-local owner, key = KEYS[4], KEYS[5]
-local id, changed, leaseTime, keepTime = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
-local function leased() return redis.call('EXISTS', lease, meta) == 2 end
-local function holdsKey() return key and redis.call('GET', key) == id end
-local function keepFor(time)
-  redis.call('PEXPIRE', meta, time)
-  redis.call('PEXPIRE', events, time)
-  if holdsKey() then redis.call('PEXPIRE', key, time) end
+// stopScript says no unless the stream was running. The producer's message is
+// empty if its lease is gone. ARGV: the command to publish with, and the channels
+// of the readers and of the producer.
+var stopScript = redis.NewScript(streamLua + `
+if not leased() then return nil end
+local message = ''
+if redis.call('HEXISTS', meta, 'grace') == 1 then
+  message = '` + graceMessage + `'
+else
+  redis.call('DEL', lease)
 end
-local function renew()
-  redis.call('PEXPIRE', lease, leaseTime)
-  redis.call('ZADD', owner, now() + leaseTime, id)
-  redis.call('PEXPIRE', owner, leaseTime)
-  keepFor(leaseTime + keepTime)
+redis.call('HSET', meta, 'stopped', 1)
+redis.call(ARGV[1], ARGV[2], '')
+redis.call(ARGV[1], ARGV[3], message)
+return {message}
+`)
+
+// graceMessage tells a producer that it was stopped, and may still write.
+const graceMessage = "grace"
+
+// roomLua finds the bytes that Redis has left before it refuses writes, and its
+// limit. Both are nil if it has no limit, evicts instead, or will not say.
+const roomLua = `
+local room, limit
+local info = redis.pcall('INFO', 'memory')
+if type(info) == 'string' and string.find(info, 'maxmemory_policy:noeviction', 1, true) then
+  local function field(name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
+  if field('maxmemory') > 0 then
+    limit = field('maxmemory')
+    room = limit - field('used_memory') + field('mem_not_counted_for_evict')
+  end
 end
 `
 
-// It returns the id of the stream that has the key: this one, if it has begun.
-// ARGV: the prefix of streams, the format, the owner, the request, the owner's limit.
-var beginScript = redis.NewScript(producerLua + `
-local holder = key and redis.call('GET', key)
-if holder and (redis.call('EXISTS', ARGV[5] .. holder .. ':lease') == 1
-    or redis.call('HEXISTS', ARGV[5] .. holder, 'header') == 1) then
-  return holder
+// roomScript says no if Redis has less than ARGV[1] bytes left. Its key picks the shard.
+var roomScript = redis.NewScript(roomLua + `
+if room and room < tonumber(ARGV[1]) then return nil end
+return {}
+`)
+
+// createScript says no if Redis is down to its last quarter, or to the reserve if
+// that is less. ARGV: the lease, the time to live, the reserve, then fields and values.
+var createScript = redis.NewScript(streamLua + roomLua + `
+if redis.call('EXISTS', meta) == 1 then return {} end
+if room and room < math.min(limit / 4, tonumber(ARGV[3])) then return nil end
+redis.call('HSET', meta, 'read', now(), unpack(ARGV, 4))
+redis.call('SET', lease, '', 'PX', ARGV[1])
+keepFor(ARGV[2])
+return {}
+`)
+
+// ARGV: the command to publish with, the readers' channel, the header.
+var openScript = redis.NewScript(streamLua + `
+if not leased() then return nil end
+redis.call('HSET', meta, 'header', ARGV[3])
+redis.call(ARGV[1], ARGV[2], '')
+return {}
+`)
+
+// renewScript returns whether the run may go on, whether it was stopped, and the
+// milliseconds since a reader was seen. ARGV: the lease, the time to live, and the
+// number of events that Redis has acknowledged.
+var renewScript = redis.NewScript(streamLua + `
+local m = redis.call('HMGET', meta, 'stopped', 'read')
+if not leased() or redis.call('XLEN', events) < tonumber(ARGV[3]) then return {'', m[1] or '', '0'} end
+redis.call('PEXPIRE', lease, ARGV[1])
+keepFor(ARGV[2])
+return {'1', m[1] or '', string.format('%d', now() - m[2])}
+`)
+
+// finishScript returns the status. ARGV: the command to publish with, the readers'
+// channel, the time to live or 0 to delete the stream, the number of events or -1
+// for a partial stream, and whether the producer knows of a stop.
+var finishScript = redis.NewScript(streamLua + `
+local held = leased()
+redis.call('DEL', lease)
+if held and redis.call('XLEN', events) == tonumber(ARGV[4]) then redis.call('HSET', meta, 'end', ARGV[4]) end
+if ARGV[5] == '1' and redis.call('EXISTS', meta) == 1 then redis.call('HSET', meta, 'stopped', 1) end
+keepFor(ARGV[3])
+redis.call(ARGV[1], ARGV[2], '')
+return status()
+`)
+
+// appendScript serves many streams at once, and returns the places in the batch,
+// from 0, of those that it refused.
+//
+// KEYS: the events of each stream, then the lease of each. ARGV: the command to
+// publish with; then for each stream its readers' channel, its time to live, its
+// number of events so far, the number of new ones, whether readers are sent them,
+// and the entry id and text of each.
+var appendScript = redis.NewScript(`
+local call, KEYS, ARGV = redis.call, KEYS, ARGV
+local streams, refused, at = #KEYS / 2, {}, 2
+local allLeased = call('EXISTS', unpack(KEYS, streams + 1)) == streams
+for i = 1, streams do
+  local events, had, adds = KEYS[i], ARGV[at + 2] + 0, ARGV[at + 3] + 0
+  local first, last = at + 5, at + 4 + 2 * adds
+  local count = (allLeased or call('EXISTS', KEYS[streams + i]) == 1) and call('XLEN', events)
+  if count == had then
+    for n = first, last, 2 do call('XADD', events, ARGV[n], 'e', ARGV[n + 1]) end
+    if had == 0 then call('PEXPIRE', events, ARGV[at + 1]) end
+    call(ARGV[1], ARGV[at], ARGV[at + 4] == '1' and table.concat(ARGV, '\r', first, last) or '')
+  elseif count ~= had + adds then
+    refused[#refused + 1] = i - 1
+  end
+  at = last + 1
 end
-if not redis.call('ZSCORE', owner, id) and redis.call('ZCOUNT', owner, now(), '+inf') >= tonumber(ARGV[9]) then
+return refused
+`)
+
+// The scripts below are each about one key outside a stream. ARGV starts with the
+// stream's id and a time to live.
+
+// takeKeyScript returns the id that the key then has. ARGV[3]: a holder to replace.
+var takeKeyScript = redis.NewScript(`
+local holder = redis.call('GET', KEYS[1])
+if holder and holder ~= ARGV[3] then return {holder} end
+redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+return {ARGV[1]}
+`)
+
+// keepKeyScript deletes the key if its time to live is 0.
+var keepKeyScript = redis.NewScript(`
+if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+return {}
+`)
+
+// takeSlotScript counts a run against its owner's limit, which is ARGV[3].
+var takeSlotScript = redis.NewScript(clockLua + `
+local owner = KEYS[1]
+redis.call('ZREMRANGEBYSCORE', owner, '-inf', now())
+if not redis.call('ZSCORE', owner, ARGV[1]) and redis.call('ZCOUNT', owner, '-inf', '+inf') >= tonumber(ARGV[3]) then
   return nil
 end
-redis.call('HSET', meta, 'v', ARGV[6], 'owner', ARGV[7], 'request', ARGV[8], 'read', now())
-if ARGV[10] == '1' then redis.call('HSET', meta, 'bare', 1) end
-if ARGV[11] == '1' then redis.call('HSET', meta, 'grace', 1) end
-redis.call('SET', lease, '')
-if key then redis.call('SET', key, id) end
-redis.call('ZREMRANGEBYSCORE', owner, '-inf', now())
-renew()
-return id
+redis.call('ZADD', owner, now() + ARGV[2], ARGV[1])
+redis.call('PEXPIRE', owner, ARGV[2])
+return {}
 `)
 
-// ARGV: the header.
-var openScript = redis.NewScript(producerLua + `
-if not leased() then return nil end
-redis.call('HSET', meta, 'header', ARGV[5])
-redis.call('PUBLISH', changed, '')
-return 1
+var keepSlotScript = redis.NewScript(clockLua + `
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+redis.call('ZADD', KEYS[1], 'XX', now() + ARGV[2], ARGV[1])
+return {}
 `)
 
-// It returns the milliseconds since a reader was seen. ARGV: the number of events.
-var renewScript = redis.NewScript(producerLua + `
-if not leased() or redis.call('XLEN', events) < tonumber(ARGV[5]) then return nil end
-renew()
-return now() - redis.call('HGET', meta, 'read')
+// leaveScript takes a run out of an owner's or a name's runs.
+var leaveScript = redis.NewScript(`
+redis.call('ZREM', KEYS[1], ARGV[1])
+return {}
 `)
 
-// ARGV: the number of events, or -1 for a partial stream.
-var finishScript = redis.NewScript(producerLua + `
-local count, held = redis.call('XLEN', events), leased()
-redis.call('DEL', lease)
-redis.call('ZREM', owner, id)
-if redis.call('HEXISTS', meta, 'header') == 0 then
-  if holdsKey() then redis.call('DEL', key) end
-  redis.call('DEL', meta, events)
-else
-  if held and count == tonumber(ARGV[5]) then redis.call('HSET', meta, 'end', count) end
-  keepFor(keepTime)
-end
-redis.call('PUBLISH', changed, '')
-return held and 1 or nil
+// A name is a sorted set of runs, and points to the last.
+const nameLua = `
+local newest = redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')
+`
+
+var findNameScript = redis.NewScript(nameLua + `
+return newest[1] and newest or nil
 `)
 
-// nameScript sets a name's time to live, if the run still has it. ARGV: the id, the time.
-var nameScript = redis.NewScript(`
-if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
-return 1
+var takeNameScript = redis.NewScript(nameLua + `
+redis.call('ZADD', KEYS[1], 'NX', (newest[2] or 0) + 1, ARGV[1])
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+return {}
 `)
 
-// appendScript serves many streams at once, and returns 1 or 0 for each.
-// KEYS, for each: its events and its lease. ARGV, for each: its channel, its
-// time to live, its number of events so far, the number of new ones, and those.
-var appendScript = redis.NewScript(`
-local reply, at = {}, 1
-for i = 1, #KEYS / 2 do
-  local events, lease = KEYS[2 * i - 1], KEYS[2 * i]
-  local had, adds = tonumber(ARGV[at + 2]), tonumber(ARGV[at + 3])
-  local count = redis.call('EXISTS', lease) == 1 and redis.call('XLEN', events)
-  if count == had then
-    for n = 1, adds do
-      redis.call('XADD', events, string.format('0-%d', had + n), 'e', ARGV[at + 3 + n])
-    end
-    if had == 0 then redis.call('PEXPIRE', events, ARGV[at + 1]) end
-    redis.call('PUBLISH', ARGV[at], '')
-  end
-  reply[i] = (count == had or count == had + adds) and 1 or 0
-  at = at + 4 + adds
-end
-return reply
+// Only the newest run keeps a name alive, so that it lapses if that run's producer dies.
+var keepNameScript = redis.NewScript(nameLua + `
+if newest[1] == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+return {}
+`)
+
+// releaseNameScript takes a run out of a name, and with it the runs that it replaced.
+var releaseNameScript = redis.NewScript(`
+local place = redis.call('ZSCORE', KEYS[1], ARGV[1])
+if place then redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', place) end
+return {}
 `)

@@ -357,6 +357,18 @@ func (s suite) names(t *testing.T) {
 	assert.Equal(t, second.ID, holder(), "only its own Release frees it")
 	require.NoError(t, newer.Release(t.Context()))
 	assert.Empty(t, holder())
+
+	running := named("")
+	Open(t, s.writer, running)
+	refused := begin(t, s.reader, named(""))
+	require.NoError(t, refused.Finish(t.Context(), false))
+	require.NoError(t, refused.Release(t.Context()))
+	assert.Equal(t, running.ID, holder(), "a run that was no stream gives the name back")
+
+	last := Open(t, s.reader, named(""))
+	require.NoError(t, last.Finish(t.Context(), true))
+	require.NoError(t, last.Release(t.Context()))
+	assert.Empty(t, holder(), "a stream does not")
 }
 
 func (s suite) bare(t *testing.T) {

@@ -1,0 +1,87 @@
+package redisstore
+
+import (
+	"crypto/rand"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/store/storetest"
+)
+
+func check(t *testing.T, client *redis.Client) ([]string, error) {
+	streams := New(client, Options{})
+	defer streams.Close()
+	return streams.Check(t.Context())
+}
+
+func clientWithACL(t *testing.T, server *program.Redis, rules ...string) *redis.Client {
+	user := rand.Text()
+	require.NoError(t, server.Client(t).ACLSetUser(t.Context(), user, append([]string{"on", ">secret"}, rules...)...).Err())
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: user, Password: "secret"})
+	t.Cleanup(func() { client.Close() })
+	return client
+}
+
+// documentedACL returns the rules that docs/redis.md gives for a single server.
+func documentedACL(t *testing.T) []string {
+	page, err := os.ReadFile("../../docs/redis.md")
+	require.NoError(t, err)
+	return strings.Fields(regexp.MustCompile("~stitch:[^`]*\\+ping[^`]*").FindString(strings.ReplaceAll(string(page), "\\\n", "")))
+}
+
+func TestTheDocumentedACLIsEnoughAndAllOfItIsChecked(t *testing.T) {
+	server := program.StartRedis(t)
+	rules := documentedACL(t)
+	client := clientWithACL(t, server, rules...)
+	warnings, err := check(t, client)
+	require.NoError(t, err)
+	assert.Empty(t, warnings)
+	storetest.Run(t, instanceOn(t, client, lease), instanceOn(t, client, lease))
+
+	for i, rule := range rules {
+		require.NoError(t, server.Client(t).ScriptFlush(t.Context()).Err())
+		warnings, err := check(t, clientWithACL(t, server, slices.Delete(slices.Clone(rules), i, i+1)...))
+		switch rule {
+		case "+hdel":
+			assert.NoError(t, err)
+		case "+info":
+			assert.NoError(t, err)
+			assert.Contains(t, strings.Join(warnings, ""), "+info")
+		default:
+			assert.ErrorContains(t, err, "allow the keys ~stitch:*, the channels &stitch:*", rule)
+		}
+	}
+}
+
+func TestCheckWarns(t *testing.T) {
+	for want, args := range map[string][]string{
+		"eviction policy is allkeys-lru": {"--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"},
+		"nearly full":                    {"--maxmemory", "1"},
+	} {
+		warnings, err := check(t, program.StartRedis(t, args...).Client(t))
+		require.NoError(t, err)
+		require.Len(t, warnings, 1)
+		assert.Contains(t, warnings[0], want)
+	}
+}
+
+func TestCheckRefusesAClusterNode(t *testing.T) {
+	_, bus, _ := strings.Cut(program.FreeAddr(t), ":")
+	_, err := check(t, program.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus).Client(t))
+	assert.ErrorContains(t, err, "NewCluster")
+}
+
+func TestCheckLeavesNothingBehind(t *testing.T) {
+	client := program.StartRedis(t).Client(t)
+	_, err := check(t, client)
+	require.NoError(t, err)
+	assert.Eventually(t, func() bool { return len(allKeys(t, client)) == 0 }, patience, patience/1000)
+}
