@@ -3,17 +3,41 @@ package protocol
 import (
 	"net/http"
 
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/transport"
 )
 
-// Anthropic is the Messages API, POST …/v1/messages. It cannot resume, so a
-// stream that ends before message_stop or an error event is reported as partial.
+// vertexModel ends the path at which Vertex serves other makers' models, each with its own API's events.
+const vertexModel = ":streamRawPredict"
+
+// Anthropic is the Messages API, POST …/v1/messages, also as Claude's
+// …:streamRawPredict on Vertex. It cannot resume, so a stream that ends before
+// message_stop or an error event is partial.
 func Anthropic() transport.Protocol {
 	ends := named("type", "message_stop", "error")
 	return func(r *http.Request) *transport.Rules {
-		if !posts(r, "/v1/messages") {
+		if !posts(r, "/v1/messages", vertexModel) {
 			return nil
 		}
-		return &transport.Rules{Name: "anthropic", Delay: promptly, Terminal: ends}
+		rules := &transport.Rules{Name: "anthropic", Delay: promptly, Terminal: ends, Heartbeat: isPing}
+		if posts(r, vertexModel) || !isForAnthropic(r) {
+			rules.Recognize = isMessageEvent
+		}
+		return rules
 	}
+}
+
+var isPing = named("type", "ping")
+
+func isForAnthropic(r *http.Request) bool { return request.Get(r.Header, "Anthropic-Version") != "" }
+
+func isMessageEvent(e transport.Event) bool {
+	switch string(typeOf(e, "type")) {
+	case "message_start":
+		// Other chat services have an event of this name.
+		return hasAny(e.Data, "message") || (hasOwnType(e) && string(text(member(e.Data, "type"))) == "message_start")
+	case "content_block_start", "content_block_delta", "content_block_stop", "message_stop":
+		return true
+	}
+	return false
 }

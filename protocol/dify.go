@@ -7,13 +7,29 @@ import (
 )
 
 // Dify is the event stream of a Dify agent run, GET …/runs/{id}/events/sse. It
-// resumes by the after parameter, which on that server beats Last-Event-ID.
+// resumes by the after parameter, which on that server beats Last-Event-ID. For
+// the API of a published app, see [DifyApp].
 func Dify() transport.Protocol {
-	ends, resume := named("type", "run_succeeded", "run_failed", "run_cancelled"), ResumeQuery("after")
+	ends := named("type", "run_succeeded", "run_failed", "run_cancelled")
+	resume := ResumeQuery("after")
 	return func(r *http.Request) *transport.Rules {
 		if !gets(r, "/runs", "/events/sse") {
 			return nil
 		}
-		return &transport.Rules{Name: "dify", Delay: promptly, RetryConnect: true, Resume: resume, Terminal: ends}
+		return &transport.Rules{
+			Name:         "dify",
+			Delay:        promptly,
+			Recognize:    isDifyRunEvent,
+			Terminal:     ends,
+			Resume:       onceMoved(r, resume),
+			RetryConnect: true,
+		}
 	}
+}
+
+// isDifyRunEvent goes by the envelope, since the types differ between versions.
+func isDifyRunEvent(e transport.Event) bool {
+	var v [3][]byte
+	members(e.Data, []string{"run_id", "type", "data"}, v[:])
+	return v[0] != nil && v[1] != nil && v[2] != nil
 }

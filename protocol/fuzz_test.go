@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"encoding/json"
+	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -65,6 +66,11 @@ func fuzzProtocol(f *testing.F, p transport.Protocol, method, path string, refer
 	f.Fuzz(func(t *testing.T, data []byte) {
 		req := &http.Request{Method: method, URL: &url.URL{Host: "api.invalid", Path: path}, Header: http.Header{"Mcp-Session-Id": {"s"}}}
 		rules, e := p(req), transport.Event{Data: data}
+		for _, rule := range []func(transport.Event) bool{p(req).Recognize, p(req).Reopens, p(req).Heartbeat} {
+			if rule != nil {
+				require.NotPanics(t, func() { rule(e) })
+			}
+		}
 		var got reading
 		if rules.Cursor != nil {
 			got.cursor = string(rules.Cursor(e))
@@ -93,29 +99,106 @@ func FuzzOpenAIResponses(f *testing.F) {
 		if seq := n.get("sequence_number"); whole.Match(seq) && !n.get("type").is("keepalive") {
 			r.cursor = string(seq)
 		}
-		r.terminal = n.get("type").is("response.completed", "response.failed", "response.incomplete", "error")
+		kind := n.get("type")
+		r.terminal = kind.is("response.completed", "response.done", "response.failed", "response.incomplete", "error") ||
+			(n.failed() && !strings.HasPrefix(kind.text(), "response."))
 		return r
 	}, `{"type":"response.created","sequence_number":0,"response":{"id":"a/../b","background":true}}`,
 		`{"type":"keepalive","sequence_number":1}`, `{"sequence_number":2,"t\u0079pe":"error"}`)
 }
 
+// failed is the reference for a top-level error.
+func (n node) failed() bool {
+	return !slices.Contains([]string{"", "null", "false", `""`}, string(n.get("error")))
+}
+
+// allFinished is the reference for a list of choices or candidates.
+func allFinished(list node, reason string) bool {
+	finished := map[uint64]bool{}
+	for _, choice := range list.items() {
+		var index uint64
+		if text := choice.get("index"); whole.Match(text) {
+			index, _ = strconv.ParseUint(string(text), 10, 64) // too large a number gives the largest
+		}
+		index = min(index, mostChoices-1)
+		why := choice.get(reason)
+		finished[index] = finished[index] || !why.is("", "FINISH_REASON_UNSPECIFIED") || (whole.Match(why) && string(why) != "0")
+	}
+	return len(finished) > 0 && !slices.Contains(slices.Collect(maps.Values(finished)), false)
+}
+
 func FuzzOpenAIChat(f *testing.F) {
-	fuzzProtocol(f, OpenAIChat(), "POST", "/chat/completions", func(n node) (r reading) {
-		r.terminal = n.get("error") != nil && string(n.get("error")) != "null"
-		finished := map[uint64]bool{}
-		for _, choice := range n.get("choices").items() {
-			var index uint64
-			if text := choice.get("index"); whole.Match(text) {
-				index, _ = strconv.ParseUint(string(text[max(len(text)-7, 0):]), 10, 64) // 128 divides 10^7
-			}
-			finished[index%mostChoices] = choice.get("finish_reason").text() != ""
-		}
-		r.mayEnd = len(finished) > 0
-		for _, done := range finished {
-			r.mayEnd = r.mayEnd && done
-		}
-		return r
+	fuzzProtocol(f, OpenAIChat(), "POST", "/chat/completions", func(n node) reading {
+		return reading{terminal: n.failed(), mayEnd: allFinished(n.get("choices"), "finish_reason")}
 	}, `{"choices":[{"index":0,"finish_reason":"stop"},{"index":1,"finish_reason":null}]}`, `{"error":{}}`)
+}
+
+func FuzzGeminiGenerateContent(f *testing.F) {
+	fuzzProtocol(f, GeminiGenerateContent(), "POST", "/m:streamGenerateContent", func(n node) reading {
+		blocked := !slices.Contains([]string{"", "null"}, string(n.get("promptFeedback").get("blockReason")))
+		return reading{terminal: n.failed() || blocked, mayEnd: allFinished(n.get("candidates"), "finishReason")}
+	}, `{"candidates":[{"finishReason":"STOP"},{"index":1,"finishReason":2}]}`, `{"promptFeedback":{"blockReason":"OTHER"}}`)
+}
+
+func FuzzOpenAIAssistants(f *testing.F) {
+	fuzzProtocol(f, OpenAIAssistants(), "POST", "/threads/runs", func(n node) reading {
+		return reading{terminal: n.failed()}
+	}, `{"object":"thread.run","last_error":{}}`, `{"error":{}}`)
+}
+
+func FuzzOpenAIAudio(f *testing.F) {
+	fuzzProtocol(f, OpenAIAudio(), "POST", "/audio/speech", func(n node) reading {
+		return reading{terminal: n.failed() || n.get("type").is("transcript.text.done", "speech.audio.done", "error")}
+	}, `{"type":"speech.audio.done"}`)
+}
+
+func FuzzOpenAIImages(f *testing.F) {
+	fuzzProtocol(f, OpenAIImages(), "POST", "/images/edits", func(n node) reading {
+		completed := n.get("type").is("image_generation.completed", "image_edit.completed")
+		return reading{terminal: !completed && (n.failed() || n.get("type").is("error")), mayEnd: completed}
+	}, `{"type":"image_edit.completed"}`)
+}
+
+func FuzzDifyApp(f *testing.F) {
+	fuzzProtocol(f, DifyApp(), "POST", "/chat-messages", func(n node) reading {
+		kind := n.get("event")
+		return reading{terminal: kind.is("error"), mayEnd: kind.is("message_end", "workflow_finished", "workflow_paused", "tts_message_end")}
+	}, `{"event":"message_end"}`, `{"event":"node_finished","data":{"event":"error"}}`)
+}
+
+func FuzzA2A(f *testing.F) {
+	fuzzProtocol(f, A2A(), "POST", "/agent", func(n node) reading {
+		result := n
+		if n.get("result") != nil {
+			result = n.get("result")
+		}
+		var object node
+		if result.get("kind").is("task", "status-update", "artifact-update", "message") {
+			object = result
+		}
+		for _, name := range []string{"message", "artifactUpdate", "statusUpdate", "task"} {
+			if strings.HasPrefix(string(result.get(name)), "{") {
+				object = result.get(name)
+			}
+		}
+		if state := object.get("status").get("state"); strings.HasPrefix(string(state), `"`) {
+			return reading{terminal: n.failed() || state.is(a2aFinalStates...) || string(object.get("final")) == "true", mayEnd: state.is(a2aWaitingStates...)}
+		}
+		return reading{terminal: n.failed(), mayEnd: object.get("artifact") == nil && object.get("messageId") != nil}
+	}, `{"result":{"statusUpdate":{"status":{"state":"TASK_STATE_FAILED"}}}}`, `{"message":{"messageId":"m"}}`,
+		`{"result":{"kind":"status-update","status":{"state":"input-required"},"final":true}}`)
+}
+
+func FuzzAGUI(f *testing.F) {
+	fuzzProtocol(f, AGUI(), "POST", "/agent", func(n node) reading {
+		return reading{mayEnd: n.get("type").is("RUN_FINISHED", "RUN_ERROR")}
+	}, `{"type":"RUN_FINISHED"}`, `{"type":"RUN_STARTED","threadId":"t","runId":"r"}`)
+}
+
+func FuzzAISDK(f *testing.F) {
+	fuzzProtocol(f, AISDK(), "POST", "/api/chat", func(n node) reading {
+		return reading{mayEnd: n.get("type").is("finish", "abort", "error")}
+	}, `{"type":"finish"}`, `{"type":"finish-step"}`)
 }
 
 func FuzzAnthropic(f *testing.F) {

@@ -9,23 +9,43 @@ import (
 
 // Gemini is Google's Interactions API: POST …/interactions, and
 // GET …/interactions/{id}?stream=true. It resumes from the event_id, where
-// the server sends one.
+// the server sends one. For generateContent, see [GeminiGenerateContent].
 func Gemini() transport.Protocol {
-	fails, completes := named("event_type", "error"), named("event_type", "interaction.completed", "interaction.complete")
+	fails := named("event_type", "error")
+	completes := named("event_type", "interaction.completed", "interaction.complete")
 	ends := func(e transport.Event) bool { return isDone(e) || fails(e) }
 	return func(r *http.Request) *transport.Rules {
 		creates := posts(r, "/interactions")
-		if !creates && (!gets(r, "/interactions", "") || !strings.Contains(r.URL.RawQuery, "stream=true")) {
+		follows := gets(r, "/interactions", "") && strings.Contains(r.URL.RawQuery, "stream=true")
+		if !creates && !follows {
 			return nil
 		}
 		s := &interaction{creates: creates}
-		return &transport.Rules{
-			Name: "gemini", Delay: promptly,
-			Cursor: s.cursor, Resume: s.resume, Terminal: ends, MayEnd: completes,
+		rules := &transport.Rules{
+			Name:      "gemini",
+			Delay:     promptly,
+			Recognize: isInteractionEvent,
+			Cursor:    s.cursor,
+			Terminal:  ends,
+			MayEnd:    completes,
+			Resume:    s.resume,
 		}
+		if follows {
+			rules.Resume = onceMoved(r, s.resume)
+		}
+		return rules
 	}
 }
 
+func isInteractionEvent(e transport.Event) bool {
+	kind := typeOf(e, "event_type")
+	if startsWith(kind, "interaction.") {
+		return hasAny(e.Data, "interaction", "interaction_id")
+	}
+	return startsWith(kind, "step.", "content.") && hasAny(e.Data, "index", "delta", "event_id") && hasAny(e.Data, "event_type")
+}
+
+// interaction is what the stream of one interaction has said so far.
 type interaction struct {
 	creates bool // the request was the POST, so the URL lacks the id
 	id      string

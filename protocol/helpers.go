@@ -12,6 +12,7 @@ import (
 
 // ForPath returns a protocol that gives rules to the requests whose path ends
 // in suffix. Its streams share the rules' functions, which must keep no state.
+// Set Rules.Recognize if other services may have such a path.
 func ForPath(suffix string, rules transport.Rules) transport.Protocol {
 	suffix = strings.TrimSuffix(suffix, "/")
 	return func(r *http.Request) *transport.Rules {
@@ -67,22 +68,4 @@ func TerminalJSON(name string, values ...string) func(transport.Event) bool {
 		value := member(e.Data, name)
 		return (oneOf(text(value), values) || oneOf(value, values)) && json.Valid(e.Data)
 	}
-}
-
-// named is met by an event that has one of these types, in its event field or,
-// since some servers send none, in a member of its data.
-func named(member string, types ...string) func(transport.Event) bool {
-	inData := TerminalJSON(member, types...)
-	return func(e transport.Event) bool {
-		if len(e.Type) > 0 && string(e.Type) != "message" {
-			return oneOf(e.Type, types)
-		}
-		return inData(e)
-	}
-}
-
-var isDone = TerminalData("[DONE]")
-
-func oneOf(value []byte, set []string) bool {
-	return value != nil && slices.ContainsFunc(set, func(s string) bool { return s == string(value) })
 }

@@ -37,6 +37,19 @@ func member(data []byte, path ...string) []byte {
 	return data
 }
 
+// mayHold spares nearly every event a reading for a rare member: its name would
+// have to be there, or an escape.
+func mayHold(data []byte, name string) bool {
+	return bytes.Contains(data, []byte(name)) || bytes.Contains(data, []byte(`\u`))
+}
+
+// hasAny reports whether an object has one of these top-level members.
+func hasAny(data []byte, names ...string) bool {
+	found := false
+	whole := entries(data, '{', func(key, _ []byte) { found = found || oneOf(key, names) })
+	return whole && found
+}
+
 // entries calls each for the members of an object, or with a nil key for the
 // items of an array, and reports whether data is one whole value that starts with open.
 func entries(data []byte, open byte, each func(key, value []byte)) bool {
@@ -53,7 +66,8 @@ func entries(data []byte, open byte, each func(key, value []byte)) bool {
 			if data[at] != '"' || colon == len(data) || data[colon] != ':' {
 				return false
 			}
-			if key = data[at+1 : end-1]; escaped {
+			key = data[at+1 : end-1]
+			if escaped {
 				key = text(data[at:end])
 			}
 			at = skipSpace(data, colon+1)
@@ -64,7 +78,8 @@ func entries(data []byte, open byte, each func(key, value []byte)) bool {
 			return false
 		}
 		each(key, data[at:end])
-		if at = next; data[at] == ',' {
+		at = next
+		if data[at] == ',' {
 			at = skipSpace(data, at+1)
 		}
 	}
@@ -88,7 +103,8 @@ func skipString(data []byte, at int) (end int, escaped bool) {
 			// Step to the first quote or backslash among eight bytes: it is the
 			// first that turns to zero here, and so borrows in the subtraction.
 			w := binary.LittleEndian.Uint64(data[at:])
-			quotes, slashes := w^(ones*'"'), w^(ones*'\\')
+			quotes := w ^ (ones * '"')
+			slashes := w ^ (ones * '\\')
 			found := ((quotes-ones)&^quotes | (slashes-ones)&^slashes) & (ones * 0x80)
 			at += min(bits.TrailingZeros64(found)/8, 7)
 		}
@@ -96,7 +112,8 @@ func skipString(data []byte, at int) (end int, escaped bool) {
 		case '"':
 			return at + 1, escaped
 		case '\\':
-			at, escaped = at+1, true
+			escaped = true
+			at++
 		}
 	}
 	return len(data), escaped
@@ -108,13 +125,15 @@ func skipValue(data []byte, at int) int {
 		switch c := data[at]; c {
 		case '"':
 			end, _ := skipString(data, at)
-			if at = end - 1; depth == 0 {
+			if depth == 0 {
 				return end
 			}
+			at = end - 1
 		case '{', '[':
 			depth++
 		case '}', ']':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return at
 			}
 		default:
@@ -149,6 +168,15 @@ func digits(value []byte) []byte {
 		}
 	}
 	return value
+}
+
+// atMost returns a whole number's value, capped at limit, or 0 for anything else.
+func atMost(value []byte, limit int) int {
+	n := 0
+	for _, digit := range digits(value) {
+		n = min(n*10+int(digit-'0'), limit)
+	}
+	return n
 }
 
 // asCursor returns a string's content or a number's text, or nil for anything

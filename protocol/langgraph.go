@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -8,30 +9,69 @@ import (
 	"github.com/stitch/stitch/transport"
 )
 
-// LangGraph is a LangGraph server's POST …/runs/stream. A run whose events have
-// ids (stream_resumable) resumes at the first response's Location, and a close is its end.
+// LangGraph is a LangGraph server's POST …/runs/stream. A run whose events have ids
+// (stream_resumable) resumes where the response's Location or Content-Location says.
+//
+// A run is complete at a close after its end or error event. Some servers send
+// neither, so after any other close Stitch joins the run once more, to see whether
+// it goes on. Without ids it cannot, and takes the close for the end.
 func LangGraph() transport.Protocol {
+	ends := TerminalTypes("end", "error")
+	goesOn := func(e transport.Event) bool { return e.Data != nil && !ends(e) }
 	return func(r *http.Request) *transport.Rules {
 		if !posts(r, "/runs/stream") {
 			return nil
 		}
-		return &transport.Rules{Name: "langgraph", Delay: promptly, Close: transport.CloseEnd, Resume: joinRun}
+		return &transport.Rules{
+			Name:            "langgraph",
+			Delay:           promptly,
+			RecognizeHeader: namesRun,
+			Recognize:       func(e transport.Event) bool { return string(e.Type) == "metadata" && hasAny(e.Data, "run_id") },
+			MayEnd:          ends,
+			Reopens:         goesOn,
+			Resume:          joinRun,
+		}
 	}
 }
 
+// namesRun leaves out a Content-Location with no thread, which any REST API with runs may send.
+func namesRun(h http.Header) bool {
+	run := runStream(h)
+	return run != nil && namesItem(run.Path, "/runs", "/stream") && (h.Get("Location") != "" || strings.Contains(run.Path, "/threads/"))
+}
+
+// runStream returns where a response says that its run can be joined, or nil.
+func runStream(h http.Header) *url.URL {
+	if location, err := url.Parse(h.Get("Location")); err == nil && location.Path != "" {
+		return location
+	}
+	// The JavaScript server names only the run's JSON.
+	if run, err := url.Parse(h.Get("Content-Location")); err == nil && namesItem(run.Path, "/runs", "") && !strings.HasSuffix(run.Path, "/stream") {
+		return run.JoinPath("stream")
+	}
+	return nil
+}
+
+// joinRun refuses with plain errors, since the Content-Location is no stream to fall back on.
 func joinRun(next *http.Request, s transport.State) error {
-	location, err := url.Parse(s.Header.Get("Location"))
+	location := runStream(s.Header)
 	switch {
-	case err != nil || location.Path == "":
-		return cannot("the response named no Location")
+	case location == nil:
+		return errors.New("the server did not say where the run can be joined")
 	case s.Cursor == "":
 		// Without an id the server joins the run where it is now, past what was lost.
-		return cannot("the server has given no event id")
+		return errors.New("no event with an id had come; a run on a thread, with stream_resumable, gives ids")
 	}
+	addGatewayPrefix(location, pathOf(next))
+	addMissingParameters(location, next.URL.RawQuery)
+	next.URL = next.URL.ResolveReference(location)
+	return nil
+}
 
-	// The server does not know the prefix that a gateway serves it under. Its own
-	// SDK puts the base URL in front, and so must we.
-	prefix := strings.TrimSuffix(pathOf(next), "/runs/stream")
+// addGatewayPrefix puts what came before the API's own path in front of location, as
+// LangGraph's SDK does. The server does not know the prefix that it is served under.
+func addGatewayPrefix(location *url.URL, requested string) {
+	prefix := strings.TrimSuffix(requested, "/runs/stream")
 	if at := strings.LastIndex(prefix, "/threads/"); at >= 0 {
 		prefix = prefix[:at]
 	}
@@ -39,6 +79,14 @@ func joinRun(next *http.Request, s transport.State) error {
 		location.RawPath = (&url.URL{Path: prefix}).EscapedPath() + location.EscapedPath()
 		location.Path = prefix + location.Path
 	}
-	next.URL = next.URL.ResolveReference(location)
-	return nil
+}
+
+// addMissingParameters copies the parameters of query that location lacks, byte for byte.
+func addMissingParameters(location *url.URL, query string) {
+	own := location.Query()
+	for pair := range strings.SplitSeq(query, "&") {
+		if pair != "" && !own.Has(parameterName(pair)) {
+			location.RawQuery = strings.TrimPrefix(location.RawQuery+"&"+pair, "&")
+		}
+	}
 }

@@ -2,14 +2,17 @@ package protocol
 
 import (
 	"encoding/json"
-	"io"
 	"net/http"
 
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/transport"
 )
 
-// mcpWithoutResumption is the first revision that has none. Revisions are dates, and sort as text.
-const mcpWithoutResumption = "2026-07-28"
+// Revisions of MCP are dates, and sort as text.
+const (
+	mcpWithBatches       = "2025-03-26" // the only one that has them; it needs no version header
+	mcpWithoutResumption = "2026-07-28" // the first that has none
+)
 
 // MCP is the Model Context Protocol's Streamable HTTP transport: a POST with an
 // Mcp-Session-Id or Mcp-Protocol-Version header. A call resumes by GET if the
@@ -19,66 +22,88 @@ func MCP() transport.Protocol {
 		if r.Method != http.MethodPost {
 			return nil
 		}
-		revision := header(r, "Mcp-Protocol-Version")
-		if revision == "" && header(r, "Mcp-Session-Id") == "" {
+		revision := request.Get(r.Header, "Mcp-Protocol-Version")
+		if revision == "" && request.Get(r.Header, "Mcp-Session-Id") == "" {
 			return nil
 		}
-		return &transport.Rules{
-			Name: "mcp", Delay: promptly, Verify: expiredOn400,
-			Terminal: (&rpcCalls{request: r}).answered,
-			Resume: func(_ *http.Request, s transport.State) error {
-				switch {
-				case revision >= mcpWithoutResumption:
-					return cannot("this revision of MCP has no resumption")
-				case s.Cursor == "":
-					// A GET with no id would open the session's other stream.
-					return cannot("the server has given no event id")
-				}
-				return nil
-			},
+		calls := &rpcCalls{request: r, revision: revision}
+		rules := &transport.Rules{
+			Name:     "mcp",
+			Delay:    promptly,
+			Terminal: calls.answered,
+			Resume:   calls.resume,
+			Verify:   expiredOn400,
+			// The TypeScript and Python servers keep a resumed GET open after the response.
+			EndAtTerminal: true,
 		}
+		if calls.uncounted() {
+			rules.MayEnd = func(e transport.Event) bool { return eachResponse(e.Data, func([]byte) {}) }
+		}
+		return rules
 	}
 }
 
-// rpcCalls follows the calls of one POST: one, or under revision 2025-03-26 a batch.
+// rpcCalls follows the calls of one POST: one, or a batch.
 type rpcCalls struct {
-	request *http.Request
-	waiting map[string]bool // the ids of a batch; read when the first response comes
+	request  *http.Request
+	revision string
+	waiting  map[string]bool // the ids of a batch; read when the first response comes
+}
+
+// uncounted reports whether the POST may be a batch whose size cannot be known.
+// No response is then certain to be the last, and only the server's close tells.
+func (c *rpcCalls) uncounted() bool {
+	return c.revision <= mcpWithBatches && !request.CanRewind(c.request)
 }
 
 func (c *rpcCalls) answered(e transport.Event) bool {
-	responded := false
+	if c.uncounted() {
+		return false
+	}
+	responded := eachResponse(e.Data, func(id []byte) {
+		if c.waiting == nil {
+			c.waiting = batchIDs(readBody(c.request))
+		}
+		delete(c.waiting, string(id))
+	})
+	return responded && len(c.waiting) == 0
+}
+
+func (c *rpcCalls) resume(_ *http.Request, s transport.State) error {
+	switch {
+	case c.revision >= mcpWithoutResumption:
+		return cannot("this revision of MCP cannot resume a call")
+	case s.Cursor == "":
+		// A GET with no id would open the session's other stream.
+		return cannot("no event with an id had come; an MCP server needs an event store to resume a call")
+	}
+	return nil
+}
+
+// eachResponse calls each with the id of every JSON-RPC response in data, which is
+// a message or a list of them, and reports whether there was one.
+func eachResponse(data []byte, each func(id []byte)) bool {
+	found := false
 	take := func(_, message []byte) {
 		var v [4][]byte
 		members(message, []string{"id", "method", "result", "error"}, v[:])
 		// A request from the server has an id too.
-		if v[1] != nil || (v[2] == nil && v[3] == nil) || (!responded && !json.Valid(e.Data)) {
-			return
+		isResponse := v[1] == nil && (v[2] != nil || v[3] != nil)
+		if isResponse && (found || json.Valid(data)) {
+			found = true
+			each(asCursor(v[0]))
 		}
-		if responded = true; c.waiting == nil {
-			c.waiting = batchIDs(c.request)
-		}
-		delete(c.waiting, string(asCursor(v[0])))
 	}
-	if !entries(e.Data, '[', take) {
-		take(nil, e.Data)
+	if !entries(data, '[', take) {
+		take(nil, data)
 	}
-	return responded && len(c.waiting) == 0
+	return found
 }
 
-// batchIDs is empty for a single call, and for a body that cannot be had again.
-func batchIDs(r *http.Request) map[string]bool {
+// batchIDs is empty for a single call.
+func batchIDs(body []byte) map[string]bool {
 	ids := map[string]bool{}
-	if r.GetBody == nil {
-		return ids
-	}
-	body, err := r.GetBody()
-	if err != nil {
-		return ids
-	}
-	defer body.Close()
-	batch, _ := io.ReadAll(body) // a body that was sent whole reads whole
-	entries(batch, '[', func(_, call []byte) {
+	entries(body, '[', func(_, call []byte) {
 		if id := asCursor(member(call, "id")); id != nil && member(call, "method") != nil {
 			ids[string(id)] = true
 		}

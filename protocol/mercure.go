@@ -6,23 +6,25 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/transport"
 )
 
-// Mercure is a subscription to a Mercure hub, GET …/.well-known/mercure. It
-// never ends. If the hub says that updates were lost, the error is ErrExpired.
+// Mercure is a subscription to a Mercure hub, GET or QUERY …/.well-known/mercure.
+// It never ends. If the hub says that updates were lost, the error is ErrExpired.
 func Mercure() transport.Protocol {
 	return func(r *http.Request) *transport.Rules {
-		if !isGET(r) || !strings.HasSuffix(pathOf(r), "/.well-known/mercure") {
+		queries := r.Method == "QUERY"
+		if (!request.IsGET(r) && !queries) || !strings.HasSuffix(pathOf(r), "/.well-known/mercure") {
 			return nil
 		}
-		return &transport.Rules{Name: "mercure", Close: transport.CloseReconnect, Verify: noMercureGap}
+		return &transport.Rules{Name: "mercure", Close: transport.CloseReconnect, Verify: noMercureGap, Resend: queries}
 	}
 }
 
 // noMercureGap checks the id of the update that the hub says it goes on from.
 func noMercureGap(resp *http.Response, s transport.State) error {
-	from := cmp.Or(resp.Header.Get("Mercure-Last-Event-ID"), resp.Header.Get(cursorHeader))
+	from := cmp.Or(resp.Header.Get("Mercure-Last-Event-ID"), resp.Header.Get(request.CursorHeader))
 	if resp.StatusCode == http.StatusOK && s.Cursor != "" && from != "" && from != s.Cursor {
 		return fmt.Errorf("%w: the hub no longer has the cursor's update", transport.ErrExpired)
 	}

@@ -8,19 +8,20 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/transport"
 )
 
-// Ntfy is a subscription to ntfy, GET …/{topic}/sse. It resumes from the id of
-// the last message, and ends only with poll=1. Many APIs have such a path, so
-// [All] leaves it out.
+// Ntfy is a subscription to ntfy, GET …/{topic}/sse. It resumes after the last
+// message, and ends only with poll=1. Many APIs have such a path, so [All] leaves it out.
 func Ntfy() transport.Protocol {
+	keepsAlive := named("event", "keepalive")
 	return func(r *http.Request) *transport.Rules {
 		if !gets(r, "", "/sse") {
 			return nil
 		}
 		s := &subscription{since: ntfyParam(r, ntfySince)}
-		rules := &transport.Rules{Name: "ntfy", Close: transport.CloseReconnect, Cursor: s.cursor, Resume: resumeNtfy}
+		rules := &transport.Rules{Name: "ntfy", Close: transport.CloseReconnect, Cursor: s.cursor, Heartbeat: keepsAlive, Resume: s.resume}
 		if slices.Contains([]string{"1", "yes", "true"}, strings.ToLower(ntfyParam(r, ntfyPoll))) {
 			rules.Close = transport.CloseEnd
 		}
@@ -38,14 +39,16 @@ func ntfyParam(r *http.Request, names []string) string {
 	var inHeader, inQuery string
 	query := r.URL.Query()
 	for _, name := range names {
-		inHeader, inQuery = cmp.Or(inHeader, header(r, name)), cmp.Or(inQuery, query.Get(name))
+		inHeader = cmp.Or(inHeader, request.Get(r.Header, name))
+		inQuery = cmp.Or(inQuery, query.Get(name))
 	}
 	return strings.TrimSpace(cmp.Or(inHeader, inQuery))
 }
 
 type subscription struct {
-	since  string // as the caller asked
-	placed bool   // there is a cursor
+	since    string // as the caller asked
+	placed   bool   // there is a cursor
+	messages ntfyMessages
 }
 
 func (s *subscription) cursor(e transport.Event) []byte {
@@ -55,8 +58,10 @@ func (s *subscription) cursor(e transport.Event) []byte {
 	switch kind := string(text(v[0])); {
 	case kind == "message":
 		cursor = asCursor(v[1])
+		s.messages.note(cursor, unixTime(v[2]))
 	case kind == "open" && !s.placed:
 		cursor = s.start(v[2])
+		s.messages.open(unixTime(v[2]))
 	}
 	s.placed = s.placed || cursor != nil
 	return cursor
@@ -76,14 +81,21 @@ func (s *subscription) start(opened []byte) []byte {
 	return strconv.AppendInt(nil, now-int64(back/time.Second), 10)
 }
 
-func resumeNtfy(next *http.Request, s transport.State) error {
-	if s.Cursor != "" {
-		for _, name := range ntfySince {
-			next.Header.Del(name)
-			delete(next.Header, name)
-			setQuery(next.URL, name, "")
-		}
+func (s *subscription) resume(next *http.Request, state transport.State) error {
+	next.Header.Del(request.CursorHeader)
+	if state.Cursor == "" {
+		return nil
 	}
-	cursorInQuery(next, "since", s)
+	for _, name := range ntfySince {
+		request.Delete(next.Header, name)
+		setQuery(next.URL, name, "")
+	}
+	setQuery(next.URL, "since", s.messages.since(state.Cursor))
 	return nil
+}
+
+// unixTime returns 0 for anything but a whole number.
+func unixTime(value []byte) int64 {
+	seconds, _ := strconv.ParseInt(string(digits(value)), 10, 64)
+	return seconds
 }

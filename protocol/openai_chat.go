@@ -1,55 +1,75 @@
 package protocol
 
 import (
-	"bytes"
-	"encoding/json"
 	"net/http"
 
 	"github.com/stitch/stitch/transport"
 )
 
-// OpenAIChat is the Chat Completions API, POST …/chat/completions, of OpenAI
-// and of compatible servers. It cannot resume, so a stream that ends early is
-// reported as partial. A close after the finish_reason is complete even without [DONE].
+// OpenAIChat is the Chat Completions API, POST …/chat/completions, of OpenAI and
+// of compatible servers, also as a model's …:streamRawPredict on Vertex. It cannot
+// resume, so a stream that ends early is partial.
+//
+// An answer is complete at [DONE] or an error. Since some servers send no [DONE],
+// it is also complete at a close after the finish_reason of every choice that the
+// request asked for.
 func OpenAIChat() transport.Protocol {
 	return func(r *http.Request) *transport.Rules {
-		if !posts(r, "/chat/completions") {
+		if !posts(r, "/chat/completions", vertexModel) {
 			return nil
 		}
-		return &transport.Rules{Name: "openai-chat", Delay: promptly, Terminal: endsChat, MayEnd: new(choices).finished}
+		return completionRules("openai-chat", r)
 	}
 }
 
-func endsChat(e transport.Event) bool {
-	// Nearly every chunk is spared a second reading: the name would have to be there, or an escape.
-	mayFail := bytes.Contains(e.Data, []byte(`error"`)) || bytes.Contains(e.Data, []byte(`\u`))
-	return isDone(e) || (mayFail && present(member(e.Data, "error")) && json.Valid(e.Data))
-}
-
-// mostChoices is the API's limit on n.
-const mostChoices = 128
-
-// choices follows a completion's choices, which finish one by one.
-type choices struct {
-	open      [mostChoices]bool
-	anyClosed bool
-}
-
-func (c *choices) finished(e transport.Event) bool {
-	before := *c
-	entries(member(e.Data, "choices"), '[', func(_, choice []byte) {
-		var v [2][]byte
-		members(choice, []string{"index", "finish_reason"}, v[:])
-		index := 0
-		for _, digit := range digits(v[0]) {
-			index = (index*10 + int(digit-'0')) % mostChoices
+// OpenAICompletions is the older Completions API, POST …/completions. It ends as
+// [OpenAIChat] does.
+func OpenAICompletions() transport.Protocol {
+	return func(r *http.Request) *transport.Rules {
+		if !posts(r, "/completions") || posts(r, "/chat/completions") {
+			return nil
 		}
-		closes := len(text(v[1])) > 0
-		c.open[index], c.anyClosed = !closes, c.anyClosed || closes
-	})
-	if c.anyClosed && !json.Valid(e.Data) {
-		*c = before
-		return false
+		return completionRules("openai-completions", r)
 	}
-	return c.anyClosed && c.open == [mostChoices]bool{}
+}
+
+var openAIChoices = choiceFormat{list: "choices", reason: "finish_reason", wanted: wantedChoices}
+
+func completionRules(name string, r *http.Request) *transport.Rules {
+	c := &choices{format: &openAIChoices, request: r}
+	return &transport.Rules{
+		Name:      name,
+		Delay:     promptly,
+		Recognize: isCompletionChunk,
+		Terminal:  isDoneOrError,
+		MayEnd:    c.mayEnd,
+		Reopens:   c.reopens,
+	}
+}
+
+func isCompletionChunk(e transport.Event) bool {
+	switch string(text(member(e.Data, "object"))) {
+	case "chat.completion.chunk", "text_completion":
+		return true
+	}
+	// Compatible servers leave out the object, and Azure opens with no choice at all.
+	found := false
+	isList := entries(member(e.Data, "choices"), '[', func(_, choice []byte) {
+		found = found || hasAny(choice, "delta", "finish_reason") || (hasAny(choice, "text") && hasAny(choice, "index"))
+	})
+	return found || (isList && hasAny(e.Data, "prompt_filter_results", "prompt_annotations", "model"))
+}
+
+// wantedChoices is n for each prompt. The Completions API takes a list of prompts,
+// where a list of numbers is the tokens of one.
+func wantedChoices(body []byte) int {
+	var v [2][]byte
+	members(body, []string{"n", "prompt"}, v[:])
+	prompts := 0
+	entries(v[1], '[', func(_, prompt []byte) {
+		if startsWith(prompt, `"`, "[") {
+			prompts++
+		}
+	})
+	return min(max(atMost(v[0], mostChoices), 1)*max(prompts, 1), mostChoices)
 }

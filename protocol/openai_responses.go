@@ -2,40 +2,60 @@ package protocol
 
 import (
 	"net/http"
+	"strings"
 
 	"github.com/stitch/stitch/transport"
 )
 
-// OpenAIResponses is OpenAI's Responses API, also on Azure: POST …/responses
-// and GET …/responses/{id}. A background response resumes from its
-// sequence_number. A foreground one cannot, and is reported as partial.
+// OpenAIResponses is OpenAI's Responses API, also on Azure and compatible servers:
+// POST …/responses and GET …/responses/{id}. A background response resumes from its
+// sequence_number. A foreground one cannot, and is partial if it ends early.
 func OpenAIResponses() transport.Protocol {
-	ends := named("type", "response.completed", "response.failed", "response.incomplete", "error")
 	return func(r *http.Request) *transport.Rules {
 		creates := posts(r, "/responses")
 		if !creates && !gets(r, "/responses", "") {
 			return nil
 		}
-		s := &response{creates: creates}
+		s := &response{request: r, creates: creates}
 		return &transport.Rules{
-			Name: "openai-responses", Delay: promptly,
-			Cursor: s.cursor, Resume: s.resume, Verify: expiredOn400,
-			Terminal: func(e transport.Event) bool {
-				if ends(e) {
-					s.ended = true
-					return true
-				}
-				return s.ended && isDone(e) // gateways add one, often with no blank line
-			},
+			Name:      "openai-responses",
+			Delay:     promptly,
+			Recognize: s.recognize,
+			Cursor:    s.cursor,
+			Terminal:  s.terminal,
+			Heartbeat: isKeepalive,
+			Resume:    s.resume,
+			Verify:    expiredOn400,
 		}
 	}
 }
 
+// Some compatible servers, such as xAI's, end with response.done.
+var endsResponse = named("type", "response.completed", "response.done", "response.failed", "response.incomplete", "error")
+
+var isKeepalive = named("type", "keepalive")
+
+// response is what the stream of one response has said so far.
 type response struct {
+	request    *http.Request
 	creates    bool // the request was the POST, so the URL lacks the id
 	id         string
 	background bool
+	numbered   bool // an event has given a cursor
 	ended      bool
+}
+
+func (s *response) recognize(e transport.Event) bool {
+	kind := typeOf(e, "type")
+	numbered := hasAny(e.Data, "sequence_number")
+	keepalive := isKeepalive(e)
+	switch {
+	case startsWith(kind, "response."):
+		return numbered || hasAny(e.Data, "response", "output_index", "item_id", "delta")
+	case strings.Contains(s.request.URL.RawQuery, "starting_after="):
+		return numbered || keepalive
+	}
+	return numbered && keepalive
 }
 
 func (s *response) cursor(e transport.Event) []byte {
@@ -47,7 +67,11 @@ func (s *response) cursor(e transport.Event) []byte {
 	}
 	switch string(kind) {
 	case "keepalive":
-		return nil
+		if s.numbered || s.creates {
+			return nil
+		}
+		// An empty cursor says that the request's own URL is still the place to resume from.
+		return []byte{}
 	case "response.created":
 		// The server's word counts, not the request's: a gateway may ignore the flag.
 		if s.id == "" {
@@ -55,18 +79,35 @@ func (s *response) cursor(e transport.Event) []byte {
 			s.background = string(member(v[2], "background")) == "true"
 		}
 	}
-	return digits(v[1])
+	cursor := digits(v[1])
+	s.numbered = s.numbered || cursor != nil
+	return cursor
+}
+
+func (s *response) terminal(e transport.Event) bool {
+	if endsResponse(e) || (carriesError(e) && !startsWith(typeOf(e, "type"), "response.")) {
+		s.ended = true
+		return true
+	}
+	return s.ended && isDone(e) // gateways add one, often with no blank line
 }
 
 func (s *response) resume(next *http.Request, state transport.State) error {
-	if s.creates {
-		if s.id != "" && !s.background {
-			return cannot("the response was not created with background: true")
-		}
+	switch {
+	case s.creates && s.id != "" && !s.background:
+		return cannot("only a response that was created with background: true can be resumed")
+	case s.creates:
 		if err := appendID(next.URL, s.id); err != nil {
 			return err
 		}
+	case string(member(readBody(s.request), "stream")) != "true":
+		// openai-go asks for a stream in the body of its GET. Any other GET may be another service's.
+		return onceMoved(s.request, streamAfter)(next, state)
 	}
+	return streamAfter(next, state)
+}
+
+func streamAfter(next *http.Request, state transport.State) error {
 	setQuery(next.URL, "stream", "true")
 	cursorInQuery(next, "starting_after", state)
 	return nil

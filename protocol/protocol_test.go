@@ -29,36 +29,55 @@ func newRequest(t *testing.T, base, line string, header http.Header) *http.Reque
 
 func TestWhoClaimsWhat(t *testing.T) {
 	for line, want := range map[string]string{
-		"POST /v1/responses":                          "openai-responses",
-		"POST /openai/responses/?api-version=1":       "openai-responses",
-		"GET /v1/responses/resp_1":                    "openai-responses",
-		"POST /openai/deployments/x/chat/completions": "openai-chat",
-		"POST /gateway/v1/messages?beta=true":         "anthropic",
-		"POST /v1beta/interactions":                   "gemini",
-		"GET /v1beta/interactions/1?stream=true":      "gemini",
-		"POST /threads/1/runs/stream":                 "langgraph",
-		"GET /runs/1/events/sse":                      "dify",
-		"GET /.well-known/mercure?topic=a":            "mercure",
-		"GET /v1/responses":                           "",
-		"GET /v1/responses/resp_1/input_items":        "",
-		"POST /v1/responses/resp_1/cancel":            "",
-		"POST /myresponses":                           "",
-		"POST /v1/messages/count_tokens":              "",
-		"POST /.well-known/mercure":                   "",
-		"GET /interactions/feed":                      "",
-		"GET /topic/sse":                              "",
-		"GET ":                                        "",
+		"POST /v1/responses":                            "openai-responses",
+		"POST /openai/responses/?api-version=1":         "openai-responses",
+		"GET /v1/responses/resp_1":                      "openai-responses",
+		"POST /openai/deployments/x/chat/completions":   "openai-chat",
+		"POST /gateway/v1/messages?beta=true":           "anthropic",
+		"POST /v1beta/interactions":                     "gemini",
+		"GET /v1beta/interactions/1?stream=true":        "gemini",
+		"POST /threads/1/runs/stream":                   "langgraph",
+		"GET /runs/1/events/sse":                        "dify",
+		"GET /.well-known/mercure?topic=a":              "mercure",
+		"POST /v1/completions":                          "openai-completions",
+		"POST /v1/threads/runs":                         "openai-assistants",
+		"POST /v1/threads/t/runs":                       "openai-assistants",
+		"POST /v1/threads/t/runs/r/submit_tool_outputs": "openai-assistants",
+		"POST /v1/audio/speech":                         "openai-audio",
+		"POST /v1/images/edits":                         "openai-images",
+		"GET /v1/agents/sessions/s/events":              "openai-sessions",
+		"POST /v1/models/claude:streamRawPredict":       "openai-chat anthropic",
+		"POST /v1/models/m:streamGenerateContent":       "gemini-generate-content",
+		"POST /v1/workflows/w/run":                      "dify-app",
+		"QUERY /.well-known/mercure":                    "mercure",
+		"GET /api/realtime":                             "pocketbase",
+		"POST /v1/message:stream":                       "a2a",
+		"GET /tasks/t:subscribe":                        "a2a",
+		"POST /api/realtime":                            "",
+		"GET /v1/sessions/s/events/stream":              "",
+		"GET /v1/responses":                             "",
+		"GET /v1/responses/resp_1/input_items":          "",
+		"POST /v1/responses/resp_1/cancel":              "",
+		"POST /myresponses":                             "",
+		"POST /v1/messages/count_tokens":                "",
+		"POST /.well-known/mercure":                     "",
+		"GET /interactions/feed":                        "",
+		"GET /topic/sse":                                "",
+		"GET ":                                          "",
 	} {
-		req, all := newRequest(t, "http://api.invalid", line, http.Header{"Accept": {"*/*"}}), protocol.All()
-		got := ""
-		allocations := testing.AllocsPerRun(1, func() {
+		req := newRequest(t, "http://api.invalid", line, http.Header{"Accept": {"*/*"}})
+		all := protocol.All()
+		var got []string
+		allocations := testing.AllocsPerRun(10, func() {
+			got = got[:0]
 			for _, p := range all {
-				if rules := p(req); rules != nil {
-					got = rules.Name
+				if rules := p(req); rules != nil && !rules.AnyPath {
+					got = append(got, rules.Name)
 				}
 			}
 		})
-		assert.Equal(t, want, got, line)
+		assert.Equal(t, want, strings.Join(got, " "), line)
+		assert.LessOrEqual(t, allocations, 10.0, line)
 		if want == "" {
 			assert.Zero(t, allocations, line)
 		}
@@ -66,7 +85,8 @@ func TestWhoClaimsWhat(t *testing.T) {
 }
 
 // An exchange is a stream from a stand-in server. A connection's text ends
-// cleanly, unless it ends in ⚡; "400" and the like are statuses.
+// cleanly, unless it ends in ⚡, a destroyed socket, or in …, which stays open.
+// "400" and the like are statuses.
 type exchange struct {
 	protocol     transport.Protocol // nil: All
 	request      string
@@ -74,18 +94,21 @@ type exchange struct {
 	conns        []string
 	want         string   // empty: all that was sent
 	resumes      []string // the later requests: URL and Last-Event-ID
+	resent       bool     // they have the first one's method and body; otherwise they are bodiless GETs
+	oneShot      bool     // the request's body cannot be had again, as behind httputil.ReverseProxy
 	err          error
+	says         string // part of the error's text
 }
 
 func run(t *testing.T, exchanges map[string]exchange) {
-	statuses := map[string]int{"204": 204, "400": 400, "404": 404, "409": 409, "503": 503}
+	statuses := map[string]int{"204": 204, "400": 400, "401": 401, "404": 404, "409": 409, "503": 503}
 	for name, x := range exchanges {
 		t.Run(name, func(t *testing.T) {
 			texts, sent := make(chan string, len(x.conns)), ""
 			for _, conn := range x.conns {
 				if statuses[conn] == 0 {
-					texts <- strings.TrimSuffix(conn, "⚡")
-					sent += strings.TrimSuffix(conn, "⚡")
+					texts <- strings.TrimRight(conn, "⚡…")
+					sent += strings.TrimRight(conn, "⚡…")
 				}
 			}
 			server := ssetest.NewServer(ssetest.Script{
@@ -101,6 +124,9 @@ func run(t *testing.T, exchanges map[string]exchange) {
 					if text, drops := strings.CutSuffix(x.conns[n], "⚡"); drops {
 						f.Cut, f.At = ssetest.Destroy, len(text)
 					}
+					if text, stalls := strings.CutSuffix(x.conns[n], "…"); stalls {
+						f.Cut, f.At = ssetest.Stall, len(text)
+					}
 					return f
 				},
 			})
@@ -110,17 +136,32 @@ func run(t *testing.T, exchanges map[string]exchange) {
 			if x.protocol != nil {
 				policy.Protocols = []transport.Protocol{x.protocol}
 			}
-			resp, err := transport.Wrap(server.Client(), policy).Do(newRequest(t, server.URL, x.request, x.header))
+			req := newRequest(t, server.URL, x.request, x.header)
+			if x.oneShot {
+				req.GetBody = nil
+			}
+			client := transport.Wrap(server.Client(), policy)
+			client.Timeout = time.Minute // turns a hang into a failure
+			resp, err := client.Do(req)
 			require.NoError(t, err)
 			defer resp.Body.Close()
 			got, err := io.ReadAll(resp.Body)
 			assert.ErrorIs(t, err, x.err)
+			if x.says != "" {
+				assert.ErrorContains(t, err, x.says)
+			}
 			assert.Equal(t, cmp.Or(x.want, sent), string(got))
 
 			var resumes []string
 			for _, r := range server.Requests()[1:] {
-				assert.Equal(t, "GET", r.Method)
-				assert.Empty(t, r.Body)
+				if first := server.Requests()[0]; x.resent {
+					assert.Equal(t, first.Method, r.Method)
+					assert.Equal(t, first.Body, r.Body)
+					assert.Equal(t, first.Header.Get("Content-Type"), r.Header.Get("Content-Type"))
+				} else {
+					assert.Equal(t, "GET", r.Method)
+					assert.Empty(t, r.Body)
+				}
 				resumes = append(resumes, strings.TrimSpace(r.URL.String()+" "+r.Cursor+r.Header.Get("X-Since")))
 			}
 			assert.Equal(t, x.resumes, resumes)
@@ -141,6 +182,7 @@ func TestOpenAIResponses(t *testing.T) {
 	}
 	start, end := created("resp_1", "true"), data(`{"type":"response.completed","sequence_number":9}`)
 	const post, again = "POST /v1/responses {}", "/v1/responses/resp_1?stream=true&starting_after="
+	keepalive := data(`{"type":"keepalive"}`)
 	resumesAfter := func(text, cursor string) exchange {
 		return exchange{request: post, conns: []string{start + text + "⚡", end + "⚡"}, resumes: []string{again + cursor}}
 	}
@@ -159,6 +201,13 @@ func TestOpenAIResponses(t *testing.T) {
 		"hostile id": {
 			request: post, conns: []string{created(`../../x?a=b#\/`, "true"), end},
 			resumes: []string{"/v1/responses/..%2F..%2Fx%3Fa=b%23%2F?stream=true&starting_after=0"},
+		},
+		"response.done":   {request: post, conns: []string{start + data(`{"type":"response.done"}`)}},
+		"a bare error":    {request: post, conns: []string{start + data(`{"error":{"message":"x"}}`)}},
+		"an item's error": resumesAfter(data(`{"type":"response.mcp_call.failed","error":{},"sequence_number":1}`), "1"),
+		"the caller's cursor": {
+			request: "GET " + again + "5", conns: []string{keepalive + "⚡", keepalive + data(`{"sequence_number":6}`) + keepalive + "⚡", end},
+			resumes: []string{again + "5", again + "6"},
 		},
 		"Azure": {
 			request: "POST /openai/responses?api-version=2025;x&a=%2f", conns: []string{start, end},
@@ -215,6 +264,19 @@ func TestMCP(t *testing.T) {
 		"2026-07-28": {
 			request: "POST /mcp {}", header: http.Header{"Mcp-Protocol-Version": {"2026-07-28"}}, conns: []string{prime}, err: transport.ErrNotResumable,
 		},
+		"a resume that is held open": {request: "POST /mcp {}", header: session, conns: []string{prime + "⚡", result + "…"}, resumes: []string{"/mcp s_0"}},
+		"a batch that cannot be read again": {
+			request: `POST /mcp [{"id":1,"method":"a"},{"id":2,"method":"b"}]`, header: session, oneShot: true,
+			conns: []string{prime + result + "⚡", data(`{"id":2,"result":{}}`)}, resumes: []string{"/mcp s_0"},
+		},
+		"the same, with no ids": {
+			request: `POST /mcp [{"id":1,"method":"a"},{"id":2,"method":"b"}]`, header: http.Header{"Mcp-Protocol-Version": {"2025-03-26"}},
+			oneShot: true, conns: []string{result + "⚡"}, err: transport.ErrNotResumable,
+		},
+		"one call that cannot be read again": {request: "POST /mcp {}", header: session, oneShot: true, conns: []string{prime + result}},
+		"the same, in a revision with no batches": {
+			request: "POST /mcp {}", header: http.Header{"Mcp-Protocol-Version": {"2025-06-18"}}, oneShot: true, conns: []string{prime + result + "⚡"},
+		},
 		"a batch": {
 			request: `POST /mcp [{"id":1,"method":"a"},{"method":"n"},{"id":"b","method":"b"}]`, header: session,
 			conns: []string{prime + result + "⚡", data(`[{"id":"b","result":{}}]`) + "⚡"}, resumes: []string{"/mcp s_0"},
@@ -233,7 +295,7 @@ func TestGemini(t *testing.T) {
 		},
 		"no [DONE]":    {request: post, conns: []string{start + completed}},
 		"an error":     {request: post, conns: []string{start + data(`{"event_type":"error"}`) + "⚡"}},
-		"no event ids": {request: post, conns: []string{data(`{"interaction":{"id":"v1_x"}}`)}, err: transport.ErrNotResumable},
+		"no event ids": {request: post, conns: []string{data(`{"event_type":"interaction.created","interaction":{"id":"v1_x"}}`)}, err: transport.ErrNotResumable},
 		"expired":      {request: post, conns: []string{start, "404"}, resumes: again, err: transport.ErrExpired},
 	})
 }
@@ -243,13 +305,40 @@ const one, two = "id: 1\ndata: a\n\n", "id: 2\ndata: b\n\n"
 func TestLangGraph(t *testing.T) {
 	at := func(location string) http.Header { return http.Header{"Location": {location}} }
 	join := at("/threads/t/runs/r/stream?stream_mode=values")
+	run1 := http.Header{"Content-Location": {"/threads/t/runs/r"}}
+	const post, again = "POST /threads/t/runs/stream", "/threads/t/runs/r/stream"
+	const metadata, end = "event: metadata\ndata: {\"run_id\":\"r\"}\n\n", "event: end\ndata: {}\n\n"
 	run(t, map[string]exchange{
-		"resumes":         {request: "POST /threads/t/runs/stream", back: join, conns: []string{one + "⚡", two}, resumes: []string{"/threads/t/runs/r/stream?stream_mode=values 1"}},
-		"behind a prefix": {request: "POST /api/threads/t/runs/stream", back: join, conns: []string{one + "⚡", two}, resumes: []string{"/api/threads/t/runs/r/stream?stream_mode=values 1"}},
+		"resumes":         {request: "POST /threads/t/runs/stream", back: join, conns: []string{one + "⚡", two + end}, resumes: []string{"/threads/t/runs/r/stream?stream_mode=values 1"}},
+		"behind a prefix": {request: "POST /api/threads/t/runs/stream", back: join, conns: []string{one + "⚡", two + end}, resumes: []string{"/api/threads/t/runs/r/stream?stream_mode=values 1"}},
 		"no Location":     {request: "POST /runs/stream", conns: []string{one + "⚡"}, err: transport.ErrNotResumable},
 		"no id yet":       {request: "POST /runs/stream", back: join, conns: []string{"⚡"}, err: transport.ErrNotResumable},
-		"another origin":  {request: "POST /runs/stream", back: at("//127.0.0.1:1/x"), conns: []string{one + "⚡"}, err: transport.ErrNotResumable},
+		"another origin":  {request: "POST /runs/stream", back: at("//127.0.0.1:1/runs/r/stream"), conns: []string{one + "⚡"}, err: transport.ErrNotResumable},
+		"closed early":    {request: post, back: run1, conns: []string{one, two + end}, resumes: []string{again + " 1"}},
+		"no end event":    {request: post, back: join, conns: []string{one, ""}, resumes: []string{again + "?stream_mode=values 1"}},
+		"an error":        {request: post, back: join, conns: []string{one + "event: error\ndata: {}\n\n"}},
+		"no ids, no end":  {request: post, back: run1, conns: []string{metadata + data("{}")}},
+		"no ids, a drop":  {request: post, back: run1, conns: []string{metadata + "⚡"}, err: transport.ErrNotResumable, says: "stream_resumable"},
+		"nothing":         {request: post, back: run1, conns: []string{": heartbeat\n\n"}, err: transport.ErrNotResumable},
+		"only Content-Location": {
+			request: post + "?namespace=a%2fb", back: run1, conns: []string{one + "⚡", two + end}, resumes: []string{again + "?namespace=a%2fb 1"},
+		},
+		"both queries": {
+			request: post + "?stream_mode=x&key=k", back: join, conns: []string{one + "⚡", two + end}, resumes: []string{again + "?stream_mode=values&key=k 1"},
+		},
+		"no thread": {
+			request: "POST /runs/stream", back: http.Header{"Content-Location": {"/runs/r"}},
+			conns: []string{"id: 0\n" + metadata + "⚡", end}, resumes: []string{"/runs/r/stream 0"},
+		},
+		"another service's runs": {
+			request: "POST /runs/stream", back: http.Header{"Content-Location": {"/runs/7"}},
+			conns: []string{one + "⚡", two, "204"}, resumes: []string{"/runs/7 1", "/runs/7 2"},
+		},
 	})
+}
+
+func difyEvent(id, kind string) string {
+	return "id: " + id + "\nevent: " + kind + "\n" + data(`{"run_id":"r","type":"`+kind+`","data":{}}`)
 }
 
 func TestFeeds(t *testing.T) {
@@ -260,18 +349,22 @@ func TestFeeds(t *testing.T) {
 	open := func(time string) string {
 		return "event: open\n" + data(`{"id":"o`+time+`","time":`+time+`,"event":"open"}`)
 	}
-	message := data(`{"id":"m1","time":7,"event":"message"}`) + "event: keepalive\n" + data(`{"id":"k","event":"keepalive"}`)
+	message := data(`{"id":"m1","time":6,"event":"message"}`) + "event: keepalive\n" + data(`{"id":"k","event":"keepalive"}`)
 	ntfySince := func(query, want string) exchange {
 		return exchange{protocol: protocol.Ntfy(), request: "GET /t/sse" + query, conns: []string{open("1000"), "204"}, resumes: []string{"/t/sse?since=" + want}}
 	}
 	run(t, map[string]exchange{
 		"dify": {
-			request: "GET /runs/r/events/sse?after=0-0", conns: []string{"503", one, "event: run_failed\n" + two + "⚡"},
+			request: "GET /runs/r/events/sse?after=0-0", conns: []string{"503", difyEvent("1", "run_started"), difyEvent("2", "run_failed") + "⚡"},
 			resumes: []string{"/runs/r/events/sse?after=0-0", "/runs/r/events/sse?after=1 1"},
 		},
 		"mercure": {
 			request: "GET " + hub, back: http.Header{"Mercure-Last-Event-Id": {"1"}}, conns: []string{one, "", "", "204"},
 			resumes: []string{hub + " 1", hub + " 1", hub + " 1"},
+		},
+		"mercure: by QUERY": {
+			request: "QUERY " + hub + " match=a", header: http.Header{"Content-Type": {"application/x-www-form-urlencoded"}},
+			conns: []string{":\n", one, two, "204"}, resumes: []string{hub, hub + " 1", hub + " 2"}, resent: true,
 		},
 		"mercure: a gap":        gap("Mercure-Last-Event-Id"),
 		"mercure: an older hub": gap("Last-Event-Id"),

@@ -3,6 +3,7 @@ package protocol
 import (
 	"net/http"
 
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -10,7 +11,7 @@ import (
 // parameter name. It claims every GET, so put it after other protocols.
 func Query(name string) transport.Protocol {
 	return func(r *http.Request) *transport.Rules {
-		if !isGET(r) {
+		if !request.IsGET(r) {
 			return nil
 		}
 		sawID := false

@@ -68,7 +68,8 @@ func ask(client *http.Client, base string) (answer, error) {
 		}
 	}
 	// What came before a *transport.Error is whole events, in order.
-	if _, a.Partial = errors.AsType[*transport.Error](lines.Err()); a.Partial {
+	if _, partial := errors.AsType[*transport.Error](lines.Err()); partial {
+		a.Partial = true
 		return a, nil
 	}
 	return a, lines.Err()

@@ -1,0 +1,26 @@
+package protocol
+
+import (
+	"net/http"
+
+	"github.com/stitch/stitch/transport"
+)
+
+// AISDK is the UI message stream of Vercel's AI SDK: any request whose response has
+// the header x-vercel-ai-ui-message-stream: v1. It is complete at [DONE], or at a
+// close after a finish, abort or error part that no new output has followed.
+//
+// Its events have no ids, so it resumes only if the server or a relay adds them.
+func AISDK() transport.Protocol {
+	rules := &transport.Rules{
+		Name:            "ai-sdk",
+		Delay:           promptly,
+		AnyPath:         true,
+		RecognizeHeader: func(h http.Header) bool { return h.Get("X-Vercel-Ai-Ui-Message-Stream") == "v1" },
+		Terminal:        isDone,
+		MayEnd:          TerminalJSON("type", "finish", "abort", "error"),
+		Reopens: TerminalJSON("type", "start", "start-step", "text-start", "text-delta",
+			"reasoning-start", "reasoning-delta", "tool-input-start", "tool-input-delta"),
+	}
+	return func(*http.Request) *transport.Rules { return rules }
+}
