@@ -1,9 +1,12 @@
 package interop
 
 import (
+	"bufio"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -11,12 +14,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	r3labs "github.com/r3labs/sse/v2"
 	"github.com/stretchr/testify/require"
 	gosse "github.com/tmaxmax/go-sse"
 
 	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/protocol"
+	"github.com/stitch/stitch/transport"
 )
 
 // A feed is a real server with one channel.
@@ -103,4 +109,36 @@ func startR3labs(t *testing.T) feed {
 		server.Publish("feed", &r3labs.Event{Data: []byte(text)})
 		return nil
 	})
+}
+
+// ntfy's shortest delay is 10 s, and it looks for due messages every 10 s.
+func TestNtfyResumesAfterAScheduledMessage(t *testing.T) {
+	t.Parallel()
+	f := startNtfy(t)
+	var conn net.Conn
+	dial := func(ctx context.Context, network, addr string) (_ net.Conn, err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, network, addr)
+		return conn, err
+	}
+	client := transport.Wrap(&http.Client{Transport: &http.Transport{DialContext: dial}, Timeout: 2 * time.Minute}, transport.Policy{
+		Protocols: []transport.Protocol{protocol.Ntfy()}, Delay: time.Millisecond,
+	})
+	lines := bufio.NewScanner(subscribe(t, client, f.url()))
+	next := func() string {
+		for lines.Scan() {
+			var m struct{ Event, Message string }
+			if json.Unmarshal([]byte(strings.TrimPrefix(lines.Text(), "data: ")), &m) == nil && m.Event == "message" {
+				return m.Message
+			}
+		}
+		return fmt.Sprint(lines.Err())
+	}
+
+	require.NoError(t, postTo("http://"+f.addr+"/topic?delay=14s")("A"))
+	require.NoError(t, f.publish("B"))
+	require.Equal(t, "B", next())
+	require.Equal(t, "A", next())
+	conn.Close()
+	require.NoError(t, f.publish("C"))
+	require.Equal(t, "C", next())
 }

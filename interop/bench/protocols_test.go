@@ -106,6 +106,21 @@ func BenchmarkProtocols(b *testing.B) {
 		{"Dify", "GET /runs/1/events/sse", numbered(
 			"id: %[1]d-0\nevent: agent_event\n"+`data: {"id":"%[1]d-0","run_id":"1","type":"agent_event","data":{"text":" token"}}`,
 			"event: run_succeeded\ndata: {}"), decodeJSON},
+		{"OpenAIAssistants", "POST /v1/threads/runs", numbered(
+			"event: thread.message.delta\n"+`data: {"id":"msg_%d","object":"thread.message.delta","delta":{"content":[{"index":0,"type":"text","text":{"value":" token"}}]}}`,
+			"event: done\ndata: [DONE]"), decodeJSON},
+		{"GeminiGenerateContent", "POST /v1beta/models/m:streamGenerateContent", numbered(
+			`data: {"candidates":[{"content":{"role":"model","parts":[{"text":" token"}]},"index":0}],"usageMetadata":{"totalTokenCount":%d},"modelVersion":"m"}`,
+			`data: {"candidates":[{"finishReason":"STOP"}]}`), decodeJSON},
+		{"DifyApp", "POST /v1/chat-messages", numbered(
+			`data: {"event":"message","conversation_id":"c","message_id":"m","task_id":"t","created_at":%d,"answer":" token"}`,
+			`data: {"event":"message_end"}`), decodeJSON},
+		{"A2A", "POST /agent", numbered(
+			"id: %d\n"+`data: {"jsonrpc":"2.0","id":1,"result":{"artifactUpdate":{"append":true,"artifact":{"artifactId":"a","parts":[{"text":" token"}]},"contextId":"c","taskId":"t"}}}`,
+			`data: {"jsonrpc":"2.0","id":1,"result":{"statusUpdate":{"status":{"state":"TASK_STATE_COMPLETED"}}}}`), decodeJSON},
+		{"AGUI", "POST /agent", append([]byte(`data: {"type":"RUN_STARTED","threadId":"t","runId":"r"}`+"\n\n"), numbered(
+			`data: {"type":"TEXT_MESSAGE_CONTENT","timestamp":%d,"messageId":"m","delta":" token"}`,
+			`data: {"type":"RUN_FINISHED"}`)...), decodeJSON},
 		{"Ntfy", "GET /topic/sse?poll=1", numbered(
 			`data: {"id":"%012d","time":1790000000,"expires":1790043200,"event":"message","topic":"topic","message":"Backup finished"}`,
 			": end"), decodeJSON},
@@ -127,7 +142,10 @@ func BenchmarkProtocols(b *testing.B) {
 				return seconds * 1e9 / protocolEvents, allocations / protocolEvents
 			}
 			discard := func(r *http.Response) error { _, err := io.Copy(io.Discard, r.Body); return err }
-			withRules := transport.New(base, transport.Policy{Protocols: append(protocol.All(), protocol.Ntfy())})
+			withRules := transport.New(base, transport.Policy{
+				Protocols: append(protocol.All(), protocol.Ntfy()),
+				OnEnd:     func(_ context.Context, s transport.Summary) { require.NotEmpty(b, s.Protocol, "no rules were bound") },
+			})
 			// A rule that reads nothing leaves the framing and the replay protection.
 			without := transport.New(base, transport.Policy{Rules: transport.Rules{
 				Resend: true, Close: transport.CloseEnd, MayEnd: func(transport.Event) bool { return false },
@@ -138,7 +156,9 @@ func BenchmarkProtocols(b *testing.B) {
 				own, ownAllocations := timed(withRules, discard)
 				framing, _ := timed(without, discard)
 				sdk, _ := timed(base, tc.sdk)
-				rules, all, sdks = append(rules, (own-framing)/sdk), append(all, own/sdk), append(sdks, sdk)
+				rules = append(rules, (own-framing)/sdk)
+				all = append(all, own/sdk)
+				sdks = append(sdks, sdk)
 				allocations = append(allocations, ownAllocations)
 			}
 			b.ReportMetric(0, "ns/op")

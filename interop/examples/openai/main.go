@@ -26,7 +26,8 @@ func main() {
 
 func run() error {
 	script := standin.Responses(true, "A stitch", " in time", " saves nine.")
-	script.TLS, script.Faults = true, []ssetest.Fault{{Cut: ssetest.Destroy, At: 350}}
+	script.TLS = true
+	script.Faults = []ssetest.Fault{{Cut: ssetest.Destroy, At: 350}}
 	server := ssetest.NewServer(script)
 	defer server.Close()
 

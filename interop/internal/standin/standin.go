@@ -51,7 +51,7 @@ func Anthropic(words ...string) ssetest.Script {
 	add := func(kind, members string) {
 		script.Events = append(script.Events, ssetest.Event{Raw: fmt.Sprintf("event: %s\ndata: {\"type\":%q%s}\n\n", kind, kind, members)})
 	}
-	add("message_start", `,"message":{"id":"msg_1","role":"assistant","content":[]}`)
+	add("message_start", `,"message":{"id":"msg_1","type":"message","role":"assistant","model":"m","content":[],"usage":{"input_tokens":1}}`)
 	add("content_block_start", `,"index":0,"content_block":{"type":"text","text":""}`)
 	for _, word := range words {
 		add("content_block_delta", fmt.Sprintf(`,"index":0,"delta":{"type":"text_delta","text":%q}`, word))
