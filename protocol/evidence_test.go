@@ -19,14 +19,16 @@ import (
 func TestAPathIsOnlyAHint(t *testing.T) {
 	const chat = "POST /v1/chat/completions {}"
 	exchanges := map[string]exchange{
-		"another service":      {request: "POST /room/v1/messages", conns: []string{data(`{"from":"a"}`)}},
-		"the same, by GET":     {request: "GET /surveys/7/responses/live", conns: []string{one + "⚡", two, "204"}, resumes: []string{"/surveys/7/responses/live 1", "/surveys/7/responses/live 2"}},
-		"no SSE":               {request: chat, conns: []string{`{"object":"chat.completion","choices":[{"message":{"content":"a"}}]}`}},
-		"an error comes first": {request: chat, conns: []string{data(`{"error":{"message":"x"}}`)}},
-		"nothing":              {request: chat, conns: []string{""}, err: transport.ErrNotResumable},
-		"only comments":        {request: chat, conns: []string{": wait\n\n"}, err: transport.ErrNotResumable},
-		"nothing, elsewhere":   {request: "POST /agent {}", conns: []string{": wait\n\n"}},
-		"AG-UI's event, later": {request: "POST /log {}", conns: []string{data("a") + runStarted}},
+		"another service":         {request: "POST /room/v1/messages", conns: []string{data(`{"from":"a"}`)}},
+		"the same, by GET":        {request: "GET /surveys/7/responses/live", conns: []string{one + "⚡", two, "204"}, resumes: []string{"/surveys/7/responses/live 1", "/surveys/7/responses/live 2"}},
+		"no SSE":                  {request: chat, conns: []string{`{"object":"chat.completion","choices":[{"message":{"content":"a"}}]}`}},
+		"an error comes first":    {request: chat, conns: []string{data(`{"error":{"message":"x"}}`)}},
+		"an empty first chunk":    {request: chat, conns: []string{data(`{"choices":[]}`)}, err: transport.ErrNotResumable},
+		"a search with no result": {request: "POST /search/completions", conns: []string{data(`{"choices":[]}`)}},
+		"nothing":                 {request: chat, conns: []string{""}, err: transport.ErrNotResumable},
+		"only comments":           {request: chat, conns: []string{": wait\n\n"}, err: transport.ErrNotResumable},
+		"nothing, elsewhere":      {request: "POST /agent {}", conns: []string{": wait\n\n"}},
+		"AG-UI's event, later":    {request: "POST /log {}", conns: []string{data("a") + runStarted}},
 	}
 	// Before its first event, another service's GET must be sent again as it was.
 	for _, path := range []string{
@@ -38,6 +40,21 @@ func TestAPathIsOnlyAHint(t *testing.T) {
 		}
 	}
 	run(t, exchanges)
+}
+
+func TestAProgramCanStartFromASavedCursor(t *testing.T) {
+	for want, tc := range map[string]struct {
+		protocol transport.Protocol
+		path     string
+	}{
+		"stream=true&starting_after=5": {protocol.OpenAIResponses(), "/v1/responses/r"},
+		"stream=true&last_event_id=5":  {protocol.Gemini(), "/v1/interactions/i?stream=true"},
+		"after=5":                      {protocol.Dify(), "/runs/r/events/sse"},
+	} {
+		req := newRequest(t, "http://api.invalid", "GET "+tc.path, http.Header{"Last-Event-Id": {"5"}})
+		require.NoError(t, tc.protocol(req).Resume(req, transport.State{Cursor: "5"}))
+		assert.Equal(t, want, req.URL.RawQuery)
+	}
 }
 
 func TestHalfAFirstEventIsPartial(t *testing.T) {

@@ -18,7 +18,7 @@ func OpenAIChat() transport.Protocol {
 		if !posts(r, "/chat/completions", vertexModel) {
 			return nil
 		}
-		return completionRules("openai-chat", r)
+		return completionRules("openai-chat", isChatChunk, r)
 	}
 }
 
@@ -29,22 +29,27 @@ func OpenAICompletions() transport.Protocol {
 		if !posts(r, "/completions") || posts(r, "/chat/completions") {
 			return nil
 		}
-		return completionRules("openai-completions", r)
+		return completionRules("openai-completions", isCompletionChunk, r)
 	}
 }
 
 var openAIChoices = choiceFormat{list: "choices", reason: "finish_reason", wanted: wantedChoices}
 
-func completionRules(name string, r *http.Request) *transport.Rules {
+func completionRules(name string, recognize func(transport.Event) bool, r *http.Request) *transport.Rules {
 	c := &choices{format: &openAIChoices, request: r}
 	return &transport.Rules{
 		Name:      name,
 		Delay:     promptly,
-		Recognize: isCompletionChunk,
+		Recognize: recognize,
 		Terminal:  isDoneOrError,
 		MayEnd:    c.mayEnd,
 		Reopens:   c.reopens,
 	}
+}
+
+// isChatChunk takes even a bare, empty list of choices. At …/completions, that may be a search with no result.
+func isChatChunk(e transport.Event) bool {
+	return string(member(e.Data, "choices")) == "[]" || isCompletionChunk(e)
 }
 
 func isCompletionChunk(e transport.Event) bool {

@@ -30,9 +30,12 @@ func refuse(why string) resumeFunc {
 
 // onceMoved uses resume once the stream has moved the cursor. Until then it sends
 // the GET r again as it was, because the stream may be another service's.
+//
+// A State with no Header is not a stream's. It comes from a program that calls
+// Resume itself, to start from a cursor that it has saved.
 func onceMoved(r *http.Request, resume resumeFunc) resumeFunc {
 	return func(next *http.Request, s transport.State) error {
-		if s.Cursor != request.Cursor(r) {
+		if s.Header == nil || s.Cursor != request.Cursor(r) {
 			return resume(next, s)
 		}
 		return restoreBody(next, r)

@@ -189,7 +189,7 @@ var strangers = []sample{
 	{name: "a chat bot", stream: event("message_start", `{"id":1}`) + event("message_delta", `{"text":"a"}`) + event("message_end", "{}")},
 	{name: "a numbered feed", stream: one + two},
 	{name: "plain text", stream: data("one", "two\ndata: lines") + "retry: 1\n\n"},
-	{name: "a poll", stream: data(`{"choices":["yes","no"]}`, `{"choices":[{"text":"yes","votes":3}]}`, `{"choices":[]}`)},
+	{name: "a poll", stream: data(`{"choices":["yes","no"]}`, `{"choices":[{"text":"yes","votes":3}]}`)},
 	{name: "a survey", stream: withID("1", typed("response.created", `,"id":7`)) + withID("2", data(`{"sequence_number":4}`))},
 	{name: "a sales tool", stream: data(`{"event_type":"interaction.created","id":7}`, `{"interaction":{"id":"i"}}`)},
 	{name: "a forum", stream: event("thread.created", `{"title":"a"}`) + event("thread.message.created", "{}")},
