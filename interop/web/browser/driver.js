@@ -1,0 +1,47 @@
+// Drives Chromium for the Go tests. Each line of input is a command, and gets a line of output.
+import { createInterface } from "node:readline";
+
+import { chromium } from "playwright-core";
+
+const browser = await chromium.launch({
+  executablePath: process.argv[2],
+  args: ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+});
+const users = new Map(); // each has its own cookies
+const tabs = [];
+const uncaught = [];
+
+const commands = {
+  async open(_page, user, url) {
+    if (!users.has(user)) users.set(user, await browser.newContext({ viewport: { width: 760, height: 520 } }));
+    const page = await users.get(user).newPage();
+    page.setDefaultTimeout(60_000);
+    page.on("pageerror", (error) => uncaught.push(error.message));
+    await page.goto(url);
+    return tabs.push(page) - 1;
+  },
+  /** Closes every tab, and returns the errors that no page caught. */
+  async closeAll() {
+    for (const context of users.values()) await context.close();
+    users.clear();
+    return uncaught.splice(0);
+  },
+  reload: async (page) => void (await page.reload()),
+  offline: (page, offline) => page.context().setOffline(offline),
+  click: (page, selector) => page.click(selector),
+  fill: (page, selector, text) => page.fill(selector, text),
+  type: (page, text) => page.keyboard.type(text),
+  press: (page, key) => page.keyboard.press(key),
+  texts: (page, selector) => page.locator(selector).allTextContents(),
+  screenshot: async (page, path) => void (await page.screenshot({ path })),
+};
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const { command, tab, args } = JSON.parse(line);
+  try {
+    console.log(JSON.stringify({ result: await commands[command](tabs[tab], ...(args ?? [])) }));
+  } catch (error) {
+    console.log(JSON.stringify({ error: error.message }));
+  }
+}
+await browser.close();

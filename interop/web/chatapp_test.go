@@ -1,0 +1,195 @@
+package web
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/relay/redisstore"
+)
+
+// A chatApp is a chat's server, with a model that the test speaks for. It has two
+// relays on one Redis. One runs every turn and the other gets all else, so that
+// each resume, follow and stop crosses from one to the other.
+type chatApp struct {
+	t *testing.T
+	// site serves the page and the API; otherSite, another origin, the page alone.
+	site, otherSite *httptest.Server
+	runner, other   *relay.Relay
+
+	turns chan *turn   // each run of the handler
+	ended chan error   // each run's Result.Err
+	stops atomic.Int32 // requests that the stop route has answered
+	chats sync.Map     // each user's messages
+
+	// These hold the requests for the running turn, and the release of a chat's name.
+	following, releasing gate
+}
+
+// A turn is a run of the handler. It sends no byte before its first word.
+type turn struct {
+	words chan string
+}
+
+func startChatApp(t *testing.T, redis *program.Redis, page http.Handler) *chatApp {
+	app := &chatApp{t: t, turns: make(chan *turn, 8), ended: make(chan error, 8)}
+	page = withCookie(page)
+	app.otherSite = httptest.NewServer(page)
+	t.Cleanup(app.otherSite.Close)
+	app.runner = app.newRelay(redis)
+	app.other = app.newRelay(redis)
+
+	api := http.NewServeMux()
+	api.Handle("POST /api/chat", app.runner)
+	api.Handle("/", app.other)
+	api.HandleFunc("GET /api/chat/{id}/history", func(w http.ResponseWriter, r *http.Request) {
+		messages, _ := app.chats.Load(user(r))
+		json.NewEncoder(w).Encode(messages)
+	})
+	api.HandleFunc("GET /api/chat/{id}/stream", func(w http.ResponseWriter, r *http.Request) {
+		app.following.pass(r.Context())
+		app.other.ServeHTTP(w, r)
+	})
+	api.HandleFunc("POST /api/chat/{id}/stop", func(w http.ResponseWriter, r *http.Request) {
+		app.other.ServeHTTP(w, r)
+		app.stops.Add(1)
+	})
+	mux := http.NewServeMux()
+	mux.Handle("/api/", app.withCORS(api))
+	mux.Handle("/", page)
+	app.site = httptest.NewServer(mux)
+	t.Cleanup(app.site.Close)
+	return app
+}
+
+func (a *chatApp) newRelay(redis *program.Redis) *relay.Relay {
+	store := redisstore.New(redis.Client(a.t), redisstore.Options{})
+	rl := relay.New(http.HandlerFunc(a.answer), relay.Options{
+		Store:        store,
+		Owner:        user,
+		AISDK:        relay.AISDK{Path: "/api/chat"},
+		AllowOrigins: []string{a.otherSite.URL},
+		OnEnd: func(_ context.Context, result relay.Result) {
+			a.ended <- result.Err
+			a.releasing.pass(a.t.Context())
+		},
+	})
+	a.t.Cleanup(func() {
+		rl.Shutdown(a.t.Context())
+		store.Close()
+		assert.Empty(a.t, a.turns, "a turn ran again")
+	})
+	return rl
+}
+
+// withCORS opens the application's own two routes to the other site. The relay's routes are left to AllowOrigins.
+func (a *chatApp) withCORS(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		preflight := r.Method == http.MethodOptions && r.URL.RequestURI() == "/api/chat"
+		if preflight || strings.HasSuffix(r.URL.Path, "/history") {
+			w.Header().Set("Access-Control-Allow-Origin", a.otherSite.URL)
+			w.Header().Set("Access-Control-Allow-Credentials", "true")
+			w.Header().Set("Access-Control-Allow-Headers", "content-type")
+		}
+		if !preflight {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (a *chatApp) answer(w http.ResponseWriter, r *http.Request) {
+	var chat struct{ Messages []any }
+	assert.NoError(a.t, json.NewDecoder(r.Body).Decode(&chat))
+	a.chats.Store(user(r), chat.Messages)
+	current := &turn{words: make(chan string, 8)}
+	a.turns <- current
+
+	id := rand.Text()
+	text := ""
+	send := func(format string, args ...any) { fmt.Fprintf(w, "data: "+format+"\n\n", args...) }
+	w.Header().Set("Content-Type", "text/event-stream")
+	for word := current.next(r.Context()); word != ""; word = current.next(r.Context()) {
+		if text == "" {
+			send(`{"type":"start","messageId":%q}`, id)
+			send(`{"type":"text-start","id":"t"}`)
+		}
+		send(`{"type":"text-delta","id":"t","delta":%q}`, word)
+		text += word
+	}
+	if text != "" {
+		reply := map[string]any{"id": id, "role": "assistant", "parts": []any{map[string]string{"type": "text", "text": text}}}
+		a.chats.Store(user(r), append(chat.Messages, reply))
+	}
+	send(`{"type":"text-end","id":"t"}`)
+	send(`{"type":"finish"}`)
+	send("[DONE]")
+}
+
+// next returns the next word, or "" once the turn has finished or been cancelled.
+func (r *turn) next(ctx context.Context) string {
+	select {
+	case word := <-r.words:
+		return word
+	case <-ctx.Done():
+		return ""
+	}
+}
+
+func (r *turn) say(word string) { r.words <- word }
+
+func (r *turn) finish(lastWord string) {
+	r.say(lastWord)
+	close(r.words)
+}
+
+func user(r *http.Request) string {
+	if cookie, err := r.Cookie("user"); err == nil {
+		return cookie.Value
+	}
+	return ""
+}
+
+func withCookie(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if user(r) == "" {
+			http.SetCookie(w, &http.Cookie{Name: "user", Value: rand.Text(), Path: "/"})
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// A gate holds its callers while it is shut. It starts open.
+type gate struct {
+	opened  atomic.Pointer[chan struct{}]
+	waiting atomic.Int32
+}
+
+func (g *gate) shut() (open func()) {
+	opened := make(chan struct{})
+	g.opened.Store(&opened)
+	return func() { close(opened) }
+}
+
+func (g *gate) pass(ctx context.Context) {
+	opened := g.opened.Load()
+	if opened == nil {
+		return
+	}
+	g.waiting.Add(1)
+	defer g.waiting.Add(-1)
+	select {
+	case <-*opened:
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,229 @@
+package web
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/relay"
+)
+
+// These select the parts of guide/usechat/chat.jsx.
+const (
+	messages   = "form p"
+	status     = "output"
+	sendButton = "button:text('Send')"
+	stopButton = "button:text('Stop')"
+)
+
+// A scene is one test of the React page, and the tab that it starts with.
+type scene struct {
+	*chatApp
+	browser *browser
+	url     string
+	tab     tab
+}
+
+func (p tab) ask(question string) {
+	p.t.Helper()
+	p.shows(sendButton+":enabled", "Send")
+	p.do("fill", "input", question)
+	p.do("click", sendButton)
+}
+
+// settles waits until the page is idle, with exactly these messages.
+func (p tab) settles(want string) {
+	p.t.Helper()
+	p.shows(messages, want)
+	p.shows(status, "ready")
+	p.shows(sendButton+":enabled", "Send")
+	require.Equal(p.t, want, p.text(messages))
+}
+
+func (s scene) ask(question string) *turn {
+	s.t.Helper()
+	s.tab.ask(question)
+	return receive(s.t, s.turns, "a turn")
+}
+
+// midAnswer starts a turn, and returns once the page shows its first word.
+func (s scene) midAnswer() *turn {
+	s.t.Helper()
+	turn := s.ask("Q")
+	turn.say("né ")
+	s.tab.shows(messages, "Q|né ")
+	return turn
+}
+
+// finish ends a turn that midAnswer began, and checks that each tab has all of it, once.
+func (s scene) finish(turn *turn, tabs ...tab) {
+	s.t.Helper()
+	turn.say("né ")
+	turn.finish("🧵")
+	for _, tab := range tabs {
+		tab.settles("Q|" + wholeText)
+	}
+	require.NoError(s.t, receive(s.t, s.ended, "the turn's end"))
+}
+
+// secondTab opens the same user's chat, and waits until it follows the turn that midAnswer began.
+func (s scene) secondTab() tab {
+	s.t.Helper()
+	second := s.browser.open(s.t, "ada", s.url)
+	second.shows(messages, "Q|né ")
+	return second
+}
+
+// stop presses Stop in the first of the tabs, and checks that all end cleanly.
+func (s scene) stop(want string, tabs ...tab) {
+	s.t.Helper()
+	tabs[0].do("click", stopButton)
+	require.ErrorIs(s.t, receive(s.t, s.ended, "the turn's end"), relay.ErrStopped)
+	for _, tab := range tabs {
+		tab.settles(want)
+	}
+}
+
+func (s scene) leaveAndReturn(want string) {
+	s.t.Helper()
+	s.tab.do("click", "#route")
+	s.tab.shows("h1", "Elsewhere")
+	s.until("the page disconnects", func() bool { return s.runner.Stats().Readers+s.other.Stats().Readers == 0 })
+	s.tab.do("click", "#route")
+	s.tab.shows(messages, want)
+}
+
+func (s scene) until(what string, condition func() bool) {
+	s.t.Helper()
+	require.Eventually(s.t, condition, patience, 5*time.Millisecond, what)
+}
+
+func TestUseChat(t *testing.T) {
+	browser := startBrowser(t)
+	redis := program.StartRedis(t)
+	page := http.FileServer(http.Dir(buildPage(t, "guide/usechat", "browser/app.jsx") + "/public"))
+	run := func(name string, address func(*chatApp) string, play func(*testing.T, scene)) {
+		t.Run(name, func(t *testing.T) {
+			app := startChatApp(t, redis, page)
+			play(t, scene{chatApp: app, browser: browser, url: address(app), tab: browser.open(t, "ada", address(app))})
+		})
+	}
+	sameOrigin := func(a *chatApp) string { return a.site.URL }
+	crossOrigin := func(a *chatApp) string { return a.otherSite.URL + "?api=" + a.site.URL + "/api/chat" }
+
+	run("a cut, and the next turn", sameOrigin, func(_ *testing.T, s scene) {
+		turn := s.midAnswer()
+		s.site.CloseClientConnections()
+		s.until("the page resumes", func() bool { return s.other.Stats().Readers == 1 })
+		s.finish(turn, s.tab)
+
+		s.ask("R").finish("more")
+		s.tab.settles("Q|" + wholeText + "|R|more")
+		s.tab.do("reload")
+		s.tab.settles("Q|" + wholeText + "|R|more")
+	})
+
+	run("a spell offline", sameOrigin, func(t *testing.T, s scene) {
+		turn := s.midAnswer()
+		s.tab.do("offline", true)
+		s.site.CloseClientConnections()
+		s.tab.shows(status, "Reconnecting…")
+		s.finish(turn)
+		assert.Equal(t, "Q|né ", s.tab.text(messages))
+		s.tab.do("offline", false)
+		s.tab.settles("Q|" + wholeText)
+	})
+
+	run("a reload before the first byte", sameOrigin, func(_ *testing.T, s scene) {
+		turn := s.ask("Q")
+		s.tab.do("reload")
+		s.tab.shows(messages, "Q")
+		turn.say("né ")
+		s.tab.shows(messages, "Q|né ")
+		s.finish(turn, s.tab)
+	})
+
+	run("a reload in mid-answer", sameOrigin, func(_ *testing.T, s scene) {
+		turn := s.midAnswer()
+		s.tab.do("reload")
+		s.tab.shows(messages, "Q|né ")
+		s.finish(turn, s.tab)
+	})
+
+	run("the turn ends between a reload's history and its resume", sameOrigin, func(_ *testing.T, s scene) {
+		turn := s.midAnswer()
+		open := s.following.shut()
+		s.tab.do("reload")
+		s.tab.shows(messages, "Q")
+		s.until("the page asks for the turn", func() bool { return s.following.waiting.Load() > 0 })
+		s.finish(turn)
+		s.until("the name is released", func() bool { return s.runner.Stats().Running == 0 })
+		open()
+		s.tab.settles("Q|" + wholeText)
+		assert.Zero(s.t, s.other.Stats().Resumes, "the answer must come from the history")
+	})
+
+	run("a reload finds the turn both saved and running", sameOrigin, func(_ *testing.T, s scene) {
+		defer s.releasing.shut()()
+		s.finish(s.midAnswer(), s.tab)
+		assert.Zero(s.t, s.other.Stats().Resumes)
+		s.tab.do("reload")
+		s.tab.settles("Q|" + wholeText)
+		assert.Positive(s.t, s.other.Stats().Resumes, "the turn must be replayed")
+	})
+
+	run("a second tab, and another user", sameOrigin, func(t *testing.T, s scene) {
+		turn := s.midAnswer()
+		second := s.secondTab()
+		stranger := browser.open(t, "bob", s.url)
+		stranger.settles("")
+		stranger.do("click", stopButton)
+		s.until("the stranger's stop is answered", func() bool { return s.stops.Load() == 1 })
+		s.finish(turn, s.tab, second)
+		stranger.do("reload")
+		stranger.settles("")
+	})
+
+	run("a change of route and back", sameOrigin, func(_ *testing.T, s scene) {
+		turn := s.midAnswer()
+		s.leaveAndReturn("Q|né ")
+		s.finish(turn, s.tab)
+	})
+
+	run("Stop in the first tab, and the next turn", sameOrigin, func(_ *testing.T, s scene) {
+		s.midAnswer()
+		s.stop("Q|né ", s.tab, s.secondTab())
+		s.ask("R").finish("more")
+		s.tab.settles("Q|né |R|more")
+	})
+
+	run("Stop in the second tab", sameOrigin, func(_ *testing.T, s scene) {
+		s.midAnswer()
+		s.stop("Q|né ", s.secondTab(), s.tab)
+		s.tab.do("reload")
+		s.tab.settles("Q|né ")
+	})
+
+	run("Stop before the first byte", sameOrigin, func(_ *testing.T, s scene) {
+		s.ask("Q")
+		s.stop("Q", s.tab)
+	})
+
+	run("across origins: a cut, a change of route, a reload and Stop", crossOrigin, func(_ *testing.T, s scene) {
+		turn := s.midAnswer()
+		s.site.CloseClientConnections()
+		s.until("the page resumes", func() bool { return s.other.Stats().Readers == 1 })
+		s.leaveAndReturn("Q|né ")
+		s.tab.do("reload")
+		s.tab.shows(messages, "Q|né ")
+		s.finish(turn, s.tab)
+
+		s.ask("R").say("more")
+		s.tab.shows(messages, "Q|"+wholeText+"|R|more")
+		s.stop("Q|"+wholeText+"|R|more", s.tab)
+	})
+}
