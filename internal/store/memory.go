@@ -2,48 +2,37 @@ package store
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"time"
 )
 
-// What a stream and an event cost beyond their bytes, roughly.
+// What a stream, an event and an evicted stream's key cost beyond their bytes, roughly.
 const (
-	streamOverhead = 1 << 10
-	eventOverhead  = 48
+	streamOverhead   = 1 << 10
+	eventOverhead    = 48
+	spentKeyOverhead = 384
 )
 
 // Memory is a Backend in the process's own memory. It needs no lease, since it
 // dies with its producers.
 type Memory struct {
-	limit int64
-	hub   Hub
+	hub Hub
 
 	mu      sync.Mutex
-	used    int64
+	ledger  ledger
 	streams map[string]*memoryStream
-	keys    map[string]string // to a stream's id
-	names   map[string]string // to a stream's id
-	running map[string]int    // by owner
-}
-
-type memoryStream struct {
-	store *Memory
-	run   Run
-	stop  chan struct{}
-
-	// Guarded by store.mu.
-	header  http.Header
-	events  [][]byte
-	size    int64
-	state   State
-	stopped bool
-	read    time.Time
+	keys    map[string]string // to a stream's id, which is not in streams if it was evicted
+	names   nameTable
 }
 
 // NewMemory returns a store that holds at most limit bytes.
 func NewMemory(limit int64) *Memory {
-	return &Memory{limit: limit, streams: map[string]*memoryStream{}, keys: map[string]string{}, names: map[string]string{}, running: map[string]int{}}
+	return &Memory{
+		ledger:  ledger{limit: limit, accounts: map[string]*account{}},
+		streams: map[string]*memoryStream{},
+		keys:    map[string]string{},
+		names:   nameTable{},
+	}
 }
 
 // Begin implements Backend.
@@ -51,61 +40,48 @@ func (m *Memory) Begin(_ context.Context, run Run) (Producer, string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch id, taken := m.keys[run.Key]; {
+	case taken && m.streams[id] == nil:
+		return nil, "", ErrGone
 	case taken:
 		return nil, id, nil
-	case m.running[run.Owner] >= run.MaxPerOwner:
+	case m.ledger.running(run.Owner) >= run.MaxPerOwner:
 		return nil, "", ErrOwnerLimit
-	case m.used+streamOverhead > m.limit-m.limit/4:
-		return nil, "", ErrFull // the last quarter is for running streams to finish in
+	case !m.ledger.admits(run.Owner):
+		return nil, "", ErrFull
 	}
-	s := &memoryStream{store: m, run: run, stop: make(chan struct{}, 1), size: streamOverhead, read: time.Now()}
+
+	s := &memoryStream{store: m, run: run, stop: make(chan struct{}, 1), read: time.Now()}
+	m.ledger.open(s)
+	if !m.grow(s, streamOverhead) {
+		m.ledger.remove(s)
+		return nil, "", ErrFull
+	}
 	m.streams[run.ID] = s
-	m.running[run.Owner]++
-	m.used += s.size
 	if run.Key != "" {
 		m.keys[run.Key] = run.ID
 	}
 	if run.Name != "" {
-		m.names[run.Name] = run.ID
+		m.names.take(run.Name, run.ID)
 	}
 	return s, "", nil
 }
 
 // FindKey implements Backend.
-func (m *Memory) FindKey(_ context.Context, key string) (string, error) { return m.find(m.keys, key) }
-
-// FindName implements Backend.
-func (m *Memory) FindName(_ context.Context, name string) (string, error) {
-	return m.find(m.names, name)
-}
-
-func (m *Memory) find(ids map[string]string, digest string) (string, error) {
+func (m *Memory) FindKey(_ context.Context, key string) (string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	id, ok := ids[digest]
+	id, ok := m.keys[key]
 	if !ok {
 		return "", ErrGone
 	}
 	return id, nil
 }
 
-// NoteReader implements Backend.
-func (m *Memory) NoteReader(id string) {
+// FindName implements Backend.
+func (m *Memory) FindName(_ context.Context, name string) (string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if s := m.streams[id]; s != nil {
-		s.read = time.Now()
-	}
-}
-
-// Ping implements Backend.
-func (m *Memory) Ping(context.Context) error { return nil }
-
-// Stats implements Backend.
-func (m *Memory) Stats() Stats {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return Stats{Bytes: m.used, Limit: m.limit}
+	return m.names.holder(name)
 }
 
 // Describe implements Backend.
@@ -135,120 +111,113 @@ func (m *Memory) Read(_ context.Context, id string, after int64) (Page, error) {
 // Watch implements Backend.
 func (m *Memory) Watch(id string) (<-chan struct{}, func()) { return m.hub.Watch(id) }
 
+// NoteReader implements Backend.
+func (m *Memory) NoteReader(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s := m.streams[id]; s != nil {
+		s.read = time.Now()
+	}
+}
+
 // Stop implements Backend.
 func (m *Memory) Stop(_ context.Context, id string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := m.streams[id]
-	if s == nil || s.state != Running || s.stopped {
+	if s == nil || s.state != Running || s.interrupted != nil {
 		return nil
 	}
-	s.stopped = true
+	s.interrupt(ErrStopped)
 	if !s.run.Grace {
-		s.end(Partial)
+		m.end(s, Partial)
 	}
-	s.stop <- struct{}{}
 	m.hub.Wake(id)
 	return nil
 }
 
-func (s *memoryStream) progress() Progress {
-	return Progress{State: s.state, Count: int64(len(s.events)), Stopped: s.stopped}
-}
+// Ping implements Backend.
+func (m *Memory) Ping(context.Context) error { return nil }
 
-// whyEnded is the error for a producer that may go no further.
-func (s *memoryStream) whyEnded() error {
-	if s.stopped {
-		return ErrStopped
-	}
-	return ErrEnded
-}
-
-func (s *memoryStream) Open(_ context.Context, header http.Header) error {
-	return s.change(0, func() { s.header = header })
-}
-
-func (s *memoryStream) Append(events [][]byte) error {
-	var size int64
-	for _, e := range events {
-		size += int64(cap(e)) + eventOverhead
-	}
-	return s.change(size, func() { s.events = append(s.events, events...) })
-}
-
-// change applies an edit that takes size bytes to a running stream, and wakes its readers.
-func (s *memoryStream) change(size int64, edit func()) error {
-	m := s.store
-	defer m.hub.Wake(s.run.ID)
+// Stats implements Backend.
+func (m *Memory) Stats() Stats {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch {
-	case s.state != Running:
-		return s.whyEnded()
-	case m.used+size > m.limit:
-		return ErrFull
-	}
-	m.used += size
-	s.size += size
-	edit()
-	return nil
+	return Stats{Bytes: m.ledger.used, Limit: m.ledger.limit}
 }
 
-func (s *memoryStream) Renew(context.Context) (time.Duration, error) {
-	s.store.mu.Lock()
-	defer s.store.mu.Unlock()
-	if s.state != Running || s.stopped {
-		return 0, s.whyEnded()
+// The methods below are called with the lock held.
+
+// grow gives a stream more bytes. If the store is full, whoever holds most pays for them.
+func (m *Memory) grow(s *memoryStream, size int64) bool {
+	if !m.ledger.fits(size) && s.size+size <= m.ledger.limit {
+		payer := m.ledger.payer(s.account, size)
+		for !m.ledger.fits(size) {
+			victim := payer.nextVictim()
+			if victim == nil || victim == s {
+				break
+			}
+			m.evict(victim)
+		}
 	}
-	return time.Since(s.read), nil
+	if !m.ledger.fits(size) {
+		return false
+	}
+	m.ledger.charge(s, size)
+	return true
 }
 
-func (s *memoryStream) Stopped() <-chan struct{} { return s.stop }
-
-func (s *memoryStream) Release(context.Context) error {
-	s.store.mu.Lock()
-	defer s.store.mu.Unlock()
-	if s.store.names[s.run.Name] == s.run.ID {
-		delete(s.store.names, s.run.Name)
-	}
-	return nil
-}
-
-func (s *memoryStream) Finish(_ context.Context, complete bool) error {
-	s.store.mu.Lock()
-	defer s.store.mu.Unlock()
-	switch {
-	case s.state != Running:
-		return s.whyEnded()
-	case complete:
-		s.end(Complete)
-	default:
-		s.end(Partial)
-	}
-	return nil
-}
-
-// end and forget are called with the lock held.
-func (s *memoryStream) end(state State) {
-	m := s.store
+func (m *Memory) end(s *memoryStream, state State) {
 	s.state = state
-	if m.running[s.run.Owner]--; m.running[s.run.Owner] == 0 {
-		delete(m.running, s.run.Owner)
-	}
+	m.ledger.finish(s)
 	if s.header == nil {
-		s.forget()
+		m.forget(s)
 	} else {
-		time.AfterFunc(s.run.Keep, func() {
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			s.forget()
-		})
+		s.expires = time.Now().Add(s.run.Keep)
+		s.expiry = time.AfterFunc(s.run.Keep, func() { m.expire(s) })
 	}
 	m.hub.Wake(s.run.ID)
 }
 
-func (s *memoryStream) forget() {
-	delete(s.store.streams, s.run.ID)
-	delete(s.store.keys, s.run.Key)
-	s.store.used -= s.size
+// evict forgets a stream before its time. Its key stays taken until then, or a
+// client that asked again would pay for a second run.
+func (m *Memory) evict(s *memoryStream) {
+	if s.state == Running {
+		s.interrupt(ErrFull)
+		m.end(s, Partial)
+	}
+	s.expiry.Stop()
+	m.forget(s)
+	m.hub.Wake(s.run.ID)
+
+	key, owner := s.run.Key, s.run.Owner
+	if key == "" {
+		return
+	}
+	m.keys[key] = s.run.ID
+	m.ledger.adjust(owner, spentKeyOverhead)
+	time.AfterFunc(time.Until(s.expires), func() { m.expireKey(key, owner) })
+}
+
+func (m *Memory) forget(s *memoryStream) {
+	delete(m.streams, s.run.ID)
+	delete(m.keys, s.run.Key)
+	m.ledger.remove(s)
+	s.events = nil // its producer may live on
+}
+
+// expire and expireKey are called by timers, and take the lock themselves.
+func (m *Memory) expire(s *memoryStream) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.streams[s.run.ID] == s { // it may have been evicted while the timer fired
+		m.forget(s)
+	}
+}
+
+func (m *Memory) expireKey(key, owner string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.keys, key)
+	m.ledger.adjust(owner, -spentKeyOverhead)
 }

@@ -1,0 +1,114 @@
+package store
+
+import (
+	"crypto/rand"
+	"fmt"
+	mathrand "math/rand/v2"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const mib = 1 << 20
+
+func runOf(owner, key string) Run {
+	return Run{ID: rand.Text(), Owner: owner, Key: key, Keep: time.Minute, MaxPerOwner: 100}
+}
+
+func fill(t *testing.T, m *Memory, run Run, size int) Producer {
+	t.Helper()
+	p, _, err := m.Begin(t.Context(), run)
+	require.NoError(t, err)
+	require.NoError(t, p.Open(t.Context(), http.Header{}))
+	require.NoError(t, p.Append([][]byte{make([]byte, size)}))
+	return p
+}
+
+func TestWhoeverHoldsMostPaysFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, ctx := NewMemory(20*mib), t.Context()
+		small, oldest, newer := runOf("small", ""), runOf("large", "key"), runOf("large", "")
+		require.NoError(t, fill(t, m, small, 1000).Finish(ctx, true))
+		require.NoError(t, fill(t, m, oldest, 4*mib).Finish(ctx, true))
+		require.NoError(t, fill(t, m, newer, 4*mib).Finish(ctx, true))
+		minor := fill(t, m, runOf("large", ""), mib)
+		major := fill(t, m, runOf("large", ""), 10*mib)
+		_, _, err := m.Begin(ctx, runOf("large", ""))
+		require.ErrorIs(t, err, ErrFull)
+
+		time.Sleep(20 * time.Second)
+		p := fill(t, m, runOf("small", ""), 2*mib)
+		_, err = m.Describe(ctx, oldest.ID)
+		require.ErrorIs(t, err, ErrGone)
+		_, err = m.Describe(ctx, newer.ID)
+		require.NoError(t, err)
+
+		require.NoError(t, p.Append([][]byte{make([]byte, 8*mib)}))
+		<-major.Stopped()
+		_, err = major.Renew(ctx)
+		require.ErrorIs(t, err, ErrFull)
+		require.NoError(t, minor.Finish(ctx, true))
+		_, err = m.Describe(ctx, small.ID)
+		require.NoError(t, err)
+
+		time.Sleep(39 * time.Second)
+		_, _, err = m.Begin(ctx, runOf("large", "key"))
+		require.ErrorIs(t, err, ErrGone, "no second run")
+		time.Sleep(2 * time.Second)
+		fill(t, m, runOf("large", "key"), 1)
+	})
+}
+
+func TestEqualOwnersAreRefusedAndLoseNothing(t *testing.T) {
+	m := NewMemory(20 * mib)
+	var runs []Run
+	for owner := range 16 {
+		runs = append(runs, runOf(fmt.Sprint(owner), ""))
+		require.NoError(t, fill(t, m, runs[owner], mib).Finish(t.Context(), true))
+	}
+	_, _, err := m.Begin(t.Context(), runOf("late", ""))
+	require.ErrorIs(t, err, ErrFull)
+	for _, run := range runs {
+		_, err := m.Describe(t.Context(), run.ID)
+		assert.NoError(t, err)
+	}
+}
+
+func TestTheLedgerStaysWithinItsLimitAndEndsEmpty(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, ctx, random := NewMemory(100_000), t.Context(), mathrand.New(mathrand.NewPCG(1, 2))
+		var producers []Producer
+		for range 20_000 {
+			run := runOf(fmt.Sprint(random.IntN(5)), fmt.Sprint(random.IntN(300)))
+			run.Name = fmt.Sprint(random.IntN(3))
+			if p, _, _ := m.Begin(ctx, run); p != nil {
+				producers = append(producers, p)
+			}
+			p := producers[len(producers)-1-random.IntN(min(len(producers), 10))]
+			switch random.IntN(8) {
+			case 0:
+				p.Finish(ctx, true)
+			case 1:
+				time.Sleep(time.Second)
+			default:
+				p.Open(ctx, http.Header{})
+				p.Append([][]byte{make([]byte, random.IntN(9000))})
+			}
+			require.LessOrEqual(t, m.Stats().Bytes, m.Stats().Limit)
+		}
+		for _, p := range producers {
+			p.Finish(ctx, false)
+			p.Release(ctx)
+		}
+		time.Sleep(2 * time.Minute)
+		assert.Zero(t, m.Stats().Bytes)
+		assert.Empty(t, m.ledger.accounts)
+		assert.Empty(t, m.streams)
+		assert.Empty(t, m.keys)
+		assert.Empty(t, m.names)
+	})
+}

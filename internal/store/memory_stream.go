@@ -1,0 +1,108 @@
+package store
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+)
+
+// A memoryStream is one stream of a Memory, and its Producer.
+type memoryStream struct {
+	store *Memory
+	run   Run
+	stop  chan struct{}
+
+	// The rest is guarded by store.mu.
+	header      http.Header
+	events      [][]byte
+	state       State
+	interrupted error     // ErrStopped after a stop, ErrFull after an eviction
+	read        time.Time // when a reader was last seen
+	expires     time.Time
+	expiry      *time.Timer
+
+	// These are the ledger's.
+	account *account
+	entry   *list.Element
+	size    int64
+}
+
+func (s *memoryStream) Open(_ context.Context, header http.Header) error {
+	return s.change(0, func() { s.header = header })
+}
+
+func (s *memoryStream) Append(events [][]byte) error {
+	var size int64
+	for _, e := range events {
+		size += int64(cap(e)) + eventOverhead
+	}
+	return s.change(size, func() { s.events = append(s.events, events...) })
+}
+
+// change applies an edit that takes size bytes to a running stream, and wakes its readers.
+func (s *memoryStream) change(size int64, edit func()) error {
+	m := s.store
+	defer m.hub.Wake(s.run.ID)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s.state != Running {
+		return s.whyEnded()
+	}
+	if !m.grow(s, size) {
+		return ErrFull
+	}
+	edit()
+	return nil
+}
+
+func (s *memoryStream) Renew(context.Context) (time.Duration, error) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	if s.state != Running || s.interrupted != nil {
+		return 0, s.whyEnded()
+	}
+	return time.Since(s.read), nil
+}
+
+func (s *memoryStream) Stopped() <-chan struct{} { return s.stop }
+
+func (s *memoryStream) Finish(_ context.Context, complete bool) error {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	switch {
+	case s.state != Running:
+		return s.whyEnded()
+	case complete:
+		s.store.end(s, Complete)
+	default:
+		s.store.end(s, Partial)
+	}
+	return nil
+}
+
+func (s *memoryStream) Release(context.Context) error {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	s.store.names.release(s.run.Name, s.run.ID, s.header != nil)
+	return nil
+}
+
+// The methods below are called with the store's lock held.
+
+func (s *memoryStream) progress() Progress {
+	stopped := s.interrupted != nil && errors.Is(s.interrupted, ErrStopped)
+	return Progress{State: s.state, Count: int64(len(s.events)), Stopped: stopped}
+}
+
+// interrupt tells the producer that it is to go no further.
+func (s *memoryStream) interrupt(why error) {
+	if s.interrupted == nil {
+		s.interrupted = why
+		s.stop <- struct{}{}
+	}
+}
+
+func (s *memoryStream) whyEnded() error { return cmp.Or(s.interrupted, ErrEnded) }
