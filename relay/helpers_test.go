@@ -35,6 +35,26 @@ func withEachStore(t *testing.T, test func(*testing.T, relay.Options)) {
 	t.Run("redis", func(t *testing.T) { test(t, options(redisStore(t, program.StartRedis(t)))) })
 }
 
+// withTwoInstances gives a test the options of two relays that share their streams.
+// On Redis they share nothing else.
+func withTwoInstances(t *testing.T, test func(t *testing.T, near, far relay.Options)) {
+	t.Run("memory", func(t *testing.T) {
+		o := options(relay.NewMemoryStore(0))
+		test(t, o, o)
+	})
+	t.Run("redis", func(t *testing.T) {
+		server := program.StartRedis(t)
+		test(t, options(redisStore(t, server)), options(redisStore(t, server)))
+	})
+}
+
+// results sets OnEnd, and returns what it is told.
+func results(o *relay.Options) <-chan relay.Result {
+	ended := make(chan relay.Result, 100)
+	o.OnEnd = func(_ context.Context, r relay.Result) { ended <- r }
+	return ended
+}
+
 func options(s relay.Store) relay.Options {
 	return relay.Options{Store: s, Logger: slog.New(slog.DiscardHandler), Owner: func(r *http.Request) string { return r.Header.Get("X-User") }}
 }
@@ -43,11 +63,11 @@ func options(s relay.Store) relay.Options {
 type job struct {
 	steps     chan func(http.ResponseWriter)
 	runs      atomic.Int32
-	cancelled chan struct{}
+	cancelled chan error // the cause
 }
 
 func newJob() *job {
-	return &job{steps: make(chan func(http.ResponseWriter), 100), cancelled: make(chan struct{}, 100)}
+	return &job{steps: make(chan func(http.ResponseWriter), 100), cancelled: make(chan error, 100)}
 }
 
 func (j *job) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -61,7 +81,7 @@ func (j *job) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			}
 			step(w)
 		case <-r.Context().Done():
-			j.cancelled <- struct{}{}
+			j.cancelled <- context.Cause(r.Context())
 			return
 		}
 	}
@@ -121,6 +141,27 @@ func (s *site) do(method, query, body string, header ...string) *reply {
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { resp.Body.Close() })
 	return &reply{resp, s.t, bufio.NewReader(resp.Body)}
+}
+
+// later sends a request whose answer the test does not wait for yet.
+func (s *site) later(method, query, body string, header ...string) <-chan *reply {
+	answer := make(chan *reply, 1)
+	go func() {
+		defer close(answer)
+		answer <- s.do(method, query, body, header...)
+	}()
+	return answer
+}
+
+// leaveEarly sends a request, and leaves once the job has had that many runs.
+func (s *site) leaveEarly(j *job, runs int32, body string, header ...string) {
+	ctx, cancel := context.WithCancel(s.t.Context())
+	go func() {
+		j.awaitRuns(s.t, runs)
+		cancel()
+	}()
+	_, err := s.client.Do(s.request("POST", "", body, header...).WithContext(ctx))
+	require.ErrorIs(s.t, err, context.Canceled)
 }
 
 func (r *reply) location() string { return r.Header.Get("Content-Location") }

@@ -1,7 +1,6 @@
 package relay_test
 
 import (
-	"context"
 	"net/http"
 	"testing"
 	"time"
@@ -60,19 +59,10 @@ func TestLeavingBeforeTheHeaders(t *testing.T) {
 	withEachStore(t, func(t *testing.T, o relay.Options) {
 		j := newJob()
 		s := serve(t, j, o)
-		leave := func(run int32, header ...string) {
-			ctx, cancel := context.WithCancel(t.Context())
-			go func() {
-				j.awaitRuns(t, run)
-				cancel()
-			}()
-			_, err := s.client.Do(s.request("POST", "", "prompt", header...).WithContext(ctx))
-			require.ErrorIs(t, err, context.Canceled)
-		}
-		leave(1)
-		<-j.cancelled
+		s.leaveEarly(j, 1, "prompt")
+		assert.Equal(t, relay.ErrAbandoned, <-j.cancelled)
 
-		leave(2, keyed...)
+		s.leaveEarly(j, 2, "prompt", keyed...)
 		j.say("a").finish()
 		assert.Equal(t, "a ∎", s.do("POST", "", "prompt", keyed...).rest())
 		assert.EqualValues(t, 2, j.runs.Load())

@@ -2,6 +2,7 @@ package relay_test
 
 import (
 	"io"
+	"net/http"
 	"strings"
 	"syscall"
 	"testing"
@@ -67,7 +68,7 @@ func TestAFullStore(t *testing.T) {
 	assert.Equal(t, 503, refused.StatusCode)
 	assert.Equal(t, "1", refused.Header.Get("Retry-After"))
 	assert.Equal(t, "relay: the store is full\n", refused.text())
-	<-late.cancelled
+	assert.ErrorIs(t, <-late.cancelled, relay.ErrStoreLost)
 
 	running.say("fits").say(large).say("no gap")
 	assert.Equal(t, "fits ⚡", first.rest())
@@ -88,4 +89,48 @@ func TestAStoreThatIsDown(t *testing.T) {
 		assert.Equal(t, 503, r.StatusCode)
 		assert.Equal(t, "relay: the store is unavailable\n", r.text())
 	}
+}
+
+func TestARequestForAStreamIsRefusedBeforeItsHandlerRuns(t *testing.T) {
+	o, j := options(relay.NewMemoryStore(100)), newJob()
+	o.Name = func(r *http.Request) string { return r.URL.Query().Get("chat") }
+	o.ExpectStream = func(r *http.Request) bool { return r.URL.Query().Has("alt") }
+	o.AISDK.Path = "/run/chat"
+	s := serve(t, j, o)
+	for _, r := range []*reply{
+		s.do("POST", "", "", keyed...),
+		s.do("POST", "?chat=c", "", "X-User", "1"),
+		s.do("POST", "/chat", ""),
+		s.do("POST", "?alt", ""),
+		s.do("POST", "", "", "Accept", "application/json, text/event-stream"),
+		s.do("POST", "", `{"model": "m", "stream": true}`, "Accept", "application/json"),
+	} {
+		assert.Equal(t, "relay: the store is full\n", r.text())
+	}
+	assert.Zero(t, j.runs.Load())
+	assert.EqualValues(t, 6, s.relay.Stats().Refusals["store_full"])
+
+	s = serve(t, echo, o)
+	for _, body := range []string{`{"stream": false}`, `{"options": {"stream": true}}`, `"stream": true`} {
+		assert.Equal(t, body, s.do("POST", "", body).text(), "what needs no store still passes")
+	}
+}
+
+func TestOneOwnerCannotFillTheStoreForOthers(t *testing.T) {
+	const size = 59 << 10
+	j := newJob()
+	s := serve(t, j, options(relay.NewMemoryStore(256<<10)))
+	for _, key := range []string{"a", "b", "c", "d"} {
+		j.say(strings.Repeat("x", size)).finish()
+		s.do("POST", "", "", "X-User", "greedy", "Idempotency-Key", key).text()
+	}
+	assert.Equal(t, 503, s.do("POST", "", "", "X-User", "greedy", "Idempotency-Key", "e").StatusCode)
+
+	for range 2 {
+		j.say(strings.Repeat("y", size/2)).say("end").finish()
+		assert.True(t, strings.HasSuffix(s.do("POST", "", "", "X-User", "modest").rest(), "y end ∎"))
+	}
+	assert.Equal(t, 410, s.do("POST", "", "", "X-User", "greedy", "Idempotency-Key", "a").StatusCode)
+	assert.Equal(t, 200, s.do("POST", "", "", "X-User", "greedy", "Idempotency-Key", "d").StatusCode)
+	assert.EqualValues(t, 6, j.runs.Load())
 }

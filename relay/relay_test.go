@@ -165,9 +165,11 @@ func TestPartialNeverLooksComplete(t *testing.T) {
 		"panic": func(j *job, _ *relay.Options) {
 			j.write("data: half").steps <- func(http.ResponseWriter) { panic("no") }
 		},
-		"abort":     func(j *job, _ *relay.Options) { j.steps <- func(http.ResponseWriter) { panic(http.ErrAbortHandler) } },
-		"too large": func(j *job, o *relay.Options) { o.MaxStreamSize = 50; j.say(strings.Repeat("x", 50)).say("b") },
-		"endless":   func(j *job, o *relay.Options) { o.MaxStreamSize = 50; j.write(strings.Repeat("x", 50)) },
+		"abort":         func(j *job, _ *relay.Options) { j.steps <- func(http.ResponseWriter) { panic(http.ErrAbortHandler) } },
+		"too large":     func(j *job, o *relay.Options) { o.MaxStreamSize = 50; j.say(strings.Repeat("x", 50)).say("b") },
+		"endless":       func(j *job, o *relay.Options) { o.MaxStreamSize = 50; j.write(strings.Repeat("x", 50)) },
+		"half an event": func(j *job, _ *relay.Options) { j.write(`data: {"n":2,"text":"hal`).finish() },
+		"half a field":  func(j *job, _ *relay.Options) { j.write("da").finish() },
 		"no terminal": func(j *job, o *relay.Options) {
 			o.Terminal = protocol.TerminalData("[DONE]")
 			j.write("data: [DO").finish()
