@@ -2,10 +2,13 @@ package interop
 
 import (
 	"bufio"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"strings"
@@ -16,9 +19,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/genai"
 
 	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/whatwg"
 	"github.com/stitch/stitch/interop/internal/standin"
+	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/relay/redisstore"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
@@ -33,9 +40,9 @@ func balancer(pick func() string) http.Handler {
 
 func TestAChatCompletionThroughTheRelayAtEveryCut(t *testing.T) {
 	upstream := start(t, standin.Chat(words...))
-	_, relay := listen(t, "relay", "--to", upstream.URL)
+	_, relayURL := listen(t, "relay", "--to", upstream.URL)
 	completions := 0
-	script := ssetest.Script{TLS: true, Handler: balancer(func() string { return relay })}
+	script := ssetest.Script{TLS: true, Handler: balancer(func() string { return relayURL })}
 	ssetest.EveryCut(t, script, ssetest.Destroy, func(s *ssetest.Server) (string, error) {
 		completions++
 		text, err := openaiChat(transport.Wrap(s.Client(), transport.Policy{Delay: -1, MaxWait: time.Nanosecond}), s.URL)
@@ -182,5 +189,109 @@ func TestARestartOfRedisGivesNoGapAndNoFalseEnd(t *testing.T) {
 			require.NoError(t, after.readTo(20))
 			assert.Equal(t, 20, after.next, "the relays work again")
 		})
+	}
+}
+
+func TestAPartialStreamIsAnErrorBehindNginx(t *testing.T) {
+	t.Parallel()
+	const events = 2000
+	event := "data: " + strings.Repeat("x", 1000) + "\n"
+	upstream := start(t, ssetest.Script{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		io.WriteString(w, strings.Repeat(event+"\n", events))
+		if r.URL.Path == "/dies" {
+			io.WriteString(w, `data: {"n":2,"text":"hal`)
+		}
+	})})
+	rl := httptest.NewServer(relay.New(balancer(func() string { return upstream.URL }), relay.Options{}))
+	defer rl.Close()
+	front := "http://" + program.DefaultNginx(t, rl.Listener.Addr().String())
+
+	for path, want := range map[string]error{"/dies": io.ErrUnexpectedEOF, "/lives": nil} {
+		resp, err := http.Post(front+path, "text/plain", nil)
+		require.NoError(t, err)
+		body, err := io.ReadAll(resp.Body)
+		resp.Body.Close()
+		assert.Equal(t, want, err, path)
+		assert.Equal(t, events, strings.Count(string(body), event), path)
+		assert.NotContains(t, string(body), "hal", path)
+	}
+}
+
+func TestGooglesSDKReadsABareStreamAtEveryCut(t *testing.T) {
+	var runs atomic.Int32
+	gemini := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		runs.Add(1)
+		w.Header().Set("Content-Type", "text/event-stream")
+		for _, text := range []string{"a", "a", "b"} {
+			fmt.Fprintf(w, `data: {"candidates":[{"content":{"parts":[{"text":%q}]}}]}`+"\r\n\r\n", text)
+		}
+	})
+	rl := relay.New(gemini, relay.Options{Bare: func(r *http.Request) bool { return r.Header.Get("X-Goog-Api-Client") != "" }})
+	for _, cut := range []ssetest.Cut{ssetest.Destroy, ssetest.End} {
+		ssetest.EveryCut(t, ssetest.Script{Handler: rl}, cut, func(s *ssetest.Server) (text string, err error) {
+			runs.Store(0)
+			client, err := genai.NewClient(t.Context(), &genai.ClientConfig{
+				APIKey: "key", Backend: genai.BackendGeminiAPI, HTTPOptions: genai.HTTPOptions{BaseURL: s.URL},
+				HTTPClient: transport.Wrap(s.Client(), transport.Policy{Delay: -1, MaxWait: time.Nanosecond}),
+			})
+			require.NoError(t, err)
+			for chunk, err := range client.Models.GenerateContentStream(t.Context(), "model", genai.Text("prompt"), nil) {
+				require.NoError(t, err)
+				text += chunk.Text()
+			}
+			require.Equal(t, "aab", text)
+			require.EqualValues(t, 1, runs.Load())
+			return text, nil
+		})
+	}
+}
+
+func TestNoHandlerOrReaderNoticesTenSecondsWithoutRedis(t *testing.T) {
+	t.Parallel()
+	server := program.StartDurableRedis(t)
+	goOn := make(chan struct{})
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		for n := 0; ; n++ {
+			_, err := fmt.Fprintf(w, "data: %d\n\n", n)
+			select {
+			case <-time.After(20 * time.Millisecond):
+			case <-goOn:
+				io.WriteString(w, "data: [DONE]\n\n")
+				return
+			}
+			if !assert.NoError(t, errors.Join(err, context.Cause(r.Context()))) {
+				return
+			}
+		}
+	})
+	var urls [2]string
+	for i := range urls {
+		streams := redisstore.New(server.Client(t), redisstore.Options{})
+		defer streams.Close()
+		instance := httptest.NewServer(relay.New(handler, relay.Options{Store: streams}))
+		defer instance.Close()
+		urls[i] = instance.URL
+	}
+	// Plain clients, which would show any break.
+	near, err := http.Post(urls[0], "text/plain", nil)
+	require.NoError(t, err)
+	defer near.Body.Close()
+	far, err := http.Get(urls[1] + near.Header.Get("Content-Location"))
+	require.NoError(t, err)
+	defer far.Body.Close()
+
+	server.Restart(t, 10*time.Second)
+	close(goOn)
+	for _, resp := range []*http.Response{near, far} {
+		body, err := io.ReadAll(resp.Body)
+		require.NoError(t, err)
+		assert.Contains(t, string(body), "\n:\n", "a heartbeat")
+		events := whatwg.Parse(string(body)).Events
+		require.Equal(t, "[DONE]", events[len(events)-1].Data)
+		for n, event := range events[:len(events)-1] {
+			require.Equal(t, fmt.Sprint(n), event.Data)
+		}
 	}
 }
