@@ -14,7 +14,7 @@ func undelivered(conn *net.TCPConn) int {
 	}
 	var size int32
 	_ = raw.Control(func(fd uintptr) { // if anything fails, size stays 0
-		if _, err := syscall.Getpeername(int(fd)); err == nil { //nolint:gosec // a descriptor fits an int
+		if _, err := syscall.Getpeername(int(fd)); err == nil {
 			_, _, _ = syscall.Syscall(syscall.SYS_IOCTL, fd, syscall.TIOCOUTQ, uintptr(unsafe.Pointer(&size))) //nolint:gosec // tcp(7): SIOCOUTQ writes one int
 		}
 	})

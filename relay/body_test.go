@@ -20,8 +20,9 @@ func (s *site) awaitRequestMemory(size int64) {
 	require.Eventually(s.t, func() bool { return s.relay.Stats().RequestMemory == size }, patience, tick)
 }
 
-// upload starts a POST that never sends its body. It returns what breaks it off.
-func (s *site) upload(user string, size int64) (breakOff func()) {
+// upload starts a POST that never sends its 300 bytes. It returns what breaks it off.
+func (s *site) upload(user string) (breakOff func()) {
+	const size = 300
 	before := s.relay.Stats().RequestMemory
 	body, writer := io.Pipe()
 	req := s.request("POST", "", "", "X-User", user)
@@ -37,8 +38,8 @@ func TestBodiesShareOneLimit(t *testing.T) {
 	o, body := options(nil), strings.Repeat("x", 300)
 	o.MaxRequestMemory = 1000
 	s := serve(t, echo, o)
-	breakOff := s.upload("greedy", 300)
-	s.upload("greedy", 300)
+	breakOff := s.upload("greedy")
+	s.upload("greedy")
 
 	refused := s.do("POST", "", body, "X-User", "greedy")
 	assert.Equal(t, 503, refused.StatusCode)
@@ -46,7 +47,7 @@ func TestBodiesShareOneLimit(t *testing.T) {
 	assert.Equal(t, body, s.do("POST", "", body, "X-User", "modest").text())
 	s.awaitRequestMemory(600)
 
-	s.upload("modest", 300)
+	s.upload("modest")
 	assert.Equal(t, 503, s.do("POST", "", body, "X-User", "third").StatusCode)
 	assert.Equal(t, 413, s.do("POST", "", strings.Repeat("x", 1001), "X-User", "third").StatusCode)
 	assert.Equal(t, 200, s.do("GET", "", "", "X-User", "greedy").StatusCode, "it has no body")
@@ -59,7 +60,7 @@ func TestBodiesShareOneLimit(t *testing.T) {
 func TestWithNoOwnersOneClientMayUseTheWholeLimit(t *testing.T) {
 	s := serve(t, echo, relay.Options{MaxRequestMemory: 900})
 	for range 3 {
-		s.upload("", 300)
+		s.upload("")
 	}
 	assert.Equal(t, 503, s.do("POST", "", "x").StatusCode)
 }
