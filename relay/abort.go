@@ -9,6 +9,9 @@ import (
 // resetPause gives a peer time to read what it has received. Some systems drop that at a reset.
 const resetPause = 50 * time.Millisecond
 
+// longAgo is a deadline that has passed, and so ends what is waiting.
+var longAgo = time.Unix(1, 0)
+
 // abort breaks a response off, so that it cannot look complete. It does not return.
 //
 // The panic is enough for HTTP/2, which resets the stream, and for HTTP/1.1,
@@ -22,7 +25,7 @@ func abort(control *http.ResponseController, r *http.Request) {
 			panic(http.ErrAbortHandler)
 		}
 	}
-	if control.SetWriteDeadline(time.Unix(1, 0)) != nil && r.ProtoMajor == 1 {
+	if control.SetWriteDeadline(longAgo) != nil && r.ProtoMajor == 1 {
 		if conn, _, err := control.Hijack(); err == nil {
 			_ = conn.Close() // it is broken either way
 		}

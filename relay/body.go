@@ -8,10 +8,17 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"time"
 )
 
-// firstBodyBuffer is the least that a body of unknown length grows to.
-const firstBodyBuffer = 4 << 10
+const (
+	// minBodyBuffer is the least that a body of unknown length grows to.
+	minBodyBuffer = 4 << 10
+	// maxTrustedLength is the most that is allocated on the word of a Content-Length.
+	maxTrustedLength = 64 << 20
+	// uploadStall is how long a body may send nothing, while it holds memory that others need.
+	uploadStall = time.Minute
+)
 
 // A requestBody is a new request's body, in memory, since the handler may
 // outlive the connection. It counts against the budget until the handler has read it.
@@ -43,11 +50,15 @@ func (b *requestBody) load(owner string) error {
 }
 
 func (b *requestBody) receive() error {
+	declared := max(b.request.ContentLength, 0)
+	if declared > b.limit {
+		return b.tooLarge()
+	}
 	// The declared length is reserved first, so that a refusal comes before the upload.
-	if err := b.reserve(max(b.request.ContentLength, 0)); err != nil {
+	if err := b.reserve(min(declared, maxTrustedLength)); err != nil {
 		return err
 	}
-	source := http.MaxBytesReader(b.w, b.request.Body, b.limit)
+	source := stallGuard{source: http.MaxBytesReader(b.w, b.request.Body, b.limit), w: b.w}
 	for {
 		err := b.readMore(source)
 		if errors.Is(err, io.EOF) {
@@ -76,7 +87,7 @@ func (b *requestBody) readMore(source io.Reader) error {
 	if _, err := io.ReadFull(source, next[:]); err != nil {
 		return err
 	}
-	if err := b.reserve(min(max(2*int64(cap(b.data)), firstBodyBuffer), b.limit)); err != nil {
+	if err := b.reserve(min(max(2*int64(cap(b.data)), minBodyBuffer), b.limit)); err != nil {
 		return err
 	}
 	b.data = append(b.data, next[0])
@@ -84,9 +95,6 @@ func (b *requestBody) readMore(source io.Reader) error {
 }
 
 func (b *requestBody) reserve(size int64) error {
-	if size > b.limit {
-		return b.tooLarge()
-	}
 	if !b.budget.grow(&b.reserved, size) {
 		return bodyMemory.because("too many request bodies are on their way; try again shortly")
 	}
@@ -164,4 +172,25 @@ func (r *optionReader) Read(p []byte) (int, error) {
 		r.rest = bytes.NewReader(r.body.data)
 	}
 	return r.rest.Read(p)
+}
+
+// A stallGuard ends a read that takes longer than uploadStall. It sets no deadline
+// until then, since that would replace the server's own ReadTimeout.
+type stallGuard struct {
+	source io.Reader
+	w      http.ResponseWriter
+}
+
+func (g stallGuard) Read(p []byte) (int, error) {
+	interrupted := make(chan struct{})
+	timer := time.AfterFunc(uploadStall, func() {
+		defer close(interrupted)
+		_ = http.NewResponseController(g.w).SetReadDeadline(longAgo) // not every writer has deadlines
+	})
+	n, err := g.source.Read(p)
+	if timer.Stop() {
+		return n, err
+	}
+	<-interrupted
+	return 0, bodyStalled.because("nothing of the request's body came for a minute")
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -107,4 +109,27 @@ func TestABodyArrivesWholeWhateverItsDeclaredLength(t *testing.T) {
 			assert.Zero(t, rl.Stats().RequestMemory)
 		}
 	}
+}
+
+func TestAStalledUploadGivesItsMemoryBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := serveOnPipes(t, echo, relay.Options{MaxRequestSize: 1 << 60})
+		body, writer := io.Pipe()
+		defer writer.Close()
+		go func() {
+			for range 3 {
+				time.Sleep(59 * time.Second)
+				writer.Write(make([]byte, 8<<10))
+			}
+		}()
+		req, began := s.request("POST", "", ""), time.Now()
+		req.Body, req.GetBody, req.ContentLength = body, nil, 1<<59 // which is not allocated
+		resp, err := s.client.Do(req)
+		require.NoError(t, err)
+		resp.Body.Close()
+		assert.Equal(t, 408, resp.StatusCode)
+		assert.Equal(t, 3*59*time.Second+time.Minute, time.Since(began))
+		assert.Zero(t, s.relay.Stats().RequestMemory)
+		time.Sleep(time.Second) // the server pauses before it closes the connection
+	})
 }

@@ -16,6 +16,7 @@ type reason struct {
 
 var (
 	badRequest   = reason{"bad_request", http.StatusBadRequest}
+	bodyStalled  = reason{"bad_request", http.StatusRequestTimeout}
 	forbidden    = reason{"forbidden", http.StatusForbidden}
 	keyFreed     = reason{"conflict", http.StatusConflict}
 	keyReused    = reason{"conflict", http.StatusUnprocessableEntity}
@@ -28,7 +29,7 @@ var (
 	shuttingDown = reason{"shutdown", http.StatusServiceUnavailable}
 
 	reasons = []reason{
-		badRequest, forbidden, keyFreed, keyReused, gone, bodyTooLarge,
+		badRequest, bodyStalled, forbidden, keyFreed, keyReused, gone, bodyTooLarge,
 		ownerLimit, bodyMemory, storeFull, storeDown, shuttingDown,
 	}
 )
