@@ -31,7 +31,8 @@ func ExampleNew() {
 	})
 	defer server.Close()
 
-	resp, err := transport.Wrap(server.Client(), transport.Policy{}).Post(server.URL, "text/plain", strings.NewReader("prompt"))
+	policy := transport.Policy{Rules: transport.Rules{Terminal: protocol.TerminalData("[DONE]")}}
+	resp, err := transport.Wrap(server.Client(), policy).Post(server.URL, "text/plain", strings.NewReader("prompt"))
 	if err != nil {
 		panic(err)
 	}

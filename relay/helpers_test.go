@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -21,7 +22,11 @@ import (
 	"github.com/stitch/stitch/relay/redisstore"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	logging.Disable()
+	// After Redis has gone, go-redis dials again each second, and notices a Close only then.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+}
 
 func redisStore(t *testing.T, server *program.Redis) relay.Store {
 	s := redisstore.New(server.Client(t), redisstore.Options{})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stitch/stitch/internal/program"
 	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/relay/redisstore"
 )
 
 func TestRefusalsHarmNoOtherStream(t *testing.T) {
@@ -76,16 +77,20 @@ func TestAFullStore(t *testing.T) {
 
 func TestAStoreThatIsDown(t *testing.T) {
 	server := program.StartRedis(t)
-	j := newJob().say("a")
-	s := serve(t, j, options(redisStore(t, server)))
+	streams, j := redisstore.New(server.Client(t), redisstore.Options{}), newJob().say("a")
+	s := serve(t, j, options(streams))
 	first := s.do("POST", "", "")
 	assert.Equal(t, "a", first.next())
+	require.NoError(t, s.relay.Ping(t.Context()))
 
 	server.Stop(syscall.SIGKILL)
+	streams.Close() // or it would wait for Redis to come back
+	assert.Error(t, s.relay.Ping(t.Context()))
 	j.say("b")
 	assert.Equal(t, "⚡", first.rest())
-	<-j.cancelled
-	for _, r := range []*reply{s.do("POST", "", "", keyed...), s.do("GET", first.location(), "")} {
+	assert.ErrorIs(t, <-j.cancelled, relay.ErrStoreLost)
+	unknown := "?stitch_stream=" + strings.Repeat("0", 32)
+	for _, r := range []*reply{s.do("POST", "", "", keyed...), s.do("GET", unknown, "")} {
 		assert.Equal(t, 503, r.StatusCode)
 		assert.Equal(t, "relay: the store is unavailable\n", r.text())
 	}

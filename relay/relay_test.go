@@ -45,11 +45,11 @@ func TestWhatAClientGets(t *testing.T) {
 		events := func(r *reply) string {
 			return "retry: 250\nevent: a\ndata:  prompt\ndata: \nid: " + r.id("1") + "\n\nevent: b\nid: " + r.id("2") + "\n\ndata: value\nid: " + r.id("3") + "\n\n"
 		}
-		assert.Equal(t, events(first), first.text())
+		assert.Equal(t, "id: "+first.id("0")+"\n"+events(first), first.text())
 		assert.Regexp(t, `^\?a=%2f&b&stitch_stream=[0-9a-f]{32}$`, first.location())
 
 		again := s.do("GET", first.location(), "")
-		assert.Equal(t, events(first), again.text())
+		assert.Equal(t, "id: "+first.id("0")+"\n"+events(first), again.text())
 		for cookie, r := range map[string]*reply{"a=b": first, "": again} {
 			r.Header.Del("Date")
 			r.Header.Del("Content-Length")

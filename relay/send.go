@@ -43,7 +43,7 @@ func (s *sender) sendFromStart(w http.ResponseWriter, r *http.Request, stream st
 	// An EventSource that dropped before its first id would start a second run.
 	// Other methods get no such block, since some SDKs fail on one with no data.
 	if r.Method == http.MethodGet {
-		out.writeID()
+		out.announce()
 	}
 	s.send(r, out)
 }

@@ -29,7 +29,7 @@ type eventWriter struct {
 	bare    bool
 
 	at          wire.Place // of the last event written
-	idLine      []byte     // a buffer
+	idLine      []byte     // the last one written
 	deadlineSet time.Time
 	err         error
 }
@@ -40,27 +40,40 @@ func newEventWriter(w http.ResponseWriter, at wire.Place, bare bool) *eventWrite
 
 // writeEvent puts the id last. Some clients take an id as soon as they have its
 // line, and would skip an event that was cut after it.
+//
+// Others give an id to the next data line, and know a repeat by it. For them every
+// event follows the id of the one before, so a response's first needs that line too.
 func (e *eventWriter) writeEvent(event []byte) {
+	if e.bare {
+		e.at.After++
+		e.write(event)
+		e.write(blankLine)
+		return
+	}
+	if !e.hasSentID() {
+		e.writeID("\n")
+	}
 	e.at.After++
-	if e.at.After == 1 && !e.bare {
+	if e.at.After == 1 {
 		e.write(retryLine)
 	}
 	e.write(event)
-	if e.bare {
-		e.write(blankLine)
-	} else {
-		e.writeID()
+	e.writeID("\n\n")
+}
+
+// announce writes a block that holds only the current id.
+func (e *eventWriter) announce() {
+	if !e.bare {
+		e.writeID("\n\n")
 	}
 }
 
-// writeID ends a block with the current id. A bare stream gets nothing.
-func (e *eventWriter) writeID() {
-	if e.bare {
-		return
-	}
+func (e *eventWriter) hasSentID() bool { return e.idLine != nil }
+
+func (e *eventWriter) writeID(end string) {
 	e.idLine = append(e.idLine[:0], "id: "...)
 	e.idLine = e.at.Append(e.idLine)
-	e.idLine = append(e.idLine, "\n\n"...)
+	e.idLine = append(e.idLine, end...)
 	e.write(e.idLine)
 }
 
