@@ -4,6 +4,8 @@ package program
 import (
 	"bytes"
 	"context"
+	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -44,21 +46,31 @@ func Find(t testing.TB, name, how string) string {
 	return ""
 }
 
-// given has the addresses that FreeAddr has returned. The system may offer one
-// again while its program has yet to start, or is being restarted.
+// FreeAddr's ports lie below those that the system hands out, so that no other
+// test gets one by chance while its program starts or restarts.
+const firstPort, lastPort = 11000, 32000
+
+// given has the addresses that FreeAddr has tried.
 var given sync.Map
 
 // FreeAddr returns a loopback address that nothing listens on, and never the same one twice.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	for {
-		l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-		require.NoError(t, err)
-		require.NoError(t, l.Close())
-		if _, taken := given.LoadOrStore(l.Addr().String(), true); !taken {
-			return l.Addr().String()
+	var err error
+	for range 1000 {
+		addr := fmt.Sprint("127.0.0.1:", firstPort+rand.N(lastPort-firstPort)) //nolint:gosec // a port is no secret
+		if _, taken := given.LoadOrStore(addr, true); taken {
+			continue
+		}
+		var l net.Listener
+		l, err = net.Listen("tcp", addr)
+		if err == nil {
+			require.NoError(t, l.Close())
+			return addr
 		}
 	}
+	t.Fatalf("no port is free: %v", err)
+	return ""
 }
 
 // A Server is a running program.
