@@ -9,17 +9,15 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/stitch/stitch/internal/consume"
-	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
 
 // A checkpoint is a file that holds one line: the cursor.
 type checkpoint struct {
-	file    string // with links resolved, since it is replaced by renaming
-	finder  *consume.Cursor
-	reached string
-	saved   string
+	file         string // with links resolved, since it is replaced by renaming
+	start        string // the cursor that the file had
+	stream       *http.Response
+	streamCursor string // as last seen; empty at first if start went into the query
 }
 
 // openCheckpoint reads the file, and makes req ask for what follows its cursor.
@@ -35,25 +33,41 @@ func openCheckpoint(name string, req *http.Request, policy *transport.Policy) (*
 	if err != nil {
 		return nil, usagef("the checkpoint cannot be read: %v", err)
 	}
-	c := &checkpoint{file: file, reached: strings.Trim(string(trimText(text)), " \t\r\n")}
-	if hasControl(c.reached) {
+	c := &checkpoint{file: file, start: strings.Trim(string(trimText(text)), " \t\r\n")}
+	if hasControl(c.start) {
 		return nil, usagef("%s is not a checkpoint, which is one line of text", name)
 	}
 	// Better to learn now than after the first event has been printed.
-	if err := c.write(); err != nil {
+	if err := c.write(c.start); err != nil {
 		return nil, usagef("%v", err)
 	}
 
-	if c.reached == "" {
+	if c.start == "" {
 		return c, nil
 	}
-	req.Header.Set("Last-Event-ID", c.reached)
-	if resume := policy.RulesFor(req).Resume; resume != nil {
-		if err := resume(req, transport.State{Cursor: c.reached}); err != nil {
-			return nil, usagef("the checkpoint cannot be used: %v", err)
-		}
+	if err := askAfter(req, c.start, policy.RulesFor(req)); err != nil {
+		return nil, usagef("the checkpoint cannot be used: %v", err)
 	}
 	return c, nil
+}
+
+// askAfter makes req ask for what follows cursor.
+func askAfter(req *http.Request, cursor string, rules *transport.Rules) error {
+	req.Header.Set("Last-Event-ID", cursor)
+	if rules.Resume == nil {
+		return nil
+	}
+	next := req.Clone(req.Context())
+	err := rules.Resume(next, transport.State{Cursor: cursor})
+	if err == nil {
+		*req = *next
+	}
+	if rules.Recognize != nil {
+		// Only the path points to these rules. Another service there goes by the header.
+		req.Header.Set("Last-Event-ID", cursor)
+		return nil
+	}
+	return err
 }
 
 // resolveFile returns the regular file that name leads to, and creates it if there is none.
@@ -74,32 +88,30 @@ func resolveFile(name string) (string, error) {
 
 // follow starts on the first answer. After a saved cursor that is a resume too, so the protocol judges it.
 func (c *checkpoint) follow(resp *http.Response, policy *transport.Policy) error {
-	c.finder = consume.NewCursor(policy, resp.Request, resp.Header)
-	verify := c.finder.Rules().Verify
-	if c.reached == "" || verify == nil {
+	c.stream = resp
+	c.streamCursor = transport.Cursor(resp)
+	verify := policy.RulesFor(resp.Request).Verify
+	if c.start == "" || verify == nil {
 		return nil
 	}
-	return verify(resp, transport.State{Cursor: c.reached, Header: resp.Header})
+	return verify(resp, transport.State{Cursor: c.start, Header: resp.Header})
 }
 
-func (c *checkpoint) note(b *sse.Block) {
-	if cursor := c.finder.Take(b); cursor != nil {
-		c.reached = string(cursor)
-	}
-}
-
+// save is called once all that has been read of the stream is printed.
 func (c *checkpoint) save() error {
-	if c.reached == c.saved {
+	cursor := transport.Cursor(c.stream)
+	if cursor == c.streamCursor {
 		return nil
 	}
-	return c.write()
+	c.streamCursor = cursor
+	return c.write(cursor)
 }
 
 // write replaces the file in one step, so that it is whole whenever the process dies.
-func (c *checkpoint) write() error {
+func (c *checkpoint) write(cursor string) error {
 	draft, err := os.OpenFile(c.file+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err == nil {
-		_, err = draft.WriteString(c.reached + "\n")
+		_, err = draft.WriteString(cursor + "\n")
 		err = errors.Join(err, draft.Sync(), draft.Close())
 	}
 	if err == nil {
@@ -108,6 +120,5 @@ func (c *checkpoint) write() error {
 	if err != nil {
 		return fmt.Errorf("the checkpoint cannot be saved: %w", err)
 	}
-	c.saved = c.reached
 	return nil
 }

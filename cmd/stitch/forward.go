@@ -80,9 +80,18 @@ func (f *forwarder) unanswered(w http.ResponseWriter, r *http.Request, err error
 }
 
 func (f *forwarder) attempt(ctx context.Context, a transport.Attempt) {
+	if a.Probe {
+		return // nothing is known to be wrong
+	}
 	f.server.metrics.attempts.Inc()
 	f.log(ctx, slog.LevelInfo, "reconnecting",
 		slog.Int("attempt", a.Number), milliseconds("wait_ms", a.Wait), slog.String("cause", a.Cause.Error()))
+}
+
+func (f *forwarder) connected(_ context.Context, c transport.Connection) {
+	if c.Number > 1 && !c.Probe {
+		f.server.metrics.reconnects.Inc()
+	}
 }
 
 func (f *forwarder) log(ctx context.Context, level slog.Level, message string, attrs ...slog.Attr) {

@@ -123,7 +123,7 @@ func TestWrongUsageGetsOneLine(t *testing.T) {
 		"--listen wants":          {"proxy", "--to", url, "--listen", "localhost"},
 		"--admin wants":           {"proxy", "--to", url, "--admin", "70000"},
 		"json, text":              {"relay", "--to", url, "--log-format", "xml"},
-		"sentinel, single":        {"relay", "--to", url, "--redis-mode", "ring"},
+		"cluster, sentinel":       {"relay", "--to", url, "--redis-mode", "ring"},
 		"master_name=":            {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:1", "--redis-mode", "sentinel"},
 		"need --redis":            {"relay", "--to", url, "--redis-prefix", "a:"},
 		"exact origins":           {"relay", "--to", url, "--allow-origin", "*"},

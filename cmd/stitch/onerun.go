@@ -1,12 +1,15 @@
 package main
 
 import (
-	"fmt"
+	"context"
+	"errors"
 	"net/http"
 
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/transport"
 )
+
+var errNoCursor = errors.New("it dropped with no cursor, and asking again could run it again (--allow-gaps allows that)")
 
 // oneRun is the relay's way to its upstream. A client's transport may send a GET
 // again to see whether there is more, but to a relay's upstream that can be a
@@ -17,11 +20,8 @@ type oneRun struct {
 	others http.RoundTripper
 }
 
-// newOneRun takes the policy that the flags made. closeGiven says that --on-close was one of them.
-func newOneRun(policy transport.Policy, closeGiven bool) *oneRun {
-	if !closeGiven {
-		policy.Rules.Close = transport.CloseEnd
-	}
+// newOneRun takes the policy that the flags made, with its hooks set.
+func newOneRun(policy transport.Policy) *oneRun {
 	builtIn := len(protocol.All()) // those after them are from --protocol
 	forGETs := policy
 	forGETs.Protocols = nil
@@ -31,21 +31,35 @@ func newOneRun(policy transport.Policy, closeGiven bool) *oneRun {
 		}
 		forGETs.Protocols = append(forGETs.Protocols, claims)
 	}
-	if !policy.Rules.AllowGaps {
-		forGETs.Rules.Resume = afterDropFromCursor(policy.Rules)
+	rules := policy.Rules
+	flagsAllowIt := rules.AllowGaps || rules.RetryConnect || rules.Close == transport.CloseReconnect || len(policy.Protocols) > builtIn
+	forGETs.OnAttempt = func(ctx context.Context, a transport.Attempt) {
+		if a.Cursor == "" && !flagsAllowIt {
+			ctx.Value(giveUpKey{}).(context.CancelCauseFunc)(errNoCursor)
+			return
+		}
+		policy.OnAttempt(ctx, a)
 	}
-	base := watchTails(sendOnce(upstreamTransport()))
-	return &oneRun{gets: transport.New(base, forGETs), others: transport.New(base, policy)}
+
+	base := sendOnce(upstreamTransport())
+	return &oneRun{
+		gets:   transport.New(settleTails(base, &forGETs), forGETs),
+		others: transport.New(settleTails(base, nil), policy),
+	}
 }
+
+type giveUpKey struct{}
 
 func (o *oneRun) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.Method == http.MethodGet && r.Body == nil {
-		return o.gets.RoundTrip(withLastEvent(r))
+	if r.Method != http.MethodGet {
+		return o.others.RoundTrip(r)
 	}
-	return o.others.RoundTrip(r)
+	ctx, giveUp := context.WithCancelCause(r.Context()) // the relay cancels the parent when the handler returns
+	return o.gets.RoundTrip(r.WithContext(context.WithValue(ctx, giveUpKey{}, giveUp)))
 }
 
-// withoutRepeats keeps a protocol's rules from sending a GET again as it was.
+// withoutRepeats keeps a protocol's rules from sending a GET again after a close.
+// Rules with a Resume ask for the rest of a run instead, and know whether a close can be a drop.
 func withoutRepeats(claims transport.Protocol) transport.Protocol {
 	return func(r *http.Request) *transport.Rules {
 		shared := claims(r)
@@ -53,31 +67,11 @@ func withoutRepeats(claims transport.Protocol) transport.Protocol {
 			return nil
 		}
 		rules := *shared
-		// Rules with a Resume ask for the rest of a run, and know whether a close can be a drop.
+		rules.RetryConnect = false
 		if rules.Resume == nil {
 			rules.Close = transport.CloseEnd
 		}
-		rules.RetryConnect = false
-		rules.Resume = afterDropFromCursor(rules)
 		return &rules
-	}
-}
-
-// afterDropFromCursor returns the Resume of rules, with two more conditions.
-func afterDropFromCursor(rules transport.Rules) func(*http.Request, transport.State) error {
-	return func(next *http.Request, s transport.State) error {
-		last := lastEventOf(next).Event
-		// A server that leaves off its last blank line would otherwise be asked again at each end.
-		closed := last.Data != nil && rules.Close == transport.CloseEnd && (rules.Terminal == nil || rules.Terminal(last))
-		switch {
-		case closed:
-			return transport.ErrNotResumable
-		case s.Cursor == "":
-			return fmt.Errorf("%w: with no cursor, asking again could run it again", transport.ErrNotResumable)
-		case rules.Resume != nil:
-			return rules.Resume(next, s)
-		}
-		return nil
 	}
 }
 

@@ -41,6 +41,7 @@ func addPaceFlags(flags *pflag.FlagSet, p *transport.Policy) {
 		return nil
 	})
 	flags.Func("idle-timeout", "take silence for this `time` as a drop (default off)", setOptionalDuration(&p.IdleTimeout))
+	flags.Func("event-timeout", "take this `time` with no event as a drop, even with heartbeats (default off)", setOptionalDuration(&p.EventTimeout))
 	flags.Func("max-event-size", "the largest event, in `bytes` (default 64M)", setSize(&p.MaxEventSize))
 	flags.Func("no-content", "the `action` for a 204 on a reconnect: stop, retry or fail (default stop)", setChoice(&p.NoContent,
 		map[string]transport.NoContentAction{"stop": transport.NoContentStop, "retry": transport.NoContentRetry, "fail": transport.NoContentFail}))
@@ -79,7 +80,11 @@ func addRuleFlags(flags *pflag.FlagSet, p *transport.Policy) *check.Given {
 	}
 	flags.Func("terminal-type", "an event of this `type` completes the stream; may be repeated", endsAt(protocol.TerminalTypes))
 	flags.Func("terminal-data", "an event with just this `data` completes the stream; may be repeated", endsAt(protocol.TerminalData))
-	flags.Func("on-close", "the `action` for a clean end: probe, end or reconnect (default probe)", setChoice(&r.Close,
+	onClose := "probe"
+	if r.Close == transport.CloseEnd {
+		onClose = "end"
+	}
+	flags.Func("on-close", "the `action` for a clean end: probe, end or reconnect (default "+onClose+")", setChoice(&r.Close,
 		map[string]transport.CloseAction{"probe": transport.CloseProbe, "end": transport.CloseEnd, "reconnect": transport.CloseReconnect}))
 	flags.BoolVar(&r.AllowGaps, "allow-gaps", false, "reconnect even with no cursor, though events may be lost")
 	flags.BoolVar(&r.RetryConnect, "retry-connect", false, "retry the first connection too")

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,9 +14,9 @@ import (
 // progress tells the user how a stream is doing: in a status line on a terminal,
 // and elsewhere in a message for each attempt.
 type progress struct {
-	console             *console
-	events, connections atomic.Int64
-	outage              atomic.Pointer[outage]
+	console            *console
+	events, reconnects atomic.Int64
+	outage             atomic.Pointer[outage]
 }
 
 type outage struct {
@@ -51,7 +50,7 @@ func (p *progress) show(c *console) (stop func()) {
 }
 
 func (p *progress) line() string {
-	line := fmt.Sprintf("%s, %s", consume.Count(p.events.Load(), "event"), consume.Count(max(p.connections.Load()-1, 0), "reconnect"))
+	line := fmt.Sprintf("%s, %s", consume.Count(p.events.Load(), "event"), consume.Count(p.reconnects.Load(), "reconnect"))
 	switch o := p.outage.Load(); {
 	case o == nil:
 		return line
@@ -63,20 +62,18 @@ func (p *progress) line() string {
 }
 
 func (p *progress) attempt(_ context.Context, a transport.Attempt) {
+	if a.Probe {
+		return // nothing is known to be wrong
+	}
 	p.outage.Store(&outage{a.Number, time.Now().Add(a.Wait)})
 	if !p.console.errIsTerminal {
 		p.console.say(fmt.Sprintf("%v; attempt %d in %v", a.Cause, a.Number, a.Wait.Round(10*time.Millisecond)))
 	}
 }
 
-// watch sees connections open, which no hook reports.
-func (p *progress) watch(base http.RoundTripper) http.RoundTripper {
-	return roundTripFunc(func(r *http.Request) (*http.Response, error) {
-		resp, err := base.RoundTrip(r)
-		if err == nil && resp.StatusCode == http.StatusOK {
-			p.connections.Add(1)
-			p.outage.Store(nil)
-		}
-		return resp, err
-	})
+func (p *progress) connected(_ context.Context, c transport.Connection) {
+	p.outage.Store(nil)
+	if c.Number > 1 && !c.Probe {
+		p.reconnects.Add(1)
+	}
 }

@@ -49,6 +49,7 @@ func proxy(ctx context.Context, args []string, c *console) error {
 	}
 	s.metrics.expectEnds(endComplete, endPartial, endLeft)
 	policy.OnAttempt = forward.attempt
+	policy.OnConnect = forward.connected
 	policy.OnEnd = func(ctx context.Context, summary transport.Summary) { reportProxyEnd(ctx, s, summary, flags) }
 	handler := fullDuplex(withExchange(forward.handler(transport.New(upstreamTransport(), *policy))))
 
@@ -64,7 +65,12 @@ func proxy(ctx context.Context, args []string, c *console) error {
 func reportProxyEnd(ctx context.Context, s *server, summary transport.Summary, flags *pflag.FlagSet) {
 	exchange := exchangeOf(ctx)
 	took := time.Since(exchange.began)
-	attrs := []slog.Attr{slog.Int64("events", summary.Events), slog.Int("reconnects", summary.Reconnects), milliseconds("duration_ms", took)}
+	attrs := []slog.Attr{
+		slog.Int64("events", summary.Events),
+		slog.String("protocol", summary.Protocol),
+		slog.Int("reconnects", summary.Reconnects),
+		milliseconds("duration_ms", took),
+	}
 	end := endComplete
 	if partial, ok := errors.AsType[*transport.Error](summary.Err); ok {
 		end = endPartial
@@ -72,7 +78,6 @@ func reportProxyEnd(ctx context.Context, s *server, summary transport.Summary, f
 	} else if summary.Err != nil {
 		end = endLeft
 	}
-	s.metrics.reconnects.Add(float64(summary.Reconnects))
 	s.metrics.streamEnded(end, summary.Events, took)
 	s.logEnd(ctx, exchange.id, end, attrs...)
 }

@@ -21,9 +21,12 @@ import (
 func TestProxy(t *testing.T) {
 	drop := ssetest.Fault{Cut: ssetest.Destroy, At: 30}
 	upstream := start(t, ssetest.Script{Gzip: true, Events: ssetest.Numbered(2), Plan: func(n int, r *http.Request) ssetest.Fault {
-		if r.Method == "PUT" {
+		switch {
+		case r.Method == "PUT":
 			return ssetest.Fault{Status: 418, Body: "tea", Header: http.Header{"X-Back": {"1"}}}
-		} else if n == 0 {
+		case r.Method == "POST":
+			return ssetest.Fault{Status: 200, Body: `data: {"choices":[{"delta":{}}]}` + "\n\n", Header: http.Header{"Content-Type": {"text/event-stream"}}}
+		case n == 0:
 			return drop
 		}
 		return ssetest.Fault{}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -25,12 +24,13 @@ const (
 // A redisMode is one way to run Redis.
 type redisMode struct {
 	example string
-	connect func(url string, o redisstore.Options) (redis.UniversalClient, *redisstore.Store, error)
+	connect func(url string, o redisstore.Options) (io.Closer, *redisstore.Store, error)
 }
 
 var redisModes = map[string]redisMode{
 	"single":   {"redis://127.0.0.1:6379/0", connectSingle},
 	"sentinel": {"redis://10.0.0.1:26379?master_name=mymaster&addr=10.0.0.2:26379", connectSentinel},
+	"cluster":  {"redis://10.0.0.1:6379?addr=10.0.0.2:6379", connectCluster},
 }
 
 type redisFlags struct {
@@ -76,20 +76,21 @@ func (f *redisFlags) open(ctx context.Context) (*redisStore, error) {
 	store := &redisStore{Store: streams, client: client}
 	bounded, cancel := context.WithTimeout(ctx, redisCheckTime)
 	defer cancel()
-	if err := client.Ping(bounded).Err(); err != nil {
+	store.warnings, err = streams.Check(bounded)
+	if err != nil {
 		store.close()
-		return nil, fmt.Errorf("no answer from Redis: %w", err)
+		return nil, err
 	}
 	return store, nil
 }
 
-// close starts with the client, so that nothing waits for a Redis that is away.
 func (s *redisStore) close() {
-	_ = s.client.Close() // the process is about to exit
+	// The process is about to exit.
 	_ = s.Close()
+	_ = s.client.Close()
 }
 
-func connectSingle(url string, o redisstore.Options) (redis.UniversalClient, *redisstore.Store, error) {
+func connectSingle(url string, o redisstore.Options) (io.Closer, *redisstore.Store, error) {
 	options, err := redis.ParseURL(url)
 	if err != nil {
 		return nil, nil, err
@@ -98,7 +99,7 @@ func connectSingle(url string, o redisstore.Options) (redis.UniversalClient, *re
 	return client, redisstore.New(client, o), nil
 }
 
-func connectSentinel(url string, o redisstore.Options) (redis.UniversalClient, *redisstore.Store, error) {
+func connectSentinel(url string, o redisstore.Options) (io.Closer, *redisstore.Store, error) {
 	options, err := redis.ParseFailoverURL(url)
 	if err != nil {
 		return nil, nil, err
@@ -108,4 +109,13 @@ func connectSentinel(url string, o redisstore.Options) (redis.UniversalClient, *
 	}
 	client := redis.NewFailoverClient(options)
 	return client, redisstore.New(client, o), nil
+}
+
+func connectCluster(url string, o redisstore.Options) (io.Closer, *redisstore.Store, error) {
+	options, err := redis.ParseClusterURL(url)
+	if err != nil {
+		return nil, nil, err
+	}
+	client := redis.NewClusterClient(options)
+	return client, redisstore.NewCluster(client, o), nil
 }

@@ -23,13 +23,31 @@ func TestRelayNeedsItsRedis(t *testing.T) {
 func TestRelayTakesRedisFromTheEnvironment(t *testing.T) {
 	redis := program.StartRedis(t, "--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru")
 	t.Setenv(redisVariable, " redis://"+redis.Addr+"\n")
-	_, url := listen(t, "relay", "--to", start(t, ssetest.Script{Events: ssetest.Numbered(1)}).URL, "--redis-prefix", "mine:")
+	server, url := listen(t, "relay", "--to", start(t, ssetest.Script{Events: ssetest.Numbered(1)}).URL, "--redis-prefix", "mine:")
 	assert.Contains(t, readAll(t, send(t, "POST", url)), "data: event 1\n")
 
 	keys := redis.Client(t).Keys(t.Context(), "*").Val()
 	require.NotEmpty(t, keys)
 	for _, key := range keys {
 		assert.True(t, strings.HasPrefix(key, "mine:"), key)
+	}
+	assert.Regexp(t, `warning: .*allkeys-lru`, server.Log())
+}
+
+func TestRelayRefusesARedisThatCannotWork(t *testing.T) {
+	redis := program.StartRedis(t)
+	require.NoError(t, redis.Client(t).Do(t.Context(), "acl", "setuser", "deaf", "on", ">secret", "~*", "+@all", "resetchannels").Err())
+	for says, args := range map[string][]string{
+		"channel":   {"--redis", "redis://deaf:secret@" + redis.Addr},
+		"WRONGPASS": {"--redis", "redis://deaf:other-secret@" + redis.Addr},
+		"cluster":   {"--redis", "redis://" + redis.Addr, "--redis-mode", "cluster"},
+		"sentinel":  {"--redis", "redis://" + redis.Addr + "?master_name=m", "--redis-mode", "sentinel"},
+	} {
+		cmd := process(t, append([]string{"relay", "--to", "127.0.0.1:1", "--listen", program.FreeAddr(t)}, args...)...)
+		out, _ := cmd.CombinedOutput()
+		assert.Equal(t, exitFailed, cmd.ProcessState.ExitCode(), says)
+		assert.Contains(t, string(out), says)
+		assert.NotContains(t, string(out), "secret")
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/transport"
 )
 
 const relayHelp = `Usage: stitch relay --to URL [flags]
@@ -42,7 +43,7 @@ func (f *relayFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&o.AISDK.Path, "ai-sdk", "", "serve resume and stop routes for the AI SDK's chats at this `path`, such as /api/chat")
 	flags.Func("keep", "the `time` that a finished stream can be read (default 10m)", setDuration(&o.Keep))
 	flags.Func("abandon", "the `time` that a stream runs on with no reader (default 2m)", setDuration(&o.Abandon))
-	flags.Func("stop-grace", "the `time` that a stopped stream gets to say so (default 0)", setOptionalDuration(&o.StopGrace))
+	flags.Func("stop-grace", "the `time` that a stopped stream's upstream may still write (default 0)", setOptionalDuration(&o.StopGrace))
 	flags.Func("max-stream-size", "the largest stream, in `bytes` (default 64M)", setSize(&o.MaxStreamSize))
 	flags.Func("max-request-size", "the largest request body, in `bytes` (default 32M)", setSize(&o.MaxRequestSize))
 	flags.Func("max-request-memory", "the `bytes` of all request bodies held at once (default 128M, or four of the largest)", setSize(&o.MaxRequestMemory))
@@ -86,6 +87,7 @@ func isOrigin(text string) bool {
 func serveRelay(ctx context.Context, args []string, c *console) error {
 	flags := pflag.NewFlagSet("relay", pflag.ContinueOnError)
 	policy := newPolicy()
+	policy.Rules.Close = transport.CloseEnd // see oneRun
 	s := newServer(flags, "127.0.0.1:8485", c)
 	flags.Func("drain", "the `time` that running streams and their readers get to finish at a stop (default 1m)", setDuration(&s.drain))
 	var f relayFlags
@@ -117,9 +119,16 @@ func serveRelay(ctx context.Context, args []string, c *console) error {
 	forward := &forwarder{server: s, mayStream: func(*http.Request) bool { return true }, logID: relay.LogID}
 	ends := newRelayEnds(s, flags)
 	policy.OnAttempt = forward.attempt
+	policy.OnConnect = forward.connected
 	policy.OnEnd = ends.upstreamEnded
 	options.OnEnd = ends.runEnded
-	rl := relay.New(forward.handler(newOneRun(*policy, flags.Changed("on-close"))), options)
+	upstream := forward.handler(newOneRun(*policy))
+	if options.StopGrace > 0 {
+		upstream = withStopGrace(upstream, options.StopGrace)
+		// Only this lets a stopped stream end complete.
+		options.Terminal = policy.Rules.Terminal
+	}
+	rl := relay.New(upstream, options)
 
 	if s.admin != "" {
 		s.metrics.registry.MustRegister(newRelayCollector(rl, &s.health))

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -93,16 +94,20 @@ func TestRelayRunsAGETOnce(t *testing.T) {
 	} {
 		paths := []string{"/run"}
 		if tc.args == nil {
-			paths = append(paths, "/.well-known/mercure")
+			paths = append(paths, "/.well-known/mercure", "/surveys/7/responses/live")
 		}
 		for _, path := range paths {
 			t.Run(name+path, func(t *testing.T) {
 				upstream := start(t, tc.script)
-				_, url := listen(t, append([]string{"relay", "--to", upstream.URL}, tc.args...)...)
+				server, url := listen(t, append([]string{"relay", "--to", upstream.URL}, tc.args...)...)
 				body, err := io.ReadAll(io.LimitReader(send(t, "GET", url+path).Body, 4096))
 				assert.Equal(t, tc.partial, err != nil, err)
 				assert.Equal(t, tc.events, strings.Count(string(body), "data: "))
 				assert.Len(t, upstream.Requests(), tc.requests)
+				if tc.partial {
+					awaitLog(t, server, "end=partial")
+					assert.Contains(t, server.Log(), "--allow-gaps")
+				}
 			})
 		}
 	}
@@ -174,11 +179,36 @@ func TestAnOwnerStaysWhatEarlierVersionsStored(t *testing.T) {
 }
 
 func TestRelayLimits(t *testing.T) {
-	upstream, finish := thinking(t)
-	_, url := listen(t, "relay", "--to", upstream.URL, "--max-request-size", "5", "--max-per-owner", "1", "--stop-grace", "1m")
+	upstream, _ := thinking(t)
+	_, url := listen(t, "relay", "--to", upstream.URL, "--max-request-size", "5", "--max-per-owner", "1")
 	assert.Equal(t, 413, send(t, "SEARCH", url).StatusCode, "its body is its method")
-	running := send(t, "POST", url)
+	send(t, "POST", url)
 	assert.Equal(t, 429, send(t, "POST", url, "Accept", "text/event-stream").StatusCode)
-	assert.Equal(t, 204, send(t, "DELETE", url+running.Header.Get("Content-Location")).StatusCode)
-	finish()
+}
+
+func TestRelayStopGrace(t *testing.T) {
+	for grace, whole := range map[string]bool{"1m": true, "10ms": false, "0": false} {
+		upstream, finish := thinking(t)
+		server, url := listen(t, "relay", "--to", upstream.URL, "--stop-grace", grace, "--terminal-data", "last", "--log-format", "json")
+		running := send(t, "POST", url)
+		assert.Equal(t, 204, send(t, "DELETE", url+running.Header.Get("Content-Location")).StatusCode)
+		if whole {
+			time.Sleep(100 * time.Millisecond) // for the stop to reach the run
+			finish()
+		}
+		body, err := io.ReadAll(running.Body)
+		assert.Equal(t, whole, err == nil, grace)
+		assert.Equal(t, whole, strings.Contains(string(body), "data: last"), grace)
+		awaitLog(t, server, `"stream ended"`)
+	}
+}
+
+func TestRelayKnowsAnAPIByItsHeaderOnAGETToo(t *testing.T) {
+	upstream := start(t, ssetest.Script{
+		Events: []ssetest.Event{{Data: `{"type":"start"}`}},
+		Faults: []ssetest.Fault{{Header: http.Header{"X-Vercel-Ai-Ui-Message-Stream": {"v1"}}}},
+	})
+	_, url := listen(t, "relay", "--to", upstream.URL)
+	_, err := io.ReadAll(send(t, "GET", url).Body)
+	assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
 }

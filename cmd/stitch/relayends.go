@@ -51,20 +51,31 @@ func (e *relayEnds) runEnded(ctx context.Context, result relay.Result) {
 	attrs := []slog.Attr{
 		slog.Int64("events", result.Events),
 		slog.Int64("bytes", result.Bytes),
+		slog.String("protocol", upstream.Protocol),
 		slog.Int("reconnects", upstream.Reconnects),
 		milliseconds("duration_ms", result.Duration),
 	}
-	if partial, ok := errors.AsType[*transport.Error](upstream.Err); ok {
-		attrs = append(attrs, slog.String("cause", "the upstream's stream is partial: "+explain(partial.Err, e.flags)))
-	} else if errors.Is(result.Err, relay.ErrTooLarge) {
-		attrs = append(attrs, slog.String("cause", "it is larger than --max-stream-size"))
-	} else if result.Err != nil {
-		attrs = append(attrs, slog.String("cause", result.Err.Error()))
+	if result.Err != nil {
+		attrs = append(attrs, slog.String("cause", e.cause(result.Err, upstream.Err)))
 	}
 	e.bytes.Add(float64(result.Bytes))
-	e.server.metrics.reconnects.Add(float64(upstream.Reconnects))
 	e.server.metrics.streamEnded(end, result.Events, result.Duration)
 	e.server.logEnd(ctx, relay.LogID(ctx), end, attrs...)
+}
+
+// cause prefers the upstream's error, of which the relay sees only that its handler aborted.
+func (e *relayEnds) cause(runErr, upstreamErr error) string {
+	const broke = "the upstream's stream is partial: "
+	partial, isPartial := errors.AsType[*transport.Error](upstreamErr)
+	switch {
+	case isPartial:
+		return broke + explain(partial.Err, e.flags)
+	case errors.Is(upstreamErr, errNoCursor):
+		return broke + errNoCursor.Error()
+	case errors.Is(runErr, relay.ErrTooLarge):
+		return "it is larger than --max-stream-size"
+	}
+	return runErr.Error()
 }
 
 func endOf(result relay.Result) string {

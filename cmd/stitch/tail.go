@@ -58,16 +58,15 @@ func tail(ctx context.Context, args []string, c *console) error {
 	}
 	out.lastID = req.Header.Get("Last-Event-ID")
 
-	base := http.DefaultTransport
 	if !silent {
 		defer out.progress.show(c)()
 		policy.OnAttempt = out.progress.attempt
-		base = out.progress.watch(base)
+		policy.OnConnect = out.progress.connected
 	}
 	if request.location {
 		policy.CheckRedirect = request.checkRedirect
 	}
-	resp, err := consume.Open(transport.Wrap(request.client(base), *policy), req, c.secrets)
+	resp, err := consume.Open(transport.Wrap(request.client(http.DefaultTransport), *policy), req, c.secrets)
 	if errors.Is(err, consume.ErrNoContent) {
 		return nil
 	}
@@ -130,9 +129,6 @@ func (p *printer) add(b *sse.Block) (err error) {
 	}
 	if b.IsEvent() {
 		p.progress.events.Add(1)
-	}
-	if p.checkpoint != nil {
-		p.checkpoint.note(b)
 	}
 	p.pending, err = p.format(p.pending, b, p.lastID)
 	return err

@@ -73,6 +73,7 @@ func TestTailExitCodes(t *testing.T) {
 		"a POST, resent":   {faults: []ssetest.Fault{drop}, args: []string{"-X", "POST", "--resend", "--on-close", "end"}},
 		"no terminal":      {args: []string{"--terminal-type", "fin", "--terminal-data", "END"}, code: exitPartial, says: "terminal event"},
 		"a stall":          {faults: []ssetest.Fault{{Cut: ssetest.Stall, At: 25}}, args: []string{"--idle-timeout", "0.2"}},
+		"only heartbeats":  {faults: []ssetest.Fault{{Cut: ssetest.Stall, At: 25}}, args: []string{"--event-timeout", "0.2"}},
 		"too large":        {args: []string{"--max-event-size", "8"}, code: exitPartial, says: "too large"},
 		"too large a POST": {faults: []ssetest.Fault{{Cut: ssetest.Stall, At: 15}}, args: []string{"-d", "x", "--max-event-size", "8"}, code: exitPartial, says: "too large"},
 	} {
@@ -215,5 +216,30 @@ func TestACheckpointMayBeALink(t *testing.T) {
 		assert.Equal(t, target, leadsTo)
 		saved, _ := os.ReadFile(target)
 		assert.Equal(t, "2\n", string(saved))
+	}
+}
+
+func TestTheCheckpointOfEveryKindOfStream(t *testing.T) {
+	for name, tc := range map[string]struct {
+		script ssetest.Script
+		path   string
+		args   []string
+		saved  string
+	}{
+		"no attempts":                  {script: ssetest.Script{Events: ssetest.Numbered(3)}, args: []string{"--max-attempts", "0"}, saved: "3\n"},
+		"another service at this path": {script: ssetest.Script{Events: ssetest.Numbered(3)}, path: "/surveys/7/responses/live", saved: "3\n"},
+		"a last event with no blank line": {
+			script: ssetest.Script{Events: []ssetest.Event{{ID: "1"}, {ID: "2", Raw: "id: 2\ndata: [DONE]\n"}}}, saved: "2\n",
+		},
+		"nothing new": {
+			script: ssetest.Script{Greeting: ": hello\n\n", CursorParam: "other"}, args: []string{"--cursor-param", "after", "--on-close", "end"}, saved: "1\n",
+		},
+	} {
+		checkpoint := file(t, "1\n")
+		r := stitch(append([]string{"tail", start(t, tc.script).URL + tc.path, "--delay", "0", "--checkpoint", checkpoint}, tc.args...)...)
+		assert.Equal(t, result{out: r.out}, r, name)
+		assert.NotContains(t, r.out, "event 1", name)
+		saved, _ := os.ReadFile(checkpoint)
+		assert.Equal(t, tc.saved, string(saved), name)
 	}
 }

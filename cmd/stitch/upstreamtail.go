@@ -1,75 +1,80 @@
 package main
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/wire"
 	"github.com/stitch/stitch/transport"
 )
 
-// A lastEvent is the event in which a request's latest connection ended cleanly,
-// lacking only its blank line. Its Data is nil if the connection ended otherwise.
-type lastEvent struct{ transport.Event }
-
-type lastEventKey struct{}
-
-func withLastEvent(r *http.Request) *http.Request {
-	return r.WithContext(context.WithValue(r.Context(), lastEventKey{}, new(lastEvent)))
-}
-
-// lastEventOf is nil for a request that did not come from withLastEvent.
-func lastEventOf(r *http.Request) *lastEvent {
-	last, _ := r.Context().Value(lastEventKey{}).(*lastEvent)
-	return last
-}
-
-// watchTails looks at how the upstream's streams end, where that takes more than
-// the relay's recorder can know: in a body that ends only by its connection's
-// close, and in one that could be asked for again. Other streams cost nothing.
-func watchTails(base http.RoundTripper) http.RoundTripper {
+// settleTails judges what follows the last blank line of an upstream's stream,
+// where the transport and the relay above it would go wrong:
+//
+//   - In a body that only its connection's close ends, half a line is a drop. The
+//     relay would store it, since it cannot know how the body was framed.
+//   - A last event that lacks only its blank line gets it. The transport would send
+//     a GET again to look for the rest, each time, and so run it without end.
+//
+// forGETs is the policy of the transport above, or nil if that repeats no request.
+func settleTails(base http.RoundTripper, forGETs *transport.Policy) http.RoundTripper {
 	return roundTripFunc(func(r *http.Request) (*http.Response, error) {
 		resp, err := base.RoundTrip(r)
 		if err != nil || !sse.IsStream(resp.StatusCode, resp.Header) || sse.Encoded(resp.Header) {
 			return resp, err
 		}
 		delimited := isDelimited(resp)
-		last := lastEventOf(r)
-		if last != nil {
-			*last = lastEvent{}
+		if delimited && forGETs == nil {
+			return resp, nil // an ordinary POST costs no second scan
 		}
-		if last != nil || !delimited {
-			resp.Body = &tailWatcher{ReadCloser: resp.Body, delimited: delimited, last: last}
+		isLast := func(*sse.Block) bool { return false }
+		// Another relay always sends the blank line.
+		if forGETs != nil && resp.Header.Get(wire.MarkHeader) == "" {
+			isLast = func(tail *sse.Block) bool { return mayEndWith(forGETs, resp, tail) }
 		}
+		resp.Body = &tailSettler{ReadCloser: resp.Body, delimited: delimited, isLast: isLast}
 		return resp, nil
 	})
 }
 
-type tailWatcher struct {
-	io.ReadCloser
-	delimited bool
-	last      *lastEvent // may be nil
-	splitter  sse.Splitter
+// mayEndWith reports whether a close after this event would be the stream's end.
+func mayEndWith(policy *transport.Policy, resp *http.Response, b *sse.Block) bool {
+	event := transport.Event{ID: b.ID, Type: b.Type, Data: b.JoinedData()}
+	rules := policy.RulesForStream(resp.Request, resp.Header, event)
+	if rules.Terminal != nil {
+		return rules.Terminal(event)
+	}
+	return rules.Close == transport.CloseEnd
 }
 
-func (w *tailWatcher) Read(p []byte) (int, error) {
-	n, err := w.ReadCloser.Read(p)
-	_ = w.splitter.Feed(p[:n], func(*sse.Block) error { return nil }) // only the rest matters
+type tailSettler struct {
+	io.ReadCloser
+	delimited bool
+	isLast    func(*sse.Block) bool
+	splitter  sse.Splitter
+	blankLine io.Reader // set at the end of a body that lacks one
+}
+
+func (s *tailSettler) Read(p []byte) (int, error) {
+	if s.blankLine != nil {
+		return s.blankLine.Read(p)
+	}
+	n, err := s.ReadCloser.Read(p)
+	_ = s.splitter.Feed(p[:n], func(*sse.Block) error { return nil }) // only the rest matters
 	if !errors.Is(err, io.EOF) {
 		return n, err
 	}
-	tail := w.splitter.Rest()
-	switch sse.ShapeOf(&tail, w.delimited) {
-	case sse.HalfTail:
+	tail := s.splitter.Rest()
+	shape := sse.ShapeOf(&tail, s.delimited)
+	switch {
+	case shape == sse.HalfTail && !s.delimited:
 		return n, io.ErrUnexpectedEOF
-	case sse.WholeTail:
-		if w.last != nil {
-			w.last.Event = transport.Event{ID: bytes.Clone(tail.ID), Type: bytes.Clone(tail.Type), Data: bytes.Clone(tail.JoinedData())}
-		}
-	default:
+	case shape == sse.WholeTail && tail.IsEvent() && s.isLast(&tail):
+		s.blankLine = strings.NewReader("\n\n") // its last line may lack an end too
+		return n, nil
 	}
 	return n, err
 }

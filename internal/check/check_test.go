@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/consume"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/ssetest"
@@ -122,7 +121,7 @@ func TestVerdicts(t *testing.T) {
 func TestHeartbeatsGiveAnIdleTimeout(t *testing.T) {
 	now := time.Now()
 	seen := &recording{
-		cursor:     consume.NewCursor(&transport.Policy{}, &http.Request{}, nil),
+		cursor:     newCursorFinder(&transport.Policy{}, &http.Request{}, nil),
 		ending:     stillOpen,
 		heartbeats: []time.Time{now, now.Add(15 * time.Second), now.Add(30 * time.Second)},
 	}

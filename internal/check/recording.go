@@ -44,7 +44,7 @@ type recording struct {
 	raw     []byte
 	policy  transport.Policy // the user's, with Ntfy added if isNtfy
 	isNtfy  bool
-	cursor  *consume.Cursor
+	cursor  *cursorFinder
 
 	events     int
 	marks      []mark
@@ -99,7 +99,7 @@ func record(req *http.Request, o Options) (*recording, error) {
 		policy:  o.Policy,
 		types:   map[string]int{},
 	}
-	r.cursor = consume.NewCursor(&r.policy, r.request, r.header)
+	r.cursor = newCursorFinder(&r.policy, r.request, r.header)
 	began := time.Now()
 	var cutLater *time.Timer
 	reader := consume.Reader{Limit: recordingSize, Block: r.add, Pause: func() error {
@@ -150,12 +150,12 @@ func (r *recording) add(b *sse.Block) error {
 	if first && opensNtfy(r.request, b) {
 		r.isNtfy = true
 		r.policy.Protocols = append(slices.Clip(r.policy.Protocols), protocol.Ntfy())
-		r.cursor = consume.NewCursor(&r.policy, r.request, r.header)
+		r.cursor = newCursorFinder(&r.policy, r.request, r.header)
 	}
 	if b.IsEvent() {
 		r.count(b)
 	}
-	if m, ok := markOf(r.cursor.Take(b), b); ok {
+	if m, ok := markOf(r.cursor.take(b), b); ok {
 		m.end = len(r.raw)
 		r.marks = append(r.marks, m)
 	}

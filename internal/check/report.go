@@ -45,7 +45,7 @@ type Report struct {
 
 func describe(seen *recording) Report {
 	r := Report{
-		Protocol:   seen.cursor.Rules().Name,
+		Protocol:   seen.cursor.rules.Name,
 		Events:     seen.events,
 		Heartbeats: len(seen.heartbeats),
 		Ending:     seen.ending,

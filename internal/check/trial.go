@@ -138,7 +138,7 @@ type brokenReader struct{}
 func (brokenReader) Read([]byte) (int, error) { return 0, errors.New("cut for the check") }
 
 func (t *trial) compare(b *sse.Block) error {
-	m, ok := markOf(t.seen.cursor.Take(b), b)
+	m, ok := markOf(t.seen.cursor.take(b), b)
 	switch {
 	case !ok:
 	case m.content == t.missed[t.matched].content:
@@ -159,7 +159,7 @@ func (t *trial) verdict(err error) (Verdict, string) {
 	missed := consume.Count(len(t.missed), "missed event")
 	allCame := errors.Is(err, errAllCame)
 	method := t.seen.request.Method
-	needsResend := t.requests == 1 && method != http.MethodGet && t.seen.cursor.Rules().Resume == nil
+	needsResend := t.requests == 1 && method != http.MethodGet && t.seen.cursor.rules.Resume == nil
 	switch {
 	case allCame && t.repeated > 0:
 		return Unknown, "it replays from further back than Stitch remembers, so events can repeat"

@@ -1,5 +1,5 @@
 // Package consume holds what stitch tail and stitch check both do to a stream:
-// open it, read it block by block, and follow its cursor.
+// open it, read it block by block, and put it into words.
 package consume
 
 import (
