@@ -1,0 +1,127 @@
+package deploy
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/program"
+)
+
+// A store is started for a test. It returns a relay's flags, and an outage that loses no data.
+type store func(t *testing.T) (flags []string, outage func())
+
+func restarting(start func(testing.TB, ...string) *program.Redis) store {
+	return func(t *testing.T) ([]string, func()) {
+		redis := start(t, "--appendonly", "yes")
+		return []string{"--redis", "redis://" + redis.Addr}, func() { redis.Restart(t, time.Second) }
+	}
+}
+
+func failingOver(start func(*testing.T) (replicated, []string)) store {
+	return func(t *testing.T) ([]string, func()) {
+		redis, flags := start(t)
+		return flags, func() { redis.Failover(t) }
+	}
+}
+
+// Each stream has a reader on its own instance and one that joins by key on
+// another. They are plain clients, which would show any break.
+func TestStreamsRideOutTheirStore(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]store{
+		"redis":    restarting(program.StartRedis),
+		"valkey":   restarting(program.StartValkey),
+		"sentinel": failingOver(startSentinel),
+		"cluster":  failingOver(startCluster),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			flags, outage := start(t)
+			model := startModel(t, &model{words: 100, pace: 50 * time.Millisecond, last: make(chan struct{})})
+			relays := []*instance{startStitch(t, "relay", model.url, flags...), startStitch(t, "relay", model.url, flags...)}
+
+			var opening, reading sync.WaitGroup
+			for n := range 100 {
+				key := fmt.Sprint("key-", n/2)
+				opening.Add(1)
+				reading.Go(func() {
+					body, err := ask(t.Context(), http.DefaultClient, relays[n%2].addr, key)
+					opening.Done()
+					if !assert.NoError(t, err) {
+						return
+					}
+					words, err := readData(body)
+					assert.NoError(t, err)
+					assert.Equal(t, model.answer(key), words)
+					assert.Len(t, model.runsOf(key), 1)
+				})
+			}
+			opening.Wait()
+			outage()
+			for _, relay := range relays {
+				assert.Equal(t, http.StatusOK, relay.probe("/readyz"))
+			}
+			close(model.last)
+			reading.Wait()
+		})
+	}
+}
+
+func TestReadyzFollowsALongOutage(t *testing.T) {
+	t.Parallel()
+	redis := program.StartRedis(t)
+	model := startModel(t, &model{words: 1})
+	relay := startStitch(t, "relay", model.url, "--redis", "redis://"+redis.Addr)
+
+	redis.Stop(syscall.SIGKILL)
+	_, err := ask(t.Context(), http.DefaultClient, relay.addr, "early")
+	assert.ErrorContains(t, err, "refused with 503")
+	assert.Empty(t, model.runsOf("early"))
+	await(t, "/readyz did not fail", func() bool { return relay.probe("/readyz") == http.StatusServiceUnavailable })
+	assert.Equal(t, http.StatusOK, relay.probe("/healthz"))
+
+	redis.Start(t)
+	await(t, "/readyz did not recover", func() bool { return relay.probe("/readyz") == http.StatusOK })
+	body, err := ask(t.Context(), http.DefaultClient, relay.addr, "late")
+	require.NoError(t, err)
+	words, err := readData(body)
+	assert.NoError(t, err)
+	assert.Equal(t, model.answer("late"), words)
+}
+
+func TestARedisWithNoRoomRefusesBeforeTheUpstreamIsPaid(t *testing.T) {
+	redis := program.StartRedis(t, "--maxmemory", "8mb")
+	var runs atomic.Int32
+	upstream := startHandler(t, func(w http.ResponseWriter, _ *http.Request) {
+		runs.Add(1)
+		w.Header().Set("Content-Type", "text/event-stream")
+		for range 100 {
+			fmt.Fprintf(w, "data: %01000d\n\n", 0)
+		}
+	})
+	relay := startStitch(t, "relay", upstream, "--redis", "redis://"+redis.Addr)
+
+	var whole int32
+	for n := range 150 {
+		body, err := ask(t.Context(), http.DefaultClient, relay.addr, fmt.Sprint("key-", n))
+		if err != nil {
+			require.ErrorContains(t, err, "refused with 503")
+			continue
+		}
+		_, err = io.Copy(io.Discard, body)
+		require.NoError(t, err)
+		whole++
+	}
+	assert.Equal(t, whole, runs.Load())
+	assert.Positive(t, whole)
+	assert.Less(t, whole, int32(150))
+}
