@@ -125,3 +125,69 @@ func TestAnIdleStreamSparesItsNeighbours(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, ev(1, 2), string(rest))
 }
+
+// heartbeats writes text at intervals, until ctx ends.
+func heartbeats(ctx context.Context, w io.Writer, every time.Duration, text string) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(every):
+			io.WriteString(w, text)
+		}
+	}
+}
+
+func TestEventTimeout(t *testing.T) {
+	const ping = "event: ping\ndata: {}\n\n"
+	for name, tc := range map[string]struct {
+		method, beat string
+		rules        transport.Rules
+		want         error
+	}{
+		"comments, passed through": {"POST", ": waiting\n", transport.Rules{}, transport.ErrNotResumable},
+		"comments":                 {"POST", ": waiting\n", terminal, transport.ErrNotResumable},
+		"an API's own heartbeat":   {"POST", ping, transport.Rules{Terminal: ofType("fin"), Heartbeat: ofType("ping")}, transport.ErrNotResumable},
+		"on every connection":      {"GET", ": waiting\n", terminal, transport.ErrExhausted},
+		"events hold it off":       {"POST", ping, terminal, context.DeadlineExceeded},
+		"also when passed through": {"POST", ping, transport.Rules{}, context.DeadlineExceeded},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				policy := transport.Policy{Rules: tc.rules, EventTimeout: time.Minute, IdleTimeout: 20 * time.Second}
+				client, times := virtual(policy, func(_ int, r *http.Request) (*http.Response, error) {
+					return streamOf(r, func(ctx context.Context, w io.Writer) error {
+						io.WriteString(w, ev(1))
+						return heartbeats(ctx, w, 7*time.Second, tc.beat)
+					}), nil
+				})
+				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+				defer cancel()
+				_, err := readAll(t, client, request(t, tc.method, nowhere, "").WithContext(ctx))
+				require.ErrorIs(t, err, tc.want)
+				if tc.want != context.DeadlineExceeded {
+					assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
+					assert.Equal(t, time.Minute, time.Since((*times)[len(*times)-1]))
+				}
+			})
+		})
+	}
+}
+
+func TestEventTimeoutDoesNotCountASlowCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, _ := virtual(transport.Policy{Rules: terminal, EventTimeout: time.Second}, func(_ int, r *http.Request) (*http.Response, error) {
+			return streamOf(r, func(_ context.Context, w io.Writer) error {
+				io.WriteString(w, ":\n")
+				io.WriteString(w, fin)
+				return nil
+			}), nil
+		})
+		body := open(t, client, request(t, "POST", nowhere, ""))
+		readN(t, body, 2)
+		time.Sleep(time.Hour)
+		rest, err := io.ReadAll(body)
+		require.NoError(t, err)
+		assert.Equal(t, fin, string(rest))
+	})
+}

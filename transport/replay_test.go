@@ -1,9 +1,16 @@
 package transport_test
 
 import (
+	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
 
 	"github.com/stitch/stitch/transport"
 )
@@ -75,5 +82,53 @@ func TestReplays(t *testing.T) {
 		"differs late in a long run": restarted(ev(1)+tokens, strings.Replace(tokens, "900", "x", 1)+data("new")),
 		"replays for ever":           restarted(ev(1, 2), strings.Repeat(ev(1, 2), 2000)),
 		"restarted with AllowGaps":   gaps,
+	})
+}
+
+func TestStateIsNoGreeting(t *testing.T) {
+	const idle, busy = "event: state\ndata: idle\n\n", "event: state\ndata: busy\n\n"
+	first := idle + ev(1, 2) + busy
+	after := func(fresh string, conns ...conn) scenario {
+		return scenario{conns: append([]conn{drop(first)}, conns...), want: first + fresh}
+	}
+	run(t, map[string]scenario{
+		"then a close":               after(idle, clean(idle)),
+		"then a new event":           after(idle+ev(3), drop(idle+ev(3))),
+		"then a drop and a 204":      after(idle, drop(idle)),
+		"then a drop, and again":     after(idle+ev(3), drop(idle), drop(idle+ev(3))),
+		"unchanged":                  after("", drop(busy)),
+		"a replay from the start":    after(ev(3), drop(first+ev(3))),
+		"that is cut in its opening": after(ev(3), drop(idle), drop(first+ev(3))),
+	})
+}
+
+func TestStateOnAQuietConnectionIsDeliveredSoon(t *testing.T) {
+	const idle, busy = "event: state\ndata: idle\n\n", "event: state\ndata: busy\n\n"
+	for idleTimeout, want := range map[time.Duration]time.Duration{0: time.Second, time.Minute: 20 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			client, times := virtual(transport.Policy{IdleTimeout: idleTimeout}, func(n int, r *http.Request) (*http.Response, error) {
+				if n == 0 {
+					return dropping(r, idle+ev(1)+busy), nil
+				}
+				return streamOf(r, func(ctx context.Context, w io.Writer) error {
+					io.WriteString(w, idle)
+					return heartbeats(ctx, w, 20*time.Second, ":\n")
+				}), nil
+			})
+			body := open(t, client, request(t, "GET", nowhere, ""))
+			defer body.Close()
+			text := idle + ev(1) + busy + idle
+			assert.Equal(t, text, readN(t, body, len(text)))
+			assert.Equal(t, want, time.Since((*times)[1]))
+			assert.Equal(t, ":\n", readN(t, body, 2))
+		})
+	}
+}
+
+func TestWithGapsAllowedIDLessEventsRepeatOnlyInAReplay(t *testing.T) {
+	rules := transport.Rules{AllowGaps: true, Close: transport.CloseReconnect}
+	run(t, map[string]scenario{
+		"as a browser": {rules: rules, conns: []conn{clean(ev(1)), clean(data("x")), clean(data("x"))}, want: ev(1) + data("x", "x")},
+		"a replay":     {rules: rules, conns: []conn{clean(ev(1) + data("x")), clean(ev(1) + data("x", "y"))}, want: ev(1) + data("x", "y")},
 	})
 }

@@ -154,3 +154,22 @@ func TestStickySessions(t *testing.T) {
 	assert.Equal(t, []string{"own=1; node=b"}, server.Requests()[1].Header["Cookie"])
 	assert.Equal(t, []string{"own=1; node=c"}, server.Requests()[2].Header["Cookie"])
 }
+
+func TestABodyThatResumeSetsGoesWithEachAttempt(t *testing.T) {
+	server := serve(t, drop(ev(1)), status(503))
+	_, err := post(t, server, transport.Rules{Resume: func(next *http.Request, s transport.State) error {
+		next.Method = "POST"
+		next.Body = io.NopCloser(strings.NewReader("after " + s.Cursor))
+		return nil
+	}})
+	require.NoError(t, err)
+	assert.Equal(t, []string{thePost, "POST /run?key=1 after 1", "POST /run?key=1 after 1"}, asked(server))
+}
+
+func TestAQueryIsResentWithoutAKey(t *testing.T) {
+	server := serve(t, drop(""))
+	client := transport.Wrap(server.Client(), quick(transport.Policy{Rules: transport.Rules{Resend: true}}))
+	_, err := readAll(t, client, request(t, "QUERY", server.URL, "topic"))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"QUERY / topic", "QUERY / topic"}, asked(server))
+}

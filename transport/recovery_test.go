@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"io"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -39,4 +40,46 @@ func TestDecide(t *testing.T) {
 	} {
 		assert.Equal(t, tc.want, tc.ending.decide(), name)
 	}
+}
+
+// resumed returns a recovery whose connection was opened for a step, and where the stream stands.
+func resumed(why step) (*recovery, *snapshot) {
+	now := &snapshot{rules: &Rules{}, cursor: "1", counts: counts{events: 1}}
+	r := &recovery{policy: &Policy{}, pending: pending{step: why, savedTail: []byte("tail")}}
+	r.connected(now)
+	return r, now
+}
+
+func TestAnAnswerMeansWhatItsQuestionDid(t *testing.T) {
+	for kind, want := range map[answerKind][3]step{
+		gotStream:    {adopt, adopt, adopt},
+		gotTransient: {retry, retry, finishWithSavedTail},
+		gotNoContent: {finish, finish, finishWithSavedTail},
+		gotDeclined:  {fail, finish, finishWithSavedTail},
+		gotDenied:    {fail, fail, finishWithSavedTail},
+		gotFatal:     {fail, fail, finishWithSavedTail},
+	} {
+		for i, why := range []step{reconnect, probe, confirm} {
+			r, now := resumed(why)
+			assert.Equal(t, want[i], r.onAnswer(answer{kind: kind, problem: &problem{cause: io.ErrClosedPipe}}, now).step, "%v to %v", kind, why)
+		}
+	}
+}
+
+func TestAConflictEndsAProbeOnlyBeforeAnythingNew(t *testing.T) {
+	r, now := resumed(probe)
+	assert.Equal(t, finish, r.onBadBlock(errConflict, now).step)
+	now.events++
+	assert.Equal(t, ErrRestarted, r.onBadBlock(errConflict, now).problem.sentinel)
+}
+
+func TestWhatCountsAsProgress(t *testing.T) {
+	r, now := resumed(reconnect)
+	assert.False(t, r.madeProgress(&disconnect{}, now))
+	assert.True(t, r.madeProgress(&disconnect{uptime: longUptime}, now))
+	assert.False(t, r.madeProgress(&disconnect{uptime: longUptime, err: errNoEvents}, now))
+	now.events++
+	assert.False(t, r.madeProgress(&disconnect{}, now))
+	now.cursor = "2"
+	assert.True(t, r.madeProgress(&disconnect{}, now))
 }

@@ -1,0 +1,121 @@
+package transport_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/transport"
+)
+
+var streamID = strings.Repeat("5e", 16)
+
+func place(n int) string { return fmt.Sprint(streamID, ".", n) }
+
+// at marks a connection as a relay's, from the nth event on.
+func (c conn) at(n int) conn {
+	return c.with("Stitch-Cursor", place(n)).with("Content-Location", "?stitch_stream="+streamID)
+}
+
+func relayed(n int, text string) string { return "data: " + text + "\nid: " + place(n) + "\n\n" }
+
+func TestMarkedStreams(t *testing.T) {
+	a, b, done := relayed(1, "a"), relayed(2, "b"), relayed(2, "[DONE]")
+	mayEnd := transport.Rules{Terminal: ofType("never"), MayEnd: func(e transport.Event) bool { return string(e.Data) == "a" }}
+	ownWay := transport.Rules{
+		Cursor: func(e transport.Event) []byte { return e.Data },
+		Resume: func(*http.Request, transport.State) error { return io.ErrClosedPipe },
+	}
+	closed := func(rules transport.Rules, second conn, err error) scenario {
+		return scenario{rules: rules, conns: []conn{clean(a).at(0), second}, want: a, err: err, cursors: []string{"", place(1)}}
+	}
+	var none transport.Rules
+	run(t, map[string]scenario{
+		"204 is the end":           closed(none, status(204), nil),
+		"410 is partial":           closed(none, status(410), transport.ErrExpired),
+		"404 is no end":            closed(none, status(404), transport.ErrExpired),
+		"204 before the terminal":  closed(terminal, status(204), transport.ErrRejected),
+		"MayEnd, then 204":         closed(mayEnd, status(204), nil),
+		"MayEnd, then 410":         closed(mayEnd, status(410), transport.ErrExpired),
+		"MayEnd, then 405":         closed(mayEnd, status(405), nil),
+		"the relay's way first":    closed(ownWay, status(204), nil),
+		"whatever NoContent says":  {policy: transport.Policy{NoContent: transport.NoContentFail}, conns: []conn{clean(a).at(0)}, want: a},
+		"closed again and again":   {conns: []conn{clean(a).at(0), clean("").at(1), clean(":\n").at(1), clean(b).at(1)}, want: a + ":\n" + b},
+		"[DONE] is checked too":    {conns: []conn{clean(a + done).at(0)}, want: a + done, cursors: []string{"", place(2)}},
+		"the terminal is not":      {rules: terminal, conns: []conn{clean(fin).at(0)}, want: fin, cursors: once},
+		"CloseEnd":                 {rules: endAtClose, conns: []conn{clean(a).at(0)}, want: a, cursors: once},
+		"attempts off":             {policy: transport.Policy{MaxAttempts: -1}, conns: []conn{clean(a).at(0)}, want: a, cursors: once},
+		"a tail is a cut":          {conns: []conn{clean(a + "data: b\n").at(0), clean("data: b\n").at(1), clean(b).at(1)}, want: a + b},
+		"an instance with no mark": {conns: []conn{drop(a).at(0), clean(b)}, want: a + b},
+		"a malformed mark":         {conns: []conn{clean(data("a")).with("Stitch-Cursor", "x").with("Content-Location", "/s")}, want: data("a"), cursors: once},
+		"a user's MaxAttempts": {
+			policy: transport.Policy{MaxAttempts: 2}, conns: []conn{clean(a).at(0), clean("").at(1), clean("").at(1)},
+			want: a, err: transport.ErrExhausted,
+		},
+	})
+}
+
+func TestABareStreamIsCounted(t *testing.T) {
+	first := data("x", "x") + ": hi\n\nretry: 1\n\nevent: ping\n\n"
+	server := serve(t,
+		drop(first+"data: x").at(4),
+		clean(data("from the start")), // an instance that knows no marks
+		clean(data("too early")).at(6),
+		clean(data("x", "x")).at(7))
+	got, err := post(t, server, transport.Rules{})
+	require.NoError(t, err)
+	assert.Equal(t, first+data("x", "x"), got)
+	after := func(n int) string { return fmt.Sprint("GET /run?stitch_stream=", streamID, "&stitch_after=", n) }
+	assert.Equal(t, []string{thePost, after(7), after(7), after(7), after(9)}, asked(server))
+}
+
+func markedAnswer(r *http.Request, n int, text string) *http.Response {
+	resp := streamOf(r, func(_ context.Context, w io.Writer) error {
+		io.WriteString(w, text)
+		return nil
+	})
+	resp.Header.Set("Stitch-Cursor", place(n))
+	resp.Header.Set("Content-Location", "/s")
+	return resp
+}
+
+func TestOnlyTheFirstQuestionToARelayIsImmediate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, times := virtual(transport.Policy{Delay: time.Second}, func(n int, r *http.Request) (*http.Response, error) {
+			if n == 4 {
+				return answer(204), nil
+			}
+			return markedAnswer(r, min(n, 1), map[int]string{0: relayed(1, "a"), 3: relayed(2, "b")}[n]), nil
+		})
+		_, err := readAll(t, client, request(t, "POST", nowhere, ""))
+		require.NoError(t, err)
+		assertWaits(t, *times, 0, 2, 4, 0)
+	})
+}
+
+func TestADefaultClientOutlastsFiveMinutesWithoutItsRelay(t *testing.T) {
+	for away, want := range map[time.Duration]error{5 * time.Minute: nil, 7 * time.Minute: transport.ErrExhausted} {
+		synctest.Test(t, func(t *testing.T) {
+			back := time.Now().Add(away)
+			client, _ := virtual(transport.Policy{Rules: terminal}, func(n int, r *http.Request) (*http.Response, error) {
+				switch {
+				case n == 0:
+					return markedAnswer(r, 0, "retry: 250\n"+relayed(1, "a")), nil
+				case time.Now().Before(back):
+					return nil, errRefused
+				}
+				return markedAnswer(r, 1, fin), nil
+			})
+			_, err := readAll(t, client, request(t, "POST", nowhere, ""))
+			assert.ErrorIs(t, err, want)
+		})
+	}
+}
