@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -41,28 +40,30 @@ func TestExamples(t *testing.T) {
 func TestTheTransportBringsNothingElseAlong(t *testing.T) {
 	out, err := goTool(t, ".", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./protocol")
 	require.NoError(t, err, out)
+	const own = "github.com/stitch/stitch/"
 	assert.ElementsMatch(t, []string{
 		"github.com/hashicorp/go-cleanhttp", "github.com/hashicorp/go-retryablehttp", "golang.org/x/time/rate",
-		"github.com/stitch/stitch/internal/sse", "github.com/stitch/stitch/transport", "github.com/stitch/stitch/protocol",
+		own + "internal/buffer", own + "internal/failure", own + "internal/origin", own + "internal/replay",
+		own + "internal/request", own + "internal/sse", own + "internal/wire", own + "transport", own + "protocol",
 	}, strings.Fields(out))
 }
 
 // TestTheSimulationCatchesPlantedBugs builds the transport with one fault at a time.
 func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 	for name, bug := range map[string]struct{ file, sound, broken string }{
-		"the half event is kept":            {"transport/outage.go", "b.held.release()\n\t\tb.reconnect", "b.reconnect"},
-		"no replay filter":                  {"transport/reconnect.go", "s.history.resume(len(s.cursor) > 0, s.events)", ""},
-		"id-less repeats pass":              {"transport/idless.go", "m.seen |= 1 << i\n\t\treturn repeat", "return fresh"},
-		"an id-less event is matched twice": {"transport/idless.go", "m.seen |= 1 << i\n", ""},
-		"the window is too short":           {"transport/replay.go", "const window = 257", "const window = 255"},
-		"an early close is the end":         {"transport/ending.go", "!closed || e.hasTerminal", "!closed"},
+		"the half event is kept":            {"transport/body.go", "b.framer.discard()\n\tb.route.commit", "b.route.commit"},
+		"no replay filter":                  {"transport/body.go", "b.progress.resumed(fromStart)", "_ = fromStart"},
+		"id-less repeats pass":              {"internal/replay/idless.go", "m.seen |= 1 << i\n\t\treturn Duplicate", "return New"},
+		"an id-less event is matched twice": {"internal/replay/idless.go", "m.seen |= 1 << i\n", ""},
+		"the window is too short":           {"internal/replay/history.go", "const window = 257", "const window = 255"},
+		"an early close is the end":         {"transport/ending.go", "!e.closed() || e.needsEndMark", "!e.closed()"},
 		"half a terminal event ends":        {"internal/sse/tail.go", "case !delimited, object, ", "case !delimited, "},
-		"the budget never resets":           {"transport/outage.go", "o.attempts, o.refusal = 0, nil", "o.refusal = nil"},
-		"every 200 resets the budget":       {"transport/outage.go", "if lasted ||", "if true ||"},
-		"the POST is sent again":            {"transport/resume.go", "req.Method, req.Body, req.GetBody = http.MethodGet, nil, nil", ""},
-		"a second BOM passes":               {"transport/stream.go", "kind == sse.BOM && s.begun, ", ""},
+		"the budget never resets":           {"transport/retrier.go", "\tr.attempts = 0\n", ""},
+		"every 200 resets the budget":       {"transport/recovery.go", "return lasted(d, s) ||", "return true ||"},
+		"the POST is sent again":            {"internal/request/request.go", "\treq.Method = http.MethodGet\n", ""},
+		"a second BOM passes":               {"transport/framer.go", "b.Kind == sse.BOM && f.begun, ", ""},
 		"io.EOF shows in an error":          {"transport/redact.go", "target != io.EOF && ", ""},
-		"a redirect's body is leaked":       {"transport/redirect.go", "\t\tdiscard(resp)\n", ""},
+		"a redirect's body is leaked":       {"transport/dialer.go", "\t\tdiscard(resp)\n", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path, dir := filepath.Join(program.Root(), bug.file), t.TempDir()
@@ -79,49 +80,4 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			assert.Contains(t, out, "-sim.seed=")
 		})
 	}
-}
-
-// docsPrelude declares what the snippets in the docs take as given.
-const docsPrelude = `package docs
-
-import (
-	"context"
-	"net/http"
-	"testing"
-
-	"github.com/redis/go-redis/v9"
-
-	"github.com/stitch/stitch/protocol"
-	"github.com/stitch/stitch/relay"
-	"github.com/stitch/stitch/relay/redisstore"
-	"github.com/stitch/stitch/ssetest"
-	"github.com/stitch/stitch/transport"
-)
-
-var (
-	ctx        context.Context
-	t          *testing.T
-	client     *http.Client
-	base       http.RoundTripper
-	handler    http.Handler
-	policy     transport.Policy
-	readEvents func(*http.Client, string) ([]string, error)
-)
-`
-
-func TestTheCodeInTheDocsCompiles(t *testing.T) {
-	pages, err := filepath.Glob(filepath.Join(program.Root(), "docs", "*.md"))
-	require.NoError(t, err)
-	source := docsPrelude
-	for _, page := range append(pages, filepath.Join(program.Root(), "README.md")) {
-		text, err := os.ReadFile(page)
-		require.NoError(t, err)
-		for _, snippet := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(text, -1) {
-			source += "func _() {\n" + string(snippet[1]) + "_ = client\n}\n"
-		}
-	}
-	file := filepath.Join(t.TempDir(), "docs.go")
-	require.NoError(t, os.WriteFile(file, []byte(source), 0o600))
-	out, err := goTool(t, ".", "vet", file)
-	assert.NoError(t, err, out)
 }

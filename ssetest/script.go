@@ -1,13 +1,3 @@
-// Package ssetest provides a real event stream server, on loopback, that drops
-// its connections where you say. Use it to test any SSE client.
-//
-//	server := ssetest.NewServer(ssetest.Script{
-//		Events: ssetest.Numbered(3),
-//		Faults: []ssetest.Fault{{Cut: ssetest.Destroy, At: 30}},
-//	})
-//	defer server.Close()
-//
-// [EveryCut] runs a client with the stream cut at every byte in turn.
 package ssetest
 
 import (

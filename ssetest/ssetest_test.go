@@ -1,7 +1,6 @@
 package ssetest_test
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -178,30 +177,4 @@ func TestEveryCutPassesStitch(t *testing.T) {
 		return body, err
 	})
 	assert.Equal(t, len(three)+2, runs)
-}
-
-func ExampleNewServer() {
-	server := ssetest.NewServer(ssetest.Script{
-		Events: ssetest.Numbered(3),
-		Faults: []ssetest.Fault{{Cut: ssetest.Destroy, At: 36}},
-	})
-	defer server.Close()
-
-	resp, err := server.Client().Get(server.URL)
-	if err != nil {
-		panic(err)
-	}
-	defer resp.Body.Close()
-	lines := bufio.NewScanner(resp.Body)
-	for lines.Scan() {
-		fmt.Println(lines.Text())
-	}
-	fmt.Println(lines.Err())
-	// Output:
-	// id: 1
-	// data: event 1
-	//
-	// id: 2
-	// data: eve
-	// unexpected EOF
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
+	"math"
 	"net/http"
 	"os"
 	"time"
@@ -82,4 +84,115 @@ func ExampleWithPolicy() {
 	// resuming from 1 after: unexpected EOF
 	// 2 events, 1 reconnect
 	// <nil>
+}
+
+func ExampleNew() {
+	server := flaky()
+	defer server.Close()
+	base := server.Client().Transport // or an oauth2.Transport, say, so that reconnects pass through it
+
+	client := &http.Client{Transport: transport.New(base, transport.Policy{Delay: time.Millisecond})}
+	fmt.Println(copyStream(context.Background(), io.Discard, client, server.URL))
+	// Output: <nil>
+}
+
+// Prepare gives each reconnect a fresh token, since a stream can outlive the one that opened it.
+func ExamplePolicy_prepare() {
+	server := flaky()
+	defer server.Close()
+	freshToken := func(context.Context) (string, error) { return "new", nil }
+
+	policy := transport.Policy{Prepare: func(req *http.Request) error {
+		token, err := freshToken(req.Context())
+		req.Header.Set("Authorization", "Bearer "+token)
+		return err
+	}}
+	policy.Delay = time.Millisecond
+	fmt.Println(copyStream(context.Background(), io.Discard, transport.Wrap(server.Client(), policy), server.URL))
+	fmt.Println(server.Requests()[1].Header.Get("Authorization"))
+	// Output:
+	// <nil>
+	// Bearer new
+}
+
+// The hooks are enough for metrics.
+func ExamplePolicy_hooks() {
+	server := flaky()
+	defer server.Close()
+
+	policy := transport.Policy{
+		OnConnect: func(_ context.Context, c transport.Connection) {
+			fmt.Println("connection", c.Number)
+		},
+		OnAttempt: func(_ context.Context, a transport.Attempt) {
+			fmt.Println("attempt", a.Number, "from", a.Cursor, "probe:", a.Probe)
+		},
+		OnEnd: func(_ context.Context, s transport.Summary) {
+			fmt.Println("events:", s.Events, "reconnects:", s.Reconnects, "presumed:", s.Presumed)
+		},
+	}
+	policy.Delay = time.Millisecond
+	fmt.Println(copyStream(context.Background(), io.Discard, transport.Wrap(server.Client(), policy), server.URL))
+	// Output:
+	// connection 1
+	// attempt 1 from 1 probe: false
+	// connection 2
+	// attempt 1 from 2 probe: true
+	// events: 2 reconnects: 1 presumed: false
+	// <nil>
+}
+
+// With a terminal event, a clean cut is a drop, and the end needs no probe.
+func ExampleRules_terminal() {
+	server := ssetest.NewServer(ssetest.Script{
+		Events: []ssetest.Event{{ID: "1", Data: "building"}, {ID: "2", Type: "finished", Data: "ok"}},
+		Faults: []ssetest.Fault{{Cut: ssetest.End, At: 22}},
+	})
+	defer server.Close()
+
+	rules := transport.Rules{
+		Terminal: func(e transport.Event) bool { return string(e.Type) == "finished" },
+	}
+	client := transport.Wrap(server.Client(), transport.Policy{Rules: rules, Delay: time.Millisecond})
+	fmt.Println(copyStream(context.Background(), io.Discard, client, server.URL))
+	fmt.Println(len(server.Requests()), "requests")
+	// Output:
+	// <nil>
+	// 2 requests
+}
+
+// A feed reconnects after every close, until the server answers 204.
+func ExampleRules_feed() {
+	server := ssetest.NewServer(ssetest.Script{
+		Events: ssetest.Numbered(1),
+		Faults: []ssetest.Fault{{Cut: ssetest.End}, {Cut: ssetest.End}},
+	})
+	defer server.Close()
+
+	client := transport.Wrap(server.Client(), transport.Policy{
+		Rules:       transport.Rules{Close: transport.CloseReconnect},
+		MaxAttempts: math.MaxInt,
+		MaxBackoff:  time.Millisecond,
+		Delay:       time.Millisecond,
+	})
+	fmt.Println(copyStream(context.Background(), os.Stdout, client, server.URL))
+	// Output:
+	// id: 1
+	// data: event 1
+	//
+	// <nil>
+}
+
+func ExampleCursor() {
+	server := flaky()
+	defer server.Close()
+
+	resp, err := transport.Wrap(server.Client(), transport.Policy{Delay: time.Millisecond}).Get(server.URL)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer resp.Body.Close()
+	_, err = io.Copy(io.Discard, resp.Body)
+	fmt.Println(transport.Cursor(resp), err)
+	// Output: 2 <nil>
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"strings"
 	"testing"
@@ -118,4 +119,46 @@ func TestADefaultClientOutlastsFiveMinutesWithoutItsRelay(t *testing.T) {
 			assert.ErrorIs(t, err, want)
 		})
 	}
+}
+
+// TestSimulatedRelay cuts a relay's streams anywhere, cleanly too. Even with no
+// Terminal rule and no ids, only a complete run may end in io.EOF.
+func TestSimulatedRelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for seed := *simSeed; seed < *simSeed+*simRuns; seed++ {
+			w := &world{r: rand.New(rand.NewPCG(seed, 1))}
+			bare, complete, faults := w.r.IntN(2) == 0, w.r.IntN(4) > 0, w.r.IntN(12)
+			events := make([]string, w.r.IntN(8))
+			for i := range events {
+				text := pick(w.r, "x", "x", "{}", "[DONE]", "two\ndata: lines")
+				events[i] = map[bool]string{true: data(text), false: relayed(i+1, text)}[bare]
+			}
+
+			client, _ := virtual(transport.Policy{}, func(n int, r *http.Request) (*http.Response, error) {
+				require.Equal(t, n == 0, r.Method == "POST")
+				var from int
+				fmt.Sscanf(r.Header.Get("Last-Event-ID"), streamID+".%d", &from)
+				body := &simBody{w: w, text: strings.Join(events[from:], ""), end: io.EOF, closed: make(chan struct{})}
+				mark, fault := place(from), "none"
+				if faults--; faults >= 0 {
+					fault = pick(w.r, "cut", "cut", "busy", "old instance")
+				}
+				switch {
+				case n > 0 && fault == "busy":
+					return w.answer(503, nil), nil
+				case n > 0 && fault == "old instance" && bare:
+					mark, body.text = "", strings.Join(events, "")
+				case n > 0 && from == len(events):
+					return w.answer(map[bool]int{true: 204, false: 410}[complete], nil), nil
+				case fault == "cut":
+					body.text, body.end = body.text[:w.r.IntN(len(body.text)+1)], pick(w.r, io.EOF, io.ErrUnexpectedEOF)
+				}
+				return w.answer(200, body, "Content-Type", "text/event-stream", "Content-Location", "/s", "Stitch-Cursor", mark), nil
+			})
+			got, err := readAll(t, client, request(t, "POST", nowhere, ""))
+			require.Equal(t, strings.Join(events, ""), got, "-sim.seed=%d", seed)
+			require.ErrorIs(t, err, map[bool]error{false: transport.ErrExpired}[complete], "-sim.seed=%d", seed)
+			require.Zero(t, w.open)
+		}
+	})
 }

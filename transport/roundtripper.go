@@ -1,12 +1,3 @@
-// Package transport provides an [http.RoundTripper] that keeps a Server-Sent
-// Events stream going when its connection drops.
-//
-//	client := transport.Wrap(http.DefaultClient, transport.Policy{})
-//
-// The code that reads the response body does not change. It gets the same
-// events with a drop as without one, or an [*Error] that says the stream is
-// partial. A [Policy] holds what the user decides, and [Rules] what is true of
-// an API; package protocol has the rules of well-known ones.
 package transport
 
 import (
