@@ -100,7 +100,7 @@ func (b *body) Close() error {
 // checkCaller ends a stream that the caller has given up on, unless it has had all of it.
 func (b *body) checkCaller() {
 	unfinished := b.err == nil || b.framer.hasBlocks()
-	if !unfinished || (b.conn.err == nil && !b.caller.mayHaveLeft()) {
+	if !unfinished || (!b.conn.ended() && !b.caller.mayHaveLeft()) {
 		return
 	}
 	if err := b.caller.err(); err != nil {
@@ -126,7 +126,7 @@ func (b *body) advance(p []byte) int {
 	case b.pass == nil && !b.needsFraming():
 		b.pass = newPassthrough(&b.progress)
 		b.pass.see(b.framer.release(), &b.progress)
-	case b.conn.err != nil, b.recovery.hasHadAll(b.progress.end, b.progress.matcher.rules):
+	case b.conn.ended(), b.recovery.hasHadAll(b.progress.end, b.progress.matcher.rules):
 		b.disconnected()
 	case b.pass != nil:
 		return b.passOn(p)

@@ -4,11 +4,11 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/stitch/stitch/internal/replay"
+	"github.com/stitch/stitch/internal/sse"
 )
 
 // A connection is one response that feeds a stream.
@@ -18,8 +18,7 @@ type connection struct {
 	source io.Reader          // body, or a lookahead on it
 	cancel context.CancelFunc // ends a reconnect's request; nil for the first
 	opened time.Time
-	// delimited says that a clean end is the server's doing. A body with neither
-	// length nor chunks ends the same way when it is cut.
+	// delimited is noted at the start, since wrapping a response changes its length.
 	delimited bool
 	// err is how the connection ended: io.EOF if cleanly, and nil while it lasts.
 	err error
@@ -32,10 +31,10 @@ type connection struct {
 }
 
 func newConnection(resp *http.Response, cancel context.CancelFunc, p *Policy) *connection {
-	delimited := resp.ProtoMajor != 1 || resp.ContentLength >= 0 || resp.Uncompressed ||
-		slices.Contains(resp.TransferEncoding, "chunked")
-	return &connection{resp: resp, body: resp.Body, source: resp.Body, cancel: cancel, opened: time.Now(), delimited: delimited, policy: p}
+	return &connection{resp: resp, body: resp.Body, source: resp.Body, cancel: cancel, opened: time.Now(), delimited: sse.Delimited(resp), policy: p}
 }
+
+func (c *connection) ended() bool { return c.err != nil }
 
 // read leaves its error in c.err, to be acted on once the bytes have been used. The
 // timeouts run during the call only, so a slow caller is never taken for a dead server.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"math"
 	"net/http"
 	"os"
@@ -189,7 +188,7 @@ func ExampleCursor() {
 
 	resp, err := transport.Wrap(server.Client(), transport.Policy{Delay: time.Millisecond}).Get(server.URL)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer resp.Body.Close()
 	_, err = io.Copy(io.Discard, resp.Body)

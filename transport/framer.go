@@ -64,7 +64,7 @@ func (f *framer) readInPlace(p []byte, conn *connection, prog *progress) (int, e
 			return out, err
 		}
 		// Staying here while p has room spares a slow event two copies for each read.
-		if used > 0 || have == len(p) || n == 0 || conn.err != nil {
+		if used > 0 || have == len(p) || n == 0 || conn.ended() {
 			f.held.Add(p[used:have])
 			return out, nil
 		}

@@ -20,8 +20,8 @@ import (
 
 // These tests run each part alone, with no body. The other files test them together.
 
-func newCall(p Policy, method, url string) *call {
-	req := httptest.NewRequest(method, url, nil)
+func newCall(p Policy, url string) *call {
+	req := httptest.NewRequest("GET", url, nil)
 	return &call{transport: New(nil, p), policy: p.withDefaults(rate.NewLimiter(rate.Inf, 1)), req: req}
 }
 
@@ -74,7 +74,7 @@ func TestPassthroughAlone(t *testing.T) {
 
 func TestRouteAlone(t *testing.T) {
 	rules := &Rules{}
-	r := newRoute(newCall(Policy{}, "GET", "/feed"), rules, &http.Response{Header: http.Header{"Content-Location": {"/there"}}})
+	r := newRoute(newCall(Policy{}, "/feed"), rules, &http.Response{Header: http.Header{"Content-Location": {"/there"}}})
 	target := func(s snapshot) (string, *resumption) {
 		s.rules = rules
 		next, obstacle := r.plan(&s)
@@ -99,7 +99,7 @@ func TestDialerAlone(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	c := newCall(Policy{}, "GET", server.URL+"/old")
+	c := newCall(Policy{}, server.URL+"/old")
 	c.transport.next = server.Client().Transport
 	d := dialer{call: c}
 
@@ -114,7 +114,7 @@ func TestDialerAlone(t *testing.T) {
 
 func TestRetrierAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := newCall(Policy{MaxAttempts: 3}, "GET", "/")
+		c := newCall(Policy{MaxAttempts: 3}, "/")
 		r := retrier{policy: c.policy, caller: &caller{req: c.req}, reporter: &reporter{call: c}}
 		o := outage{backoff: newBackoff(c.policy, &Rules{}), cause: errCut}
 		tries := 0
@@ -137,7 +137,7 @@ func TestRetrierAlone(t *testing.T) {
 func TestReporterAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var ends []Summary
-		r := reporter{call: newCall(Policy{OnEnd: func(_ context.Context, s Summary) { ends = append(ends, s) }}, "GET", "/")}
+		r := reporter{call: newCall(Policy{OnEnd: func(_ context.Context, s Summary) { ends = append(ends, s) }}, "/")}
 		for _, why := range []step{reconnect, probe} {
 			r.disconnected(why)
 			time.Sleep(time.Second)

@@ -3,6 +3,8 @@ package sse
 import (
 	"bytes"
 	"encoding/json"
+	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -23,8 +25,14 @@ const (
 	WholeTail           // it stops after a line, a JSON object or [DONE]
 )
 
-// ShapeOf judges a tail. delimited says that the body had a length or chunks, so
-// that its clean end was the sender's doing.
+// Delimited reports whether a clean end of resp's body is the sender's doing. A body
+// with neither length nor chunks ends the same way when it is cut.
+func Delimited(resp *http.Response) bool {
+	return resp.ProtoMajor != 1 || resp.ContentLength >= 0 || resp.Uncompressed ||
+		slices.Contains(resp.TransferEncoding, "chunked")
+}
+
+// ShapeOf judges the tail of a body that ended cleanly; see [Delimited].
 func ShapeOf(tail *Block, delimited bool) Shape {
 	if len(tail.Raw) == 0 {
 		return NoTail
