@@ -171,7 +171,7 @@ func (b *body) disconnected() {
 		b.progress.seeTail(&d.tail, d.shape)
 	}
 	now := b.progress.snapshot()
-	d.lastTail = d.tailLooksFinished() && b.progress.wouldEnd(&d.tail)
+	d.lastTail = d.tailLooksFinished() && isLastEvent(&d.tail, now.rules)
 	if now.end != terminalMark {
 		d.next, d.obstacle = b.route.plan(now)
 	}
@@ -193,15 +193,18 @@ func (b *body) reconnect(next *resumption, why action) {
 	b.framer.discard()
 	b.route.commit(next)
 	if next.byLocation {
-		b.progress.cursor.useIDs()
+		b.progress.useIDs()
 	}
 	b.reporter.disconnected(why.step)
 
 	now := b.progress.snapshot()
 	o := outage{
-		backoff: newBackoff(b.call.policy, now.rules),
-		probe:   why.step != reconnect, marked: now.marked, immediate: why.immediate,
-		cursor: now.cursor, cause: why.cause,
+		backoff:   newBackoff(b.call.policy, now.rules),
+		probe:     why.step != reconnect,
+		marked:    now.marked,
+		immediate: why.immediate,
+		cursor:    now.cursor,
+		cause:     why.cause,
 	}
 	if retry, ok := b.framer.retry(); ok {
 		o.backoff = o.backoff.withRetry(retry)
@@ -274,7 +277,7 @@ func (b *body) end(a action) {
 		b.progress.resumed(false)
 	case finishWithSavedTail:
 		b.framer.restoreTail(a.saved)
-		b.progress.filter.Stop()
+		b.progress.endReplay()
 		fallthrough
 	case finishWithTail:
 		if err := b.framer.acceptTail(&b.progress); err != nil {

@@ -79,13 +79,6 @@ func (c *cursor) id() []byte {
 	return c.value
 }
 
-// useIDs makes the id field the cursor from now on.
-func (c *cursor) useIDs() {
-	if c.lastID != nil {
-		c.follow(nil, true)
-	}
-}
-
 // differs looks at the last byte first, which is where one id differs from the next.
 func differs(a, b []byte) bool {
 	n := len(a)

@@ -9,16 +9,6 @@ import (
 	"github.com/stitch/stitch/internal/sse"
 )
 
-// An endMark is the strongest thing that a stream's events have said about its end.
-type endMark uint8
-
-const (
-	noMark       endMark = iota
-	doneMark             // the latest event is one that servers commonly end with
-	mayEndMark           // Rules.MayEnd has been met
-	terminalMark         // Rules.Terminal has been met
-)
-
 type counts struct {
 	events     int64
 	duplicates int64 // events that were dropped
@@ -118,6 +108,16 @@ func (p *progress) resumed(fromStart bool) {
 	})
 }
 
+// useIDs makes the id field the cursor from now on.
+func (p *progress) useIDs() {
+	if p.cursor.lastID != nil {
+		p.cursor.follow(nil, true)
+	}
+}
+
+// endReplay takes all further blocks to be new.
+func (p *progress) endReplay() { p.filter.Stop() }
+
 // passed takes the count of a stream whose blocks are not looked at.
 func (p *progress) passed(t *sse.Tally) {
 	p.counts.events = t.Events
@@ -158,7 +158,7 @@ func (p *progress) acceptFields(b *sse.Block) replay.Verdict {
 	verdict := p.record(b, key, moves)
 	if verdict == replay.New {
 		p.cursor.advance(b, next)
-		p.end = p.endAfter(b)
+		p.end = p.end.after(b, p.matcher.rules)
 	}
 	if rule := p.matcher.rules.Heartbeat; p.countHeartbeats && rule != nil && b.IsEvent() && rule(eventOf(b)) {
 		p.counts.heartbeats++
@@ -221,45 +221,6 @@ func (p *progress) seeTail(tail *sse.Block, shape sse.Shape) {
 	case tail.IsEvent() && shape == sse.WholeTail && p.matcher.undecided():
 		p.identify(Event{ID: tail.ID, Type: tail.Type, Data: tail.JoinedData()})
 	}
-}
-
-// endAfter returns the stream's end mark once it has had b, whose data is joined.
-func (p *progress) endAfter(b *sse.Block) endMark {
-	switch rules := p.matcher.rules; {
-	case p.end == terminalMark || !isForRules(b):
-		return p.end
-	case rules.Terminal != nil && rules.Terminal(eventOf(b)):
-		return terminalMark
-	case p.end == mayEndMark && rules.Reopens != nil && rules.Reopens(eventOf(b)):
-		return noMark
-	case p.end == mayEndMark || (rules.MayEnd != nil && rules.MayEnd(eventOf(b))):
-		return mayEndMark
-	case b.Data == nil && b.Type == nil:
-		return p.end // an id alone
-	case saysDone(b):
-		return doneMark
-	}
-	return noMark
-}
-
-// wouldEnd reports whether tail, were it whole, would be the stream's last event.
-func (p *progress) wouldEnd(tail *sse.Block) bool {
-	if !tail.IsEvent() {
-		return false
-	}
-	rules := p.matcher.rules
-	e := Event{ID: tail.ID, Type: tail.Type, Data: tail.JoinedData()}
-	return (rules.Terminal != nil && rules.Terminal(e)) ||
-		(rules.MayEnd != nil && rules.MayEnd(e)) ||
-		(rules.endsByConvention() && !tail.Multiline && saysDone(tail))
-}
-
-func saysDone(b *sse.Block) bool {
-	switch string(b.Type) {
-	case "done", "end", "complete":
-		return true
-	}
-	return string(b.Data) == sse.Done
 }
 
 // isForRules is false for a block that holds only a retry.

@@ -96,9 +96,11 @@ func (r *reporter) confirm() {
 func (r *reporter) attempt(a Attempt) {
 	c := r.call
 	a.Cause = redact(a.Cause, c.req)
-	level, msg := slog.LevelInfo, "stitch: reconnecting"
+	level := slog.LevelInfo
+	msg := "stitch: reconnecting"
 	if a.Probe {
-		level, msg = slog.LevelDebug, "stitch: asking whether the stream is over"
+		level = slog.LevelDebug
+		msg = "stitch: asking whether the stream is over"
 	}
 	r.log(level, msg,
 		slog.Int("attempt", a.Number), slog.Duration("wait", a.Wait), slog.String("cause", a.Cause.Error()))

@@ -27,7 +27,7 @@ func (e *SimpleEvent) Describe(buf []byte, b *Block) {
 // Burst is a shortcut for many calls of Next. It finds the simple events at the
 // start of buf, as many as fit in out, and returns that part of out. The next
 // call, of either method, must start where the last of them ends. Whatever is
-// unusual or unfinished, it leaves to Next.
+// unfinished or of another shape, it leaves to Next.
 func (s *Scanner) Burst(buf []byte, out []SimpleEvent) []SimpleEvent {
 	if !s.begun || s.afterCR || s.loneCR || s.open.searched > 0 {
 		return nil
@@ -38,13 +38,15 @@ func (s *Scanner) Burst(buf []byte, out []SimpleEvent) []SimpleEvent {
 		if found < 0 {
 			break
 		}
-		end, crs = out[n].End, crs+found
+		end = out[n].End
+		crs += found
 	}
 	// scan looks only for LF. One count proves that no lone CR ended a line before it.
 	if n == 0 || bytes.Count(buf[:end], []byte{'\r'}) != crs {
 		return nil
 	}
-	s.crlf, s.noCR = buf[end-2] == '\r', max(s.noCR-end, 0)
+	s.crlf = buf[end-2] == '\r'
+	s.noCR = max(s.noCR-end, 0)
 	return out[:n]
 }
 
@@ -58,7 +60,8 @@ func (e *SimpleEvent) scan(buf []byte, at int) (crs int) {
 			end = shortEnd(buf, at+4)
 			e.id = span{at + 4, end}
 		case string(head[:6]) == "data: " && e.data.to == 0:
-			if end = at + bytes.IndexByte(buf[at:], '\n'); end < at {
+			end = at + bytes.IndexByte(buf[at:], '\n')
+			if end < at {
 				return -1
 			}
 			if buf[end-1] == '\r' {
@@ -82,7 +85,8 @@ func (e *SimpleEvent) scan(buf []byte, at int) (crs int) {
 			e.End = end + 4
 			return crs + 2
 		case len(rest) >= 2 && string(rest[:2]) == "\r\n":
-			at, crs = end+2, crs+1
+			at = end + 2
+			crs++
 		default:
 			return -1
 		}

@@ -23,16 +23,19 @@ const (
 func field(line []byte) (name fieldName, at int) {
 	switch {
 	case len(line) >= 4 && string(line[:4]) == "data":
-		name, at = dataField, 4
+		return fieldAt(line, dataField, 4)
 	case len(line) >= 2 && string(line[:2]) == "id":
-		name, at = idField, 2
+		return fieldAt(line, idField, 2)
 	case len(line) >= 5 && string(line[:5]) == "event":
-		name, at = eventField, 5
+		return fieldAt(line, eventField, 5)
 	case len(line) >= 5 && string(line[:5]) == "retry":
-		name, at = retryField, 5
-	default:
-		return noField, 0
+		return fieldAt(line, retryField, 5)
 	}
+	return noField, 0
+}
+
+// fieldAt finishes field, for a line whose first at bytes spell name.
+func fieldAt(line []byte, name fieldName, at int) (fieldName, int) {
 	switch {
 	case at == len(line):
 		return name, at

@@ -7,7 +7,7 @@ import "time"
 // linear however the stream is split. The zero value is ready to use.
 type Scanner struct {
 	open openBlock
-	noCR int // see lineEnd
+	noCR int // the buffer is known to hold no CR before this offset; see lineEnd
 
 	retry    time.Duration
 	hasRetry bool
@@ -45,18 +45,19 @@ func (s *Scanner) Next(buf []byte, b *Block) bool {
 	}
 	if !s.begun {
 		n := min(len(buf), len(bom))
-		marked := string(buf[:n]) == bom[:n]
-		if marked && n < len(bom) {
+		isBOM := string(buf[:n]) == bom[:n]
+		if isBOM && n < len(bom) {
 			return false
 		}
 		s.begun = true
-		if marked {
+		if isBOM {
 			return s.emit(buf[:n], BOM, b)
 		}
 	}
 	if s.afterCR {
 		s.afterCR = false
-		if s.crlf = buf[0] == '\n'; s.crlf {
+		s.crlf = buf[0] == '\n'
+		if s.crlf {
 			return s.emit(buf[:1], LineFeed, b)
 		}
 		s.loneCR = true
@@ -79,7 +80,8 @@ func (s *Scanner) Next(buf []byte, b *Block) bool {
 		case buf[end] == '\n':
 			s.crlf = false
 		case next < len(buf):
-			if s.crlf = buf[next] == '\n'; s.crlf {
+			s.crlf = buf[next] == '\n'
+			if s.crlf {
 				next++
 			} else {
 				s.loneCR = true
@@ -95,8 +97,9 @@ func (s *Scanner) Next(buf []byte, b *Block) bool {
 		if last {
 			return s.emit(buf[:next], o.kind(line), b)
 		}
-		s.note(name, buf, span{o.line + at, end})
-		o.line, o.searched = next, next
+		s.setField(name, buf, span{o.line + at, end})
+		o.line = next
+		o.searched = next
 	}
 }
 
@@ -108,7 +111,7 @@ func (s Scanner) Rest(buf []byte) Block {
 		line = buf
 	}
 	name, at := field(line)
-	s.note(name, buf, span{s.open.line + at, s.open.line + len(line)})
+	s.setField(name, buf, span{s.open.line + at, s.open.line + len(line)})
 	kind := s.open.kind(line)
 	if name != noField {
 		kind = Fields
@@ -126,7 +129,10 @@ func (s *Scanner) Retry() (time.Duration, bool) { return s.retry, s.hasRetry }
 // block that it ended had been returned.
 func (s *Scanner) Restart() (lostLF bool) {
 	lostLF = s.afterCR && !s.loneCR
-	s.open, s.noCR, s.begun, s.afterCR = openBlock{}, 0, false, false
+	s.open = openBlock{}
+	s.noCR = 0
+	s.begun = false
+	s.afterCR = false
 	return lostLF
 }
 
@@ -141,7 +147,7 @@ func (o *openBlock) kind(line []byte) Kind {
 	return Text
 }
 
-func (s *Scanner) note(name fieldName, buf []byte, value span) {
+func (s *Scanner) setField(name fieldName, buf []byte, value span) {
 	switch o := &s.open; name {
 	case dataField:
 		if o.data.to == 0 {
@@ -157,7 +163,8 @@ func (s *Scanner) note(name fieldName, buf []byte, value span) {
 		o.typ = value
 	case retryField:
 		if d, ok := parseRetry(value.in(buf)); ok {
-			s.retry, s.hasRetry = d, true
+			s.retry = d
+			s.hasRetry = true
 		}
 	case noField:
 	}
@@ -165,8 +172,12 @@ func (s *Scanner) note(name fieldName, buf []byte, value span) {
 
 func (s *Scanner) emit(raw []byte, kind Kind, b *Block) bool {
 	o := &s.open
-	b.Raw, b.Kind, b.Multiline = raw, kind, o.multiline
-	b.ID, b.Type, b.Data = o.id.in(raw), o.typ.in(raw), o.data.in(raw)
+	b.Raw = raw
+	b.Kind = kind
+	b.Multiline = o.multiline
+	b.ID = o.id.in(raw)
+	b.Type = o.typ.in(raw)
+	b.Data = o.data.in(raw)
 	*o = openBlock{}
 	s.noCR -= len(raw)
 	return true

@@ -24,7 +24,8 @@ func (t *Tally) Add(p []byte) {
 		end, noCR = lineEnd(p, from, noCR)
 		line := p[from:min(end, from+tallyLine-len(t.line))]
 		if end == len(p) {
-			t.line, t.afterCR = append(t.line, line...), false
+			t.line = append(t.line, line...)
+			t.afterCR = false
 			return
 		}
 		secondHalf := t.afterCR && end == from && p[end] == '\n'
@@ -36,14 +37,15 @@ func (t *Tally) Add(p []byte) {
 			line = append(t.line, line...)
 			t.line = line[:0]
 		}
-		t.take(line)
+		t.addLine(line)
 	}
 }
 
-func (t *Tally) take(line []byte) {
+func (t *Tally) addLine(line []byte) {
 	clipped := len(line) == tallyLine
 	if !t.begun {
-		t.begun, line = true, bytes.TrimPrefix(line, []byte(bom))
+		t.begun = true
+		line = bytes.TrimPrefix(line, []byte(bom))
 	}
 	switch name, at := field(line); {
 	case len(line) == 0:
@@ -53,12 +55,15 @@ func (t *Tally) take(line []byte) {
 		if t.hasID {
 			t.ID, t.id = t.id, t.ID
 		}
-		t.hasID, t.hasData = false, false
+		t.hasID = false
+		t.hasData = false
 	case name == dataField:
 		t.hasData = true
 	case name == idField && clipped:
-		t.id, t.hasID = t.id[:0], true
+		t.id = t.id[:0]
+		t.hasID = true
 	case name == idField && validID(line):
-		t.id, t.hasID = append(t.id[:0], line[at:]...), true
+		t.id = append(t.id[:0], line[at:]...)
+		t.hasID = true
 	}
 }
