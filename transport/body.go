@@ -171,7 +171,7 @@ func (b *body) disconnected() {
 		b.progress.seeTail(&d.tail, d.shape)
 	}
 	now := b.progress.snapshot()
-	d.lastTail = d.tailLooksFinished() && isLastEvent(&d.tail, now.rules)
+	d.lastTail = d.tailLooksFinished() && !now.marked && isLastEvent(&d.tail, now.rules)
 	if now.end != terminalMark {
 		d.next, d.obstacle = b.route.plan(now)
 	}

@@ -162,3 +162,11 @@ func TestSimulatedRelay(t *testing.T) {
 		}
 	})
 }
+
+func TestRulesSeeEachEventOfARelayOnce(t *testing.T) {
+	seen := 0
+	rules := transport.Rules{Terminal: func(transport.Event) bool { seen++; return seen == 2 }}
+	got, err := post(t, serve(t, clean("data: {}\n").at(0), drop(data("{}")).at(0), clean(data("{}")).at(1)), rules)
+	require.NoError(t, err)
+	assert.Equal(t, data("{}", "{}"), got)
+}

@@ -70,7 +70,7 @@ type disconnect struct {
 	uptime   time.Duration
 	tail     sse.Block
 	shape    sse.Shape
-	lastTail bool // the tail looks finished, and would be the stream's last event
+	lastTail bool // the tail is no relay's, looks finished, and would be the stream's last event
 	attempts int  // in a row without progress, this connection's included
 
 	// Unless the terminal event has come, one of these is set.
