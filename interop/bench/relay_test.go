@@ -1,20 +1,16 @@
 package bench
 
 import (
-	"bufio"
 	"bytes"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"slices"
-	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/program"
@@ -74,8 +70,8 @@ var (
 	padding = strings.Repeat("x", 100)
 )
 
-// ticking sends events on a schedule. Each holds the time when it was due, or else when it was written.
-func ticking(events int, every time.Duration, due bool) http.Handler {
+// ticking sends events on a schedule. Each holds the time when it was written.
+func ticking(events int, every time.Duration) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		w.(http.Flusher).Flush()
@@ -83,32 +79,10 @@ func ticking(events int, every time.Duration, due bool) http.Handler {
 		for range events {
 			at += every
 			time.Sleep(at - time.Since(epoch))
-			stamp := at
-			if !due {
-				stamp = time.Since(epoch)
-			}
-			fmt.Fprintf(w, "data: %d %s\n\n", stamp, padding)
+			fmt.Fprintf(w, "data: %d %s\n\n", time.Since(epoch), padding)
 			w.(http.Flusher).Flush()
 		}
 	})
-}
-
-// delays returns each event's, in milliseconds.
-func (s site) delays(b *testing.B) (out []float64) {
-	resp, err := s.open()
-	if !assert.NoError(b, err) {
-		return nil
-	}
-	defer resp.Body.Close()
-	lines := bufio.NewScanner(resp.Body)
-	for lines.Scan() {
-		if data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: ")); ok {
-			stamp, _ := strconv.ParseInt(string(data[:bytes.IndexByte(data, ' ')]), 10, 64)
-			out = append(out, float64(time.Since(epoch)-time.Duration(stamp))/1e6)
-		}
-	}
-	assert.NoError(b, lines.Err())
-	return out
 }
 
 func reportDelays(b *testing.B, delays []float64) {
@@ -121,33 +95,12 @@ func reportDelays(b *testing.B, delays []float64) {
 func BenchmarkRelayDelay(b *testing.B) {
 	for _, setup := range setups {
 		b.Run(setup, func(b *testing.B) {
-			s := newSite(b, setup, ticking(1000, 2*time.Millisecond, false), relay.Options{})
+			s := newSite(b, setup, ticking(1000, 2*time.Millisecond), relay.Options{})
 			var delays []float64
 			for b.Loop() {
-				delays = append(delays, s.delays(b)...)
-			}
-			reportDelays(b, delays)
-		})
-	}
-}
-
-// BenchmarkRelayLoad runs 1,000 streams of 50 events a second for ten seconds. It
-// times each event from when it was due, so a relay that falls behind cannot hide it.
-func BenchmarkRelayLoad(b *testing.B) {
-	const streams, events = 1000, 500
-	for _, setup := range setups {
-		b.Run(setup, func(b *testing.B) {
-			s := newSite(b, setup, ticking(events, 20*time.Millisecond, true), relay.Options{})
-			var delays []float64
-			for b.Loop() {
-				each := make([][]float64, streams)
-				var reading sync.WaitGroup
-				for i := range each {
-					reading.Go(func() { each[i] = s.delays(b) })
-				}
-				reading.Wait()
-				delays = slices.Concat(each...)
-				require.Len(b, delays, streams*events)
+				resp, err := s.open()
+				require.NoError(b, err)
+				delays = append(delays, lateness(b, resp, new(atomic.Int64))...)
 			}
 			reportDelays(b, delays)
 		})

@@ -176,9 +176,10 @@ var outageCodes = []string{
 
 // isOutage reports whether a later attempt may succeed.
 func (s *server) isOutage(err error) bool {
-	if err == nil || errors.Is(err, redis.ErrClosed) {
+	if err == nil {
 		return false
 	}
+	// Even redis.ErrClosed may pass: go-redis gives it for a connection that it closes in a failover.
 	if _, answered := errors.AsType[redis.Error](err); !answered {
 		return true
 	}

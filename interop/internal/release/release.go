@@ -1,0 +1,53 @@
+// Package release builds the stitch command, from this checkout or from the
+// released commit, and runs it as a relay.
+package release
+
+import (
+	"bytes"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/program"
+)
+
+// Commit is the release that the checkout must work beside, and is measured against.
+const Commit = "9bf7daa"
+
+// A Command is the path of a built stitch.
+type Command string
+
+// Current builds the checkout.
+func Current(t testing.TB) Command {
+	t.Helper()
+	return build(t, program.Root())
+}
+
+// Released builds Commit, from the repository's history.
+func Released(t testing.TB) Command {
+	t.Helper()
+	archive, err := exec.CommandContext(t.Context(), "git", "-C", program.Root(), "archive", Commit).Output() //nolint:gosec // the path is the checkout's
+	if err != nil {
+		program.Missing(t, "commit "+Commit, "git fetch --unshallow")
+	}
+	unpack := exec.CommandContext(t.Context(), "tar", "x")
+	unpack.Dir = t.TempDir()
+	unpack.Stdin = bytes.NewReader(archive)
+	require.NoError(t, unpack.Run())
+	return build(t, unpack.Dir)
+}
+
+func build(t testing.TB, dir string) Command {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "stitch")
+	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", dir, "-o", path, "./cmd/stitch").CombinedOutput() //nolint:gosec // the paths are the test's
+	require.NoError(t, err, string(out))
+	return Command(path)
+}
+
+// Relay returns the command line of a relay that listens on addr.
+func (c Command) Relay(addr, upstream string, flags ...string) *exec.Cmd {
+	return exec.Command(string(c), append([]string{"relay", "--listen", addr, "--to", upstream}, flags...)...) //nolint:gosec // its caller ends it
+}
