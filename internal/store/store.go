@@ -35,7 +35,8 @@ const (
 type Backend interface {
 	// Begin registers a run, and points the run's name at it. If the run's key is
 	// taken, it changes nothing, and returns the id of the stream that has the key
-	// and no Producer; or ErrGone, if that stream was evicted before its time.
+	// and no Producer; or ErrGone, if that stream was evicted before its time, or
+	// its producer died before it was opened.
 	Begin(ctx context.Context, run Run) (p Producer, takenBy string, err error)
 	// FindKey returns the id of the run that has a key, or ErrGone.
 	FindKey(ctx context.Context, key string) (id string, err error)

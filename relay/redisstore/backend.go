@@ -147,15 +147,11 @@ func (b *backend) keep(p *producer, claims claims) {
 }
 
 func (b *backend) FindKey(ctx context.Context, key string) (string, error) {
-	return findKey(ctx, b.server, b.layout.key(key))
+	return findID(ctx, b.server, findKeyScript, b.layout.key(key))
 }
 
 func (b *backend) FindName(ctx context.Context, name string) (string, error) {
-	reply, err := b.server.run(ctx, findNameScript, []string{b.layout.name(name)})
-	if err != nil {
-		return "", err
-	}
-	return reply[0], nil
+	return findID(ctx, b.server, findNameScript, b.layout.name(name))
 }
 
 func (b *backend) Describe(ctx context.Context, id string) (store.Info, error) {

@@ -17,7 +17,7 @@ import (
 	"github.com/stitch/stitch/internal/store"
 )
 
-// Check tries the store out, with a stream that expires at once. An error means
+// Check tries the store out, with a stream that expires in a second. An error means
 // that the store cannot work: Redis does not answer, its ACL forbids a command, key
 // or channel, or it is a Cluster that was given to [New]. Warnings are for the
 // operator's log, and tell of what may cost streams later, such as an eviction policy.
@@ -99,7 +99,7 @@ func tryChannels(ctx context.Context, b *backend) error {
 
 // tryStream takes a stream through every command that the scripts use.
 func tryStream(ctx context.Context, b *backend) error {
-	run := store.Run{ID: rand.Text(), Owner: rand.Text(), Key: rand.Text(), Name: rand.Text(), Grace: true, Keep: time.Millisecond, MaxPerOwner: 1}
+	run := store.Run{ID: rand.Text(), Owner: rand.Text(), Key: rand.Text(), Name: rand.Text(), Grace: true, Keep: time.Second, MaxPerOwner: 1}
 	p, _, err := b.Begin(ctx, run)
 	if err != nil {
 		return err

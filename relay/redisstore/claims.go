@@ -26,12 +26,13 @@ type holder struct {
 	live bool   // false: its run never became a stream, so the key is free
 }
 
-// findHolder returns ErrGone if the key has outlived its stream, which Redis has
-// then evicted or lost. A stream is made before its key and deleted after it.
+// findHolder returns ErrGone if the key has outlived its stream: the work may have
+// been paid for, so it must not run again. A stream is made before its key and
+// deleted after it, so that happens only if Redis has lost it or its producer has died.
 func (c claims) findHolder(ctx context.Context) (holder, error) {
 	missing := ""
 	for {
-		id, err := findKey(ctx, c.server, c.layout.key(c.run.Key))
+		id, err := findID(ctx, c.server, findKeyScript, c.layout.key(c.run.Key))
 		switch {
 		case errors.Is(err, store.ErrGone):
 			return holder{}, nil
@@ -51,8 +52,13 @@ func (c claims) findHolder(ctx context.Context) (holder, error) {
 	}
 }
 
-func findKey(ctx context.Context, s *server, key string) (id string, err error) {
-	return retry(ctx, s, func(ctx context.Context) (string, error) { return s.client.Get(ctx, key).Result() })
+// findID returns the id that a key or a name points to.
+func findID(ctx context.Context, s *server, script *redis.Script, key string) (id string, err error) {
+	reply, err := s.run(ctx, script, []string{key})
+	if err != nil {
+		return "", err
+	}
+	return reply[0], nil
 }
 
 // take claims all that the run needs, unless another run has its key. The key may

@@ -171,6 +171,53 @@ func TestAPausedRedisHoldsNoCallPastItsDeadline(t *testing.T) {
 	assert.Equal(t, store.Info{Progress: partial, Owner: run.Owner, Request: run.Request, Header: storetest.Header}, info)
 }
 
+func TestAFormerMasterIsNotBelieved(t *testing.T) {
+	server := program.StartRedis(t)
+	b, run := instance(t, server, lease), storetest.NewRun()
+	run.Key, run.Name = "key", "name"
+	p := storetest.Open(t, b, run).(*producer)
+	require.NoError(t, add(p, "a"))
+
+	admin := server.Client(t)
+	host, port, _ := net.SplitHostPort(program.FreeAddr(t))
+	require.NoError(t, admin.FlushAll(t.Context()).Err())
+	require.NoError(t, admin.Do(t.Context(), "replicaof", host, port).Err())
+	defer admin.Do(t.Context(), "replicaof", "no", "one")
+	names := p.stream.names
+	calls := []scriptCall{
+		p.outbox.appender.appendCall([]addition{{p.outbox, 1, storetest.Events("b")}}),
+		{findKeyScript, []string{b.layout.key(run.Key)}, nil},
+		{keepKeyScript, []string{b.layout.key(run.Key)}, []any{run.ID, 0}},
+		{findNameScript, []string{b.layout.name(run.Name)}, nil},
+		{releaseNameScript, []string{b.layout.name(run.Name)}, []any{run.ID}},
+	}
+	for _, script := range []*redis.Script{describeScript, readScript, holderScript, stopScript, openScript, renewScript, finishScript} {
+		calls = append(calls, scriptCall{script, names.keys(), []any{1, 1, 1}})
+	}
+	for i, c := range calls {
+		err := c.script.Run(t.Context(), admin, c.keys, c.args...).Err()
+		assert.ErrorContains(t, err, "READONLY", "call %d", i)
+		assert.True(t, b.server.isOutage(err))
+	}
+}
+
+func TestAKeyWhoseProducerDiedBeforeItsHeadersRunsNoMore(t *testing.T) {
+	server := program.StartRedis(t)
+	client := server.Client(t)
+	a, b, run := instanceOn(t, client, time.Second), instance(t, server, lease), storetest.NewRun()
+	run.Key = "key"
+	_, _, err := a.Begin(t.Context(), run)
+	require.NoError(t, err)
+	require.NoError(t, client.Close())
+	a.close()
+
+	run.ID = rand.Text()
+	require.Eventually(t, func() bool {
+		p, _, err := b.Begin(t.Context(), run)
+		return assert.Nil(t, p) && errors.Is(err, store.ErrGone)
+	}, patience, 20*time.Millisecond)
+}
+
 func TestAnOutagePastTheLeaseEndsTheRun(t *testing.T) {
 	server := program.StartRedis(t)
 	b, run := instance(t, server, time.Second), storetest.NewRun()
@@ -224,6 +271,7 @@ func TestANameLastsAsLongAsItsProcess(t *testing.T) {
 	}
 	require.Never(t, idle, shortLease*3/2, 50*time.Millisecond)
 	require.NoError(t, client.Close())
+	a.close()
 	require.Eventually(t, idle, patience, 10*time.Millisecond)
 }
 

@@ -71,9 +71,9 @@ func testFormatIsRead(t *testing.T, client redis.UniversalClient, fixture map[st
 	const first = "retry: 250\nevent: delta\ndata: a\ndata: b\nid: " + fixtureID + ".1\n\n"
 	const second = "data: [DONE]\nid: " + fixtureID + ".2\n\n"
 	joined := ask(t, client, http.NotFound, "Idempotency-Key", "key-1")
-	assert.Equal(t, first+second, joined.Body.String())
+	assert.Equal(t, "id: "+fixtureID+".0\n"+first+second, joined.Body.String())
 	assert.Equal(t, "m", joined.Header().Get("X-Model"))
-	assert.Equal(t, second, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Body.String())
+	assert.Equal(t, "id: "+fixtureID+".1\n"+second, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Body.String())
 	assert.Equal(t, 204, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".2").Code)
 
 	require.NoError(t, client.HSet(ctx, meta, "v", "2").Err())

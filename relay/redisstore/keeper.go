@@ -62,12 +62,12 @@ func (k keeper) storeEnd() error {
 	brief, cancelBrief := context.WithTimeout(ctx, 2*briefWait)
 	claimsErr := k.claims.finish(brief, opened)
 	cancelBrief()
-	// A key must not outlive its stream, or it would be taken for evicted.
+	// If the key may still point to a run that was never opened, the stream stays to say that it is free.
 	keep := p.run.Keep
 	if !opened && claimsErr == nil && !errors.Is(failure, errBeginFailed) {
 		keep = 0
 	}
-	final, err := k.finishStream(ctx, keep, count, info.Stopped)
+	final, err := k.finishStream(ctx, milliseconds(keep), count, info.Stopped, !opened)
 	if err == nil {
 		p.local.end(final)
 	} else {
@@ -94,8 +94,8 @@ func (k keeper) storeEnd() error {
 	return nil
 }
 
-func (k keeper) finishStream(ctx context.Context, keep time.Duration, count int64, stopped bool) (store.Progress, error) {
-	reply, err := k.producer.stream.runAndPublish(ctx, finishScript, milliseconds(keep), count, stopped)
+func (k keeper) finishStream(ctx context.Context, args ...any) (store.Progress, error) {
+	reply, err := k.producer.stream.runAndPublish(ctx, finishScript, args...)
 	if err != nil {
 		return store.Progress{}, err
 	}

@@ -12,6 +12,10 @@ import "github.com/redis/go-redis/v9"
 //
 // A full Redis refuses a script only at its first write, and only if that could
 // take memory. So a script that must work then starts with DEL or PEXPIRE.
+//
+// In a failover a call may reach a former master, which is by then a replica that
+// is behind or empty. So no script says no without a write, even one that changes
+// nothing: a replica refuses it, and the call is made again.
 
 const clockLua = `
 local function now()
@@ -23,7 +27,11 @@ end
 // streamLua starts the scripts about one stream. KEYS: those of streamNames.keys.
 const streamLua = clockLua + `
 local meta, events, lease = KEYS[1], KEYS[2], KEYS[3]
-local function leased() return redis.call('EXISTS', lease, meta) == 2 end
+local function leased()
+  if redis.call('EXISTS', lease, meta) == 2 then return true end
+  redis.call('DEL', lease)
+  return false
+end
 local function keepFor(time)
   redis.call('PEXPIRE', meta, time)
   redis.call('PEXPIRE', events, time)
@@ -41,18 +49,17 @@ local function status()
 end
 `
 
-// readerLua starts the scripts that answer readers. A master that has just become a
-// replica may be behind what a reader has seen, so it must not answer; a write that
-// changes nothing finds that out.
+// readerLua starts the scripts that answer readers. Their write only finds out a
+// replica: a master that cannot write, for want of a disk or of replicas, may still be read.
 const readerLua = streamLua + `
 local probe = redis.pcall('HDEL', meta, '')
 if type(probe) == 'table' and string.find(probe.err, 'READONLY') then return probe end
 local reply = status()
-if not reply then return nil end
 `
 
 // describeScript returns the status, then the owner, request, header and bare fields.
 var describeScript = redis.NewScript(readerLua + `
+if not reply then return nil end
 for _, value in ipairs(redis.call('HMGET', meta, 'owner', 'request', 'header', 'bare')) do
   reply[#reply + 1] = value or ''
 end
@@ -63,6 +70,7 @@ return reply
 // takes them in steps, by the largest so far, since XRANGE has no limit in bytes.
 // ARGV: the number of events to skip, and the most events and bytes to return.
 var readScript = redis.NewScript(readerLua + `
+if not reply then return nil end
 if reply[2] == 'running' then
   redis.pcall('HSET', meta, 'read', now()) -- readers are served even if nothing can be written
 end
@@ -86,11 +94,11 @@ end
 return reply
 `)
 
-// holderScript says whether the stream that a key points to is 'live', was never
-// opened and so left the key 'free', or is 'missing'.
-var holderScript = redis.NewScript(streamLua + `
-if status() then return {'live'} end
-return {redis.call('EXISTS', meta) == 1 and 'free' or 'missing'}
+// holderScript says whether the stream that a key points to is 'live', has left the
+// key 'free', or is 'missing': evicted, or its producer died before it was opened.
+var holderScript = redis.NewScript(readerLua + `
+if reply then return {'live'} end
+return {redis.call('HEXISTS', meta, 'free') == 1 and 'free' or 'missing'}
 `)
 
 // stopScript says no unless the stream was running. The producer's message is
@@ -157,20 +165,23 @@ return {}
 // number of events that Redis has acknowledged.
 var renewScript = redis.NewScript(streamLua + `
 local m = redis.call('HMGET', meta, 'stopped', 'read')
-if not leased() or redis.call('XLEN', events) < tonumber(ARGV[3]) then return {'', m[1] or '', '0'} end
 redis.call('PEXPIRE', lease, ARGV[1])
+if not leased() or redis.call('XLEN', events) < tonumber(ARGV[3]) then return {'', m[1] or '', '0'} end
 keepFor(ARGV[2])
 return {'1', m[1] or '', string.format('%d', now() - m[2])}
 `)
 
 // finishScript returns the status. ARGV: the command to publish with, the readers'
 // channel, the time to live or 0 to delete the stream, the number of events or -1
-// for a partial stream, and whether the producer knows of a stop.
+// for a partial stream, whether the producer knows of a stop, and whether it frees its key.
 var finishScript = redis.NewScript(streamLua + `
 local held = leased()
 redis.call('DEL', lease)
 if held and redis.call('XLEN', events) == tonumber(ARGV[4]) then redis.call('HSET', meta, 'end', ARGV[4]) end
-if ARGV[5] == '1' and redis.call('EXISTS', meta) == 1 then redis.call('HSET', meta, 'stopped', 1) end
+if redis.call('EXISTS', meta) == 1 then
+  if ARGV[5] == '1' then redis.call('HSET', meta, 'stopped', 1) end
+  if ARGV[6] == '1' then redis.call('HSET', meta, 'free', 1) end
+end
 keepFor(ARGV[3])
 redis.call(ARGV[1], ARGV[2], '')
 return status()
@@ -196,6 +207,7 @@ for i = 1, streams do
     if had == 0 then call('PEXPIRE', events, ARGV[at + 1]) end
     call(ARGV[1], ARGV[at], ARGV[at + 4] == '1' and table.concat(ARGV, '\r', first, last) or '')
   elseif count ~= had + adds then
+    if not count or count < had then call('DEL', KEYS[streams + i]) end
     refused[#refused + 1] = i - 1
   end
   at = last + 1
@@ -203,8 +215,18 @@ end
 return refused
 `)
 
-// The scripts below are each about one key outside a stream. ARGV starts with the
-// stream's id and a time to live.
+// The scripts below are each about one key outside a stream. ARGV, if any, starts
+// with the stream's id and a time to live.
+
+// keyLua finds the id that an idempotency key has.
+const keyLua = `
+local holder = redis.call('GET', KEYS[1])
+if not holder then redis.call('DEL', KEYS[1]) end
+`
+
+var findKeyScript = redis.NewScript(keyLua + `
+return holder and {holder}
+`)
 
 // takeKeyScript returns the id that the key then has. ARGV[3]: a holder to replace.
 var takeKeyScript = redis.NewScript(`
@@ -215,8 +237,8 @@ return {ARGV[1]}
 `)
 
 // keepKeyScript deletes the key if its time to live is 0.
-var keepKeyScript = redis.NewScript(`
-if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
+var keepKeyScript = redis.NewScript(keyLua + `
+if holder == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
 return {}
 `)
 
@@ -247,6 +269,7 @@ return {}
 // A name is a sorted set of runs, and points to the last.
 const nameLua = `
 local newest = redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')
+if not newest[1] then redis.call('DEL', KEYS[1]) end
 `
 
 var findNameScript = redis.NewScript(nameLua + `
@@ -268,6 +291,6 @@ return {}
 // releaseNameScript takes a run out of a name, and with it the runs that it replaced.
 var releaseNameScript = redis.NewScript(`
 local place = redis.call('ZSCORE', KEYS[1], ARGV[1])
-if place then redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', place) end
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', place or 0)
 return {}
 `)

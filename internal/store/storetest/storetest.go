@@ -226,7 +226,7 @@ func (s suite) ownerLimit(t *testing.T) {
 
 func (s suite) expiry(t *testing.T) {
 	run := withKey(rand.Text())
-	run.Keep = 20 * time.Millisecond
+	run.Keep = 500 * time.Millisecond
 	require.NoError(t, Open(t, s.writer, run).Finish(t.Context(), true))
 	require.Eventually(t, func() bool {
 		_, err := s.reader.Describe(t.Context(), run.ID)
