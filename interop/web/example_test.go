@@ -42,7 +42,7 @@ func TestTheChatExample(t *testing.T) {
 	page.do("press", "Escape")
 	page.shows(".note", "Stopped")
 	stopped := page.text(".answer")
-	assert.NotContains(t, stopped, "🧵")
+	assert.NotContains(t, stopped, "saves nine")
 
 	const markup = "Is <b>this</b> safe?"
 	ask(markup, " I am a made-up model, so I have only one answer, but I give it slowly")
@@ -52,7 +52,7 @@ func TestTheChatExample(t *testing.T) {
 	}
 	page.shows("#status", "Ready")
 	whole := page.text(lastAnswer)
-	assert.True(t, strings.HasSuffix(whole, "saves nine. 🧵"), whole)
+	assert.True(t, strings.HasSuffix(whole, "saves nine."), whole)
 	assert.Empty(t, page.text("main b"))
 
 	// The focus is back in the field, although it was on a button that is disabled.
