@@ -28,10 +28,11 @@ type chatApp struct {
 	site, otherSite *httptest.Server
 	runner, other   *relay.Relay
 
-	turns chan *turn   // each run of the handler
-	ended chan error   // each run's Result.Err
-	stops atomic.Int32 // requests that the stop route has answered
-	chats sync.Map     // each user's messages
+	turns   chan *turn   // each run of the handler
+	ended   chan error   // each run's Result.Err
+	stops   atomic.Int32 // requests that the stop route has answered
+	replays atomic.Int32 // requests for the running turn that were sent one
+	chats   sync.Map     // each user's messages
 
 	// These hold the requests for the running turn, and the release of a chat's name.
 	following, releasing gate
@@ -60,6 +61,9 @@ func startChatApp(t *testing.T, redis *program.Redis, page http.Handler) *chatAp
 	api.HandleFunc("GET /api/chat/{id}/stream", func(w http.ResponseWriter, r *http.Request) {
 		app.following.pass(r.Context())
 		app.other.ServeHTTP(w, r)
+		if !r.URL.Query().Has("stitch_stream") && w.Header().Get("Stitch-Cursor") != "" {
+			app.replays.Add(1)
+		}
 	})
 	api.HandleFunc("POST /api/chat/{id}/stop", func(w http.ResponseWriter, r *http.Request) {
 		app.other.ServeHTTP(w, r)

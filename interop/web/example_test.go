@@ -31,12 +31,6 @@ func TestTheChatExample(t *testing.T) {
 		page.do("press", "Enter")
 		page.showsPart(lastAnswer, "You wrote “"+prompt+"”."+awaited)
 	}
-	cut := func() {
-		for _, key := range []string{"Tab", "Tab", "Enter"} {
-			page.do("press", key)
-		}
-		page.shows("#status", "Reconnecting…")
-	}
 
 	ask("Hello", " I am")
 	page.do("press", "Escape")
@@ -46,11 +40,16 @@ func TestTheChatExample(t *testing.T) {
 
 	const markup = "Is <b>this</b> safe?"
 	ask(markup, " I am a made-up model, so I have only one answer, but I give it slowly")
-	cut()
+	page.do("record", "#status")
+	for _, key := range []string{"Tab", "Tab", "Enter"} { // past Stop, to "Cut the connection"
+		page.do("press", key)
+	}
 	if *screenshot != "" {
+		page.shows("#status", "Reconnecting…")
 		page.do("screenshot", *screenshot)
 	}
 	page.shows("#status", "Ready")
+	assert.JSONEq(t, `["Reconnecting…", "Streaming", "Ready"]`, string(page.do("recorded")))
 	whole := page.text(lastAnswer)
 	assert.True(t, strings.HasSuffix(whole, "saves nine."), whole)
 	assert.Empty(t, page.text("main b"))

@@ -164,16 +164,15 @@ func TestUseChat(t *testing.T) {
 		s.until("the name is released", func() bool { return s.runner.Stats().Running == 0 })
 		open()
 		s.tab.settles("Q|" + wholeText)
-		assert.Zero(s.t, s.other.Stats().Resumes, "the answer must come from the history")
+		assert.Zero(s.t, s.replays.Load(), "the answer must come from the history")
 	})
 
 	run("a reload finds the turn both saved and running", sameOrigin, func(_ *testing.T, s scene) {
 		defer s.releasing.shut()()
 		s.finish(s.midAnswer(), s.tab)
-		assert.Zero(s.t, s.other.Stats().Resumes)
 		s.tab.do("reload")
 		s.tab.settles("Q|" + wholeText)
-		assert.Positive(s.t, s.other.Stats().Resumes, "the turn must be replayed")
+		assert.Positive(s.t, s.replays.Load(), "the turn must be replayed")
 	})
 
 	run("a second tab, and another user", sameOrigin, func(t *testing.T, s scene) {

@@ -33,6 +33,13 @@ const commands = {
   type: (page, text) => page.keyboard.type(text),
   press: (page, key) => page.keyboard.press(key),
   texts: (page, selector) => page.locator(selector).allTextContents(),
+  /** Notes each text that an element has from here on, however briefly, for `recorded` to return. */
+  record: (page, selector) =>
+    page.locator(selector).evaluate((element) => {
+      window.recorded = [];
+      new MutationObserver(() => window.recorded.push(element.textContent)).observe(element, { childList: true });
+    }),
+  recorded: (page) => page.evaluate(() => window.recorded),
   screenshot: async (page, path) => void (await page.screenshot({ path })),
 };
 
