@@ -240,3 +240,37 @@ func TestChatIDsAndOtherRoutes(t *testing.T) {
 		assert.Equal(t, 404, s.do(route[0], route[1], "", ann...).StatusCode, route)
 	}
 }
+
+func TestAStopAtAnyMomentLeavesOneWholeTurn(t *testing.T) {
+	withChat(t, func(t *testing.T, near, far relay.Options) {
+		ended := results(&near)
+		home := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "text/event-stream")
+			for _, data := range []string{"a", "b", "[DONE]"} {
+				time.Sleep(300 * time.Microsecond)
+				io.WriteString(w, "data: "+data+"\n\n")
+			}
+		}), near)
+		away := serve(t, nil, far)
+		for i := range 50 {
+			asked := home.later("POST", "", turn, ann...)
+			time.Sleep(time.Duration(i) * 80 * time.Microsecond)
+			tab := away.later("GET", "/c/stream", "", ann...)
+			away.stop(ann...)
+
+			got, result := (<-asked).rest(), <-ended
+			require.True(t, result.Complete)
+			if result.Err == nil {
+				require.Equal(t, "a b [DONE] ∎", got)
+			} else {
+				require.Equal(t, relay.ErrStopped, result.Err)
+				// The last is for a stop that came while [DONE] was being stored.
+				require.Contains(t, []string{aborted, "a " + aborted, "a b " + aborted, "a b [DONE] ∎"}, got)
+			}
+			if r := <-tab; r.StatusCode != 204 {
+				require.Equal(t, got, r.rest())
+			}
+			away.awaitIdle()
+		}
+	})
+}
