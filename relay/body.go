@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// minBodyBuffer is the least that a body of unknown length grows to.
-	minBodyBuffer = 4 << 10
+	// A body of unknown length is read in pieces, which grow between these sizes.
+	minPiece, maxPiece = 4 << 10, 1 << 20
 	// maxTrustedLength is the most that is allocated on the word of a Content-Length.
 	maxTrustedLength = 64 << 20
 	// uploadStall is how long a body may send nothing, while it holds memory that others need.
@@ -54,52 +54,55 @@ func (b *requestBody) receive() error {
 	if declared > b.limit {
 		return b.tooLarge()
 	}
-	// The declared length is reserved first, so that a refusal comes before the upload.
-	if err := b.reserve(min(declared, maxTrustedLength)); err != nil {
-		return err
-	}
 	source := stallGuard{source: http.MaxBytesReader(b.w, b.request.Body, b.limit), w: b.w}
-	for {
-		err := b.readMore(source)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if _, over := errors.AsType[*http.MaxBytesError](err); over {
-			return b.tooLarge()
-		}
-		if refused, ok := errors.AsType[*refusal](err); ok {
-			return refused
-		}
-		if err != nil {
-			return badRequest.because("the request's body could not be read")
-		}
+	pieces, err := b.readPieces(source, min(declared, maxTrustedLength))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return b.tooLarge()
 	}
-}
-
-func (b *requestBody) readMore(source io.Reader) error {
-	if len(b.data) < cap(b.data) {
-		n, err := source.Read(b.data[len(b.data):cap(b.data)])
-		b.data = b.data[:len(b.data)+n]
-		return err
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		return refused
 	}
-	// A full buffer grows only once another byte has come.
-	var next [1]byte
-	if _, err := io.ReadFull(source, next[:]); err != nil {
-		return err
+	switch {
+	case !errors.Is(err, io.EOF):
+		return badRequest.because("the request's body could not be read")
+	case len(pieces) == 1:
+		b.data = pieces[0]
+	default:
+		b.data = bytes.Join(pieces, nil)
 	}
-	if err := b.reserve(min(max(2*int64(cap(b.data)), minBodyBuffer), b.limit)); err != nil {
-		return err
-	}
-	b.data = append(b.data, next[0])
 	return nil
 }
 
-func (b *requestBody) reserve(size int64) error {
+// readPieces reads until an error, which is io.EOF for a whole body. The expected
+// size is reserved first, so that a refusal comes before the upload. More goes into
+// further pieces: one buffer that grew would leave as much garbage as it holds.
+func (b *requestBody) readPieces(source io.Reader, expected int64) (pieces [][]byte, err error) {
+	piece, err := b.newPiece(expected)
+	for err == nil {
+		if len(piece) < cap(piece) {
+			var n int
+			n, err = source.Read(piece[len(piece):cap(piece)])
+			piece = piece[:len(piece)+n]
+			continue
+		}
+		// A full piece gets a successor only once another byte has come.
+		var next [1]byte
+		if _, err = io.ReadFull(source, next[:]); err != nil {
+			break
+		}
+		pieces = append(pieces, piece)
+		held := b.reserved.size
+		piece, err = b.newPiece(min(max(held, minPiece), maxPiece, b.limit-held))
+		piece = append(piece, next[0])
+	}
+	return append(pieces, piece), err
+}
+
+func (b *requestBody) newPiece(size int64) ([]byte, error) {
 	if !b.budget.grow(&b.reserved, size) {
-		return bodyMemory.because("too many request bodies are on their way; try again shortly")
+		return nil, bodyMemory.because("too many request bodies are on their way; try again shortly")
 	}
-	b.data = append(make([]byte, 0, size), b.data...)
-	return nil
+	return make([]byte, 0, size), nil
 }
 
 func (b *requestBody) tooLarge() error {

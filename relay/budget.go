@@ -23,12 +23,11 @@ type reservation struct {
 	size  int64
 }
 
-// grow makes a reservation as large as size, if there is room. It must leave as
+// grow adds to a reservation, if there is room. It must leave as
 // much free as the owner's other bodies take, so no owner can crowd the rest out.
-func (b *bodyBudget) grow(r *reservation, size int64) bool {
+func (b *bodyBudget) grow(r *reservation, more int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	more := size - r.size
 	var leave int64
 	if b.shared {
 		leave = b.byOwner[r.owner] - r.size
@@ -38,7 +37,7 @@ func (b *bodyBudget) grow(r *reservation, size int64) bool {
 	}
 	b.used += more
 	b.byOwner[r.owner] += more
-	r.size = size
+	r.size += more
 	return true
 }
 
