@@ -32,7 +32,7 @@ const sentence = "Hello, wörld"
 type sdk func(client *http.Client, url string) (text string, err error)
 
 func openaiClient(client *http.Client, url string) *openai.Client {
-	c := openai.NewClient(option.WithBaseURL(url+"/v1"), option.WithAPIKey("key"), option.WithHTTPClient(client))
+	c := openai.NewClient(option.WithBaseURL(url+"/v1"), option.WithAPIKey("key"), option.WithHTTPClient(client), option.WithUnsafeAllowHTTP())
 	return &c
 }
 
@@ -123,7 +123,7 @@ func TestBackgroundResponsesResume(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			script := standin.Responses(true, words...)
-			script.TLS = true
+			script.TLS = name == "Azure" // a handshake for every cut is slow, so only the SDK that insists gets one
 			atEveryByte(script, standin.Size(script, len(script.Events)), func(s *ssetest.Server, cut ssetest.Cut, at int) {
 				text, err := tc.read(stitched(s.Client()), s.URL)
 				require.Equal(t, tc.posts, count(s, "POST"))
@@ -156,7 +156,6 @@ func TestTruncationIsAnError(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			tc.script.TLS = true
 			size := standin.Size(tc.script, len(tc.script.Events))
 			atEveryByte(tc.script, size+1, func(s *ssetest.Server, cut ssetest.Cut, at int) {
 				text, err := tc.read(stitched(s.Client()), s.URL)

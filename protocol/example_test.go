@@ -18,7 +18,7 @@ func ExampleAll() {
 	server := ssetest.NewServer(ssetest.Script{Events: []ssetest.Event{{Data: `{"choices":[{"delta":{"content":"Hel"}}]}`}}})
 	defer server.Close()
 
-	client := transport.Wrap(server.Client(), transport.Policy{Protocols: protocol.All()})
+	client := transport.Wrap(nil, transport.Policy{Protocols: protocol.All()})
 	resp, err := client.Post(server.URL+"/v1/chat/completions", "application/json", strings.NewReader("{}"))
 	if err != nil {
 		panic(err)

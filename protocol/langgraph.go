@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -30,6 +31,7 @@ func LangGraph() transport.Protocol {
 			MayEnd:          ends,
 			Reopens:         goesOn,
 			Resume:          joinRun,
+			Verify:          runOutlivesOutage(),
 		}
 	}
 }
@@ -66,6 +68,20 @@ func joinRun(next *http.Request, s transport.State) error {
 	addMissingParameters(location, next.URL.RawQuery)
 	next.URL = next.URL.ResolveReference(location)
 	return nil
+}
+
+// runOutlivesOutage returns a Verify for one run. A 404 after a close usually means
+// that the run has finished and been deleted. If the server was down just before,
+// the close was its death, and the run is lost.
+func runOutlivesOutage() func(*http.Response, transport.State) error {
+	wasDown := false
+	return func(resp *http.Response, _ transport.State) error {
+		if wasDown && resp.StatusCode == http.StatusNotFound {
+			return fmt.Errorf("%w: the server was down, and came back without the run", transport.ErrExpired)
+		}
+		wasDown = resp.StatusCode >= http.StatusInternalServerError
+		return nil
+	}
 }
 
 // addGatewayPrefix puts what came before the API's own path in front of location, as

@@ -309,17 +309,21 @@ func TestLangGraph(t *testing.T) {
 	const post, again = "POST /threads/t/runs/stream", "/threads/t/runs/r/stream"
 	const metadata, end = "event: metadata\ndata: {\"run_id\":\"r\"}\n\n", "event: end\ndata: {}\n\n"
 	run(t, map[string]exchange{
-		"resumes":         {request: "POST /threads/t/runs/stream", back: join, conns: []string{one + "⚡", two + end}, resumes: []string{"/threads/t/runs/r/stream?stream_mode=values 1"}},
-		"behind a prefix": {request: "POST /api/threads/t/runs/stream", back: join, conns: []string{one + "⚡", two + end}, resumes: []string{"/api/threads/t/runs/r/stream?stream_mode=values 1"}},
-		"no Location":     {request: "POST /runs/stream", conns: []string{one + "⚡"}, err: transport.ErrNotResumable},
-		"no id yet":       {request: "POST /runs/stream", back: join, conns: []string{"⚡"}, err: transport.ErrNotResumable},
-		"another origin":  {request: "POST /runs/stream", back: at("//127.0.0.1:1/runs/r/stream"), conns: []string{one + "⚡"}, err: transport.ErrNotResumable},
-		"closed early":    {request: post, back: run1, conns: []string{one, two + end}, resumes: []string{again + " 1"}},
-		"no end event":    {request: post, back: join, conns: []string{one, ""}, resumes: []string{again + "?stream_mode=values 1"}},
-		"an error":        {request: post, back: join, conns: []string{one + "event: error\ndata: {}\n\n"}},
-		"no ids, no end":  {request: post, back: run1, conns: []string{metadata + data("{}")}},
-		"no ids, a drop":  {request: post, back: run1, conns: []string{metadata + "⚡"}, err: transport.ErrNotResumable, says: "stream_resumable"},
-		"nothing":         {request: post, back: run1, conns: []string{": heartbeat\n\n"}, err: transport.ErrNotResumable},
+		"resumes":              {request: "POST /threads/t/runs/stream", back: join, conns: []string{one + "⚡", two + end}, resumes: []string{"/threads/t/runs/r/stream?stream_mode=values 1"}},
+		"behind a prefix":      {request: "POST /api/threads/t/runs/stream", back: join, conns: []string{one + "⚡", two + end}, resumes: []string{"/api/threads/t/runs/r/stream?stream_mode=values 1"}},
+		"no Location":          {request: "POST /runs/stream", conns: []string{one + "⚡"}, err: transport.ErrNotResumable},
+		"no id yet":            {request: "POST /runs/stream", back: join, conns: []string{"⚡"}, err: transport.ErrNotResumable},
+		"another origin":       {request: "POST /runs/stream", back: at("//127.0.0.1:1/runs/r/stream"), conns: []string{one + "⚡"}, err: transport.ErrNotResumable},
+		"closed early":         {request: post, back: run1, conns: []string{one, two + end}, resumes: []string{again + " 1"}},
+		"finished and deleted": {request: post, back: run1, conns: []string{one, "404"}, resumes: []string{again + " 1"}},
+		"lost in a restart": {
+			request: post, back: run1, conns: []string{one, "503", "404"}, resumes: []string{again + " 1", again + " 1"}, err: transport.ErrExpired,
+		},
+		"no end event":   {request: post, back: join, conns: []string{one, ""}, resumes: []string{again + "?stream_mode=values 1"}},
+		"an error":       {request: post, back: join, conns: []string{one + "event: error\ndata: {}\n\n"}},
+		"no ids, no end": {request: post, back: run1, conns: []string{metadata + data("{}")}},
+		"no ids, a drop": {request: post, back: run1, conns: []string{metadata + "⚡"}, err: transport.ErrNotResumable, says: "stream_resumable"},
+		"nothing":        {request: post, back: run1, conns: []string{": heartbeat\n\n"}, err: transport.ErrNotResumable},
 		"only Content-Location": {
 			request: post + "?namespace=a%2fb", back: run1, conns: []string{one + "⚡", two + end}, resumes: []string{again + "?namespace=a%2fb 1"},
 		},
