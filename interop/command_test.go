@@ -115,3 +115,10 @@ func TestProxyWithOpenAIForNode(t *testing.T) {
 		assert.NotEqual(t, sentence+".", string(out), "without the proxy")
 	}
 }
+
+func TestOnlyTheCommandNeedsPrometheus(t *testing.T) {
+	list := exec.Command("go", "list", "-C", program.Root(), "-deps", "./transport", "./protocol", "./relay/...", "./ssetest")
+	out, err := list.CombinedOutput()
+	require.NoError(t, err, string(out))
+	assert.NotContains(t, string(out), "prometheus")
+}

@@ -31,6 +31,6 @@ func (f *requestFlags) checkRedirect(next *http.Request, via []*http.Request) er
 	case next.ContentLength != 0:
 		return errors.New("a redirect would take the request's body to another origin")
 	}
-	next.Header = origin.PublicHeader(next.Header)
+	next.Header = origin.PublicHeader(next.Header) //nolint:gosec // it takes headers off
 	return nil
 }

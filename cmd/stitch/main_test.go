@@ -125,6 +125,7 @@ func TestWrongUsageGetsOneLine(t *testing.T) {
 		"json, text":              {"relay", "--to", url, "--log-format", "xml"},
 		"cluster, sentinel":       {"relay", "--to", url, "--redis-mode", "ring"},
 		"master_name=":            {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:1", "--redis-mode", "sentinel"},
+		"URL such as":             {"relay", "--to", url, "--redis", "redis://127.0.0.1:1?master_name=m&route_randomly=true", "--redis-mode", "sentinel"},
 		"need --redis":            {"relay", "--to", url, "--redis-prefix", "a:"},
 		"exact origins":           {"relay", "--to", url, "--allow-origin", "*"},
 		"with no path":            {"relay", "--to", url, "--allow-origin", "https://a.example/app"},

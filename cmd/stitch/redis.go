@@ -104,8 +104,8 @@ func connectSentinel(url string, o redisstore.Options) (io.Closer, *redisstore.S
 	if err != nil {
 		return nil, nil, err
 	}
-	if options.MasterName == "" {
-		return nil, nil, errors.New("no master_name")
+	if options.MasterName == "" || options.ReplicaOnly || options.RouteByLatency || options.RouteRandomly {
+		return nil, nil, errors.New("it must lead to one master")
 	}
 	client := redis.NewFailoverClient(options)
 	return client, redisstore.New(client, o), nil

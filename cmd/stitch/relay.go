@@ -71,6 +71,8 @@ func (f *relayFlags) settle(flags *pflag.FlagSet) error {
 	o.Owner = f.owner.of
 	// Google's SDKs fail on any line that is not data.
 	o.Bare = func(r *http.Request) bool { return r.Header.Get("X-Goog-Api-Client") != "" }
+	// Google's APIs ask for a stream so, where others have "stream": true in the body.
+	o.ExpectStream = func(r *http.Request) bool { return r.URL.Query().Get("alt") == "sse" }
 	if err := f.owner.settle(flags); err != nil {
 		return err
 	}

@@ -184,6 +184,8 @@ func TestRelayLimits(t *testing.T) {
 	assert.Equal(t, 413, send(t, "SEARCH", url).StatusCode, "its body is its method")
 	send(t, "POST", url)
 	assert.Equal(t, 429, send(t, "POST", url, "Accept", "text/event-stream").StatusCode)
+	assert.Equal(t, 429, send(t, "POST", url+"?alt=sse").StatusCode)
+	assert.Len(t, upstream.Requests(), 1)
 }
 
 func TestRelayStopGrace(t *testing.T) {

@@ -22,7 +22,7 @@ type relayEnds struct {
 }
 
 func newRelayEnds(s *server, flags *pflag.FlagSet) *relayEnds {
-	s.metrics.expectEnds(endComplete, endPartial, endLeft, endStopped, endAbandoned, endShutdown, endStoreLost)
+	s.metrics.expectEnds(endComplete, endPartial, endStopped, endAbandoned, endShutdown, endStoreLost)
 	bytes := s.metrics.add.NewCounter(counter("stream_bytes_total", "Bytes stored for the streams that have ended."))
 	return &relayEnds{server: s, flags: flags, bytes: bytes}
 }

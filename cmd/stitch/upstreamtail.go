@@ -26,7 +26,7 @@ func settleTails(base http.RoundTripper, forGETs *transport.Policy) http.RoundTr
 		if err != nil || !sse.IsStream(resp.StatusCode, resp.Header) || sse.Encoded(resp.Header) {
 			return resp, err
 		}
-		delimited := isDelimited(resp)
+		delimited := sse.Delimited(resp)
 		if delimited && forGETs == nil {
 			return resp, nil // an ordinary POST costs no second scan
 		}
@@ -77,8 +77,4 @@ func (s *tailSettler) Read(p []byte) (int, error) {
 		return n, nil
 	}
 	return n, err
-}
-
-func isDelimited(resp *http.Response) bool {
-	return resp.ProtoMajor != 1 || resp.ContentLength >= 0 || len(resp.TransferEncoding) > 0
 }

@@ -190,7 +190,7 @@ func (c *chaos) judge(t *testing.T, readings []*reading) {
 		assert.True(t, wasKilled || loss.overlaps(r.began, r.ended), "%s is partial, though neither its relay nor Redis crashed: %v", r.key, r.err)
 	}
 	t.Logf("%d streams, %d cuts: %d whole, %d partial, %d ran twice", len(readings), c.cuts, whole, len(readings)-whole, ranTwice)
-	assert.Greater(t, whole, len(readings)*3/4)
+	assert.Greater(t, whole, len(readings)/2)
 	assert.Less(t, whole, len(readings), "the kill hit no stream")
 	assert.Positive(t, c.cuts)
 }

@@ -130,6 +130,9 @@ func TestTheGuideAlertsOnMetricsThatExist(t *testing.T) {
 	metrics := relays[0].metrics(t)
 	series := regexp.MustCompile(`(stitch_\w+_(?:total|up))(\{\w+="\w+"\})?`).FindAllString(g.text, -1)
 	require.NotEmpty(t, series)
+	for reason := range strings.SplitSeq(regexp.MustCompile(`reason=~"(.*?)"`).FindStringSubmatch(g.text)[1], "|") {
+		series = append(series, `stitch_refusals_total{reason="`+reason+`"}`)
+	}
 	for _, name := range series {
 		assert.Contains(t, metrics, "\n"+name)
 	}
