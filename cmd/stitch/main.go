@@ -106,15 +106,17 @@ func parse(flags *pflag.FlagSet, args []string, help string, c *console) error {
 	flags.Usage = func() {}
 	flags.SetOutput(io.Discard)
 	err := flags.Parse(args)
+	unknown, isUnknown := errors.AsType[*pflag.NotExistError](err)
 	switch {
 	case errors.Is(err, pflag.ErrHelp):
 		const noise = "[=true|false]"
 		usage := strings.ReplaceAll(flags.FlagUsagesWrapped(100), noise, strings.Repeat(" ", len(noise)))
 		return errors.Join(err, c.write([]byte(help+"\nFlags:\n"+usage)))
+	case isUnknown && unknown.GetSpecifiedShortnames() != "":
+		// pflag's own text quotes the rest of the argument, which may be a header.
+		return usagef("unknown shorthand flag: -%s; see stitch %s --help", unknown.GetSpecifiedName(), flags.Name())
 	case err != nil:
-		// After "in", pflag quotes the rest of the argument, which may be a header.
-		message, _, _ := strings.Cut(err.Error(), " in -")
-		return usagef("%s; see stitch %s --help", message, flags.Name())
+		return usagef("%v; see stitch %s --help", err, flags.Name())
 	}
 	return nil
 }

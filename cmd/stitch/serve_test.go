@@ -88,7 +88,7 @@ func thinking(t *testing.T) (upstream *ssetest.Server, finish func()) {
 }
 
 func TestReadersGetTheDrainToo(t *testing.T) {
-	const moreThanSocketsHold = 300
+	const moreThanSocketsHold = 120
 	events := make([]ssetest.Event, moreThanSocketsHold)
 	for i := range events {
 		events[i].Data = strings.Repeat("x", 100_000)

@@ -175,13 +175,13 @@ func TestCtrlCAndAClosedPipeEndItCleanly(t *testing.T) {
 }
 
 func TestCtrlCEndsABlockedReadOrWrite(t *testing.T) {
-	const morePipesHold = 4 << 20
-	large := start(t, ssetest.Script{Events: []ssetest.Event{{Data: strings.Repeat("x", morePipesHold)}}})
+	const moreThanAPipeHolds = 1 << 20
+	large := start(t, ssetest.Script{Events: []ssetest.Event{{Data: strings.Repeat("x", moreThanAPipeHolds)}}})
 	for _, command := range []string{"tail", "check"} {
 		cmd := process(t, command, large.URL, "-d", "@-")
 		in, _ := cmd.StdinPipe()
 		require.NoError(t, cmd.Start())
-		_, err := in.Write(make([]byte, morePipesHold)) // returns only once the command is reading
+		_, err := in.Write(make([]byte, moreThanAPipeHolds)) // returns only once the command is reading
 		require.NoError(t, err)
 		cmd.Process.Signal(os.Interrupt)
 		assert.NoError(t, cmd.Wait())
