@@ -150,8 +150,8 @@ func TestAnA2ASubscriptionByGET(t *testing.T) {
 	sent.Config = &a2a.SendMessageConfig{ReturnImmediately: true}
 	task, err := handler.SendMessage(t.Context(), sent)
 	require.NoError(t, err)
-	subscribe := func(connected func()) string {
-		req, err := http.NewRequestWithContext(t.Context(), "GET", s.url+"/v1/tasks/"+string(task.TaskInfo().TaskID)+":subscribe", nil)
+	subscribe := func(id a2a.TaskID, connected func()) string {
+		req, err := http.NewRequestWithContext(t.Context(), "GET", s.url+"/v1/tasks/"+string(id)+":subscribe", nil)
 		require.NoError(t, err)
 		req.Header.Set("Accept", "text/event-stream")
 		resp, err := stitched(t).Do(req)
@@ -162,7 +162,7 @@ func TestAnA2ASubscriptionByGET(t *testing.T) {
 		require.NoError(t, err)
 		return string(text)
 	}
-	assert.Contains(t, subscribe(func() { close(proceed) }), "TASK_STATE_COMPLETED")
-	assert.Contains(t, subscribe(func() {}), `"error"`, "the task has finished")
+	assert.Contains(t, subscribe(task.TaskInfo().TaskID, func() { close(proceed) }), "TASK_STATE_COMPLETED")
+	assert.Contains(t, subscribe("unknown", func() {}), `"error"`)
 	assert.Len(t, s.server.Requests(), 2)
 }

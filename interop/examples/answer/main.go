@@ -35,7 +35,6 @@ func ask(httpClient *http.Client, url string) {
 		Model:    "gpt-4o",
 		Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("May I delete the backups?")},
 	})
-	defer stream.Close()
 
 	text := ""
 	for stream.Next() {
@@ -44,7 +43,7 @@ func ask(httpClient *http.Client, url string) {
 		}
 	}
 
-	err := stream.Err()
+	err := errors.Join(stream.Err(), stream.Close())
 	if _, partial := errors.AsType[*transport.Error](err); partial {
 		fmt.Printf("partial: %q\n", text)
 	} else if err != nil {
