@@ -92,9 +92,15 @@ func TestProxyWithCurl(t *testing.T) {
 	assert.Len(t, out, finiteSize)
 	assert.Error(t, exec.Command(curl, "-sN", upstream.URL).Run(), "without the proxy")
 
+	const chunk = `{"choices":[{"delta":{}}]}`
+	chat := start(t, ssetest.Script{
+		Events: []ssetest.Event{{Data: chunk}, {Data: chunk}, {Data: "[DONE]"}},
+		Faults: []ssetest.Fault{{Cut: ssetest.Destroy, At: 50}},
+	})
+	_, url = listen(t, "proxy", "--to", chat.URL)
 	partial := exec.Command(curl, "-sN", "-d", "{}", url+"/v1/chat/completions")
 	out, _ = partial.Output()
-	assert.Equal(t, "id: 1\ndata: event 1\n\n", string(out))
+	assert.Equal(t, "data: "+chunk+"\n\n", string(out))
 	assert.Equal(t, 18, partial.ProcessState.ExitCode(), "curl's code for a partial transfer")
 }
 
