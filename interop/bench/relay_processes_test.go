@@ -103,7 +103,10 @@ func (s *schedule) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		due := s.start + offset + time.Duration(i)*eventGap
 		time.Sleep(due - time.Since(epoch))
 		fmt.Fprintf(w, "data: %016d %s\n\n", due, filler)
-		w.(http.Flusher).Flush()
+		// An upstream that has fallen behind catches up at once, and leaves the cores to the relay.
+		if time.Since(epoch) < due+eventGap {
+			w.(http.Flusher).Flush()
+		}
 	}
 }
 

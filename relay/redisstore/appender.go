@@ -10,10 +10,12 @@ import (
 	"github.com/stitch/stitch/internal/store"
 )
 
-// A batch is closed at this many events or bytes, so that one script does not hold Redis up.
 const (
-	batchEvents = 2048
-	batchSize   = 1 << 20
+	// A trip takes all that waits, up to this size. A busy process hears of each
+	// reply late, so a second trip would cost far more than its time in Redis.
+	tripBytes = 4 << 20
+	// A script is closed at this many events, so that it does not hold Redis up.
+	scriptEvents = 256
 )
 
 // tripInterval spaces the trips while several streams are writing. A trip costs
@@ -63,13 +65,9 @@ func (a *appender) run() {
 func (a *appender) storeAll(queue []*outbox) {
 	for len(queue) > 0 {
 		batch := make([]addition, 0, len(queue))
-		events := 0
-		size := 0
-		for len(queue) > 0 && events < batchEvents && size < batchSize {
+		for size := 0; len(queue) > 0 && size < tripBytes; queue = queue[1:] {
 			item := queue[0].take()
-			queue = queue[1:]
 			batch = append(batch, item)
-			events += len(item.events)
 			size += sizeOf(item.events)
 		}
 		for i, err := range a.send(batch) {
@@ -78,29 +76,42 @@ func (a *appender) storeAll(queue []*outbox) {
 	}
 }
 
-// send returns the result of each addition: ErrEnded if Redis refused it.
+// send makes one trip, and returns the result of each addition: ErrEnded if Redis refused it.
 func (a *appender) send(batch []addition) []error {
-	perScript := len(batch)
-	if a.server.cluster != nil {
-		perScript = 1 // a script's keys must share a slot
-	}
-	var calls []scriptCall
-	for part := range slices.Chunk(batch, perScript) {
-		calls = append(calls, a.appendCall(part))
+	parts := a.split(batch)
+	calls := make([]scriptCall, len(parts))
+	for i, part := range parts {
+		calls[i] = a.appendCall(part)
 	}
 	replies, err := a.server.runAll(a.server.open, calls)
-	results := slices.Repeat([]error{err}, len(batch))
+	if err != nil {
+		return slices.Repeat([]error{err}, len(batch))
+	}
+	results := make([]error, 0, len(batch))
 	for i, reply := range replies {
-		part := results[i*perScript:][:perScript]
 		refused, err := reply.Int64Slice()
-		for j := range part {
-			part[j] = translate(err)
+		ofPart := slices.Repeat([]error{translate(err)}, len(parts[i]))
+		for _, place := range refused {
+			ofPart[place] = store.ErrEnded
 		}
-		for _, j := range refused {
-			part[j] = store.ErrEnded
-		}
+		results = append(results, ofPart...)
 	}
 	return results
+}
+
+// split divides a batch among scripts. In a Cluster each stream has its own, since a script's keys must share a slot.
+func (a *appender) split(batch []addition) (parts [][]addition) {
+	first := 0
+	events := 0
+	for i, item := range batch {
+		events += len(item.events)
+		if a.server.cluster != nil || events >= scriptEvents || i == len(batch)-1 {
+			parts = append(parts, batch[first:i+1])
+			first = i + 1
+			events = 0
+		}
+	}
+	return parts
 }
 
 func (a *appender) appendCall(batch []addition) scriptCall {
