@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"bytes"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,7 @@ type appender struct {
 	server  *server
 	pending *atomic.Int64 // bytes that are not stored yet, in all appenders
 	work    chan struct{}
+	pacer   pacer
 
 	mu    sync.Mutex
 	queue []*outbox // each at most once
@@ -54,7 +56,10 @@ func (a *appender) run() {
 		a.mu.Lock()
 		queue, a.queue = a.queue, queue[:0]
 		a.mu.Unlock()
+		a.pacer.beginTrip()
 		a.storeAll(queue)
+		a.pacer.endTrip()
+		runtime.Gosched() // so that the next trip has the events of the handlers that paused
 		if len(queue) > 1 {
 			time.Sleep(tripInterval - time.Since(began))
 		}
@@ -89,12 +94,18 @@ func (a *appender) send(batch []addition) []error {
 	}
 	results := make([]error, 0, len(batch))
 	for i, reply := range replies {
-		refused, err := reply.Int64Slice()
-		ofPart := slices.Repeat([]error{translate(err)}, len(parts[i]))
-		for _, place := range refused {
-			ofPart[place] = store.ErrEnded
+		followers, err := reply.Int64Slice()
+		for j, item := range parts[i] {
+			switch {
+			case err != nil:
+				results = append(results, translate(err))
+			case followers[j] < 0:
+				results = append(results, store.ErrEnded)
+			default:
+				item.from.followed = followers[j] > 0
+				results = append(results, nil)
+			}
 		}
-		results = append(results, ofPart...)
 	}
 	return results
 }
@@ -116,15 +127,20 @@ func (a *appender) split(batch []addition) (parts [][]addition) {
 
 func (a *appender) appendCall(batch []addition) scriptCall {
 	keys := make([]string, 2*len(batch))
-	args := make([]any, 0, 1+7*len(batch))
+	argCount := 1
+	for _, item := range batch {
+		argCount += 5 + len(item.events)
+	}
+	args := make([]any, 0, argCount)
 	args = append(args, a.server.publishCommand())
 	for i, item := range batch {
 		names := &item.from.names
 		keys[i] = names.events
 		keys[len(batch)+i] = names.lease
-		args = append(args, names.changed, item.from.timeToLive, item.after, len(item.events), fitsInMessage(item.events))
-		for n, event := range item.events {
-			args = append(args, entryID(item.after+int64(n)+1), event)
+		sendEvents := item.from.followed && fitsInMessage(item.events)
+		args = append(args, &names.changed, &item.from.timeToLive, sendEvents, len(item.events), item.after)
+		for _, event := range item.events {
+			args = append(args, event)
 		}
 	}
 	return scriptCall{appendScript, keys, args}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -112,6 +113,8 @@ func TestAReaderThatKeepsUpAsksRedisForNothing(t *testing.T) {
 		defer release()
 		if reader == b {
 			<-changed // the subscription has taken effect
+			require.NoError(t, add(p, "tells the producer that it is followed"))
+			<-changed
 		}
 		after := p.(*producer).outbox.storedCount()
 		_, err := reader.Read(t.Context(), run.ID, after)
@@ -119,7 +122,7 @@ func TestAReaderThatKeepsUpAsksRedisForNothing(t *testing.T) {
 		require.NoError(t, server.Client(t).ConfigResetStat(t.Context()).Err())
 
 		for i := range int64(3 * tailEvents) {
-			event := storetest.Events(entryID(i))
+			event := storetest.Events(strconv.FormatInt(i, 10))
 			require.NoError(t, p.Append(event))
 			for page := (store.Page{}); len(page.Events) == 0; {
 				<-changed

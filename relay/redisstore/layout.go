@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
@@ -38,25 +39,19 @@ func (l layout) owner(digest string) string { return l.prefix + "owner:" + diges
 func (l layout) key(digest string) string   { return l.prefix + "key:" + digest }
 func (l layout) name(digest string) string  { return l.prefix + "name:" + digest }
 
-// entryID is the id of a stream's event in Redis. The first event is number 1.
-func entryID(number int64) string { return "0-" + strconv.FormatInt(number, 10) }
-
-// separator stands between the entry ids and events of a message to readers. SSE
-// takes it for a line end, so the relay's events hold none.
+// separator stands before each event of a message to readers. SSE takes it for a
+// line end, so the relay's events hold none.
 const separator = '\r'
 
 // parseMessage returns the events of a message to readers, and how many came before
 // them. A message with none says only that the stream has changed.
 func parseMessage(message string) (after int64, events [][]byte) {
-	parts := strings.Split(message, string(separator))
-	first, err := strconv.ParseInt(strings.TrimPrefix(parts[0], "0-"), 10, 64)
-	if err != nil {
+	number, rest, found := strings.Cut(message, string(separator))
+	after, err := strconv.ParseInt(number, 10, 64)
+	if !found || err != nil {
 		return 0, nil
 	}
-	for i := 1; i < len(parts); i += 2 {
-		events = append(events, []byte(parts[i]))
-	}
-	return first - 1, events
+	return after, bytes.Split([]byte(rest), []byte{separator})
 }
 
 // parseStatus takes what a script's status() gave off the front of its reply.

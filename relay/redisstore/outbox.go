@@ -24,6 +24,8 @@ type outbox struct {
 	failed func(error)
 	// drained is closed once the outbox is closed and all its events are stored.
 	drained chan struct{}
+	// followed says that another process heard of the last addition. Only the appender uses it.
+	followed bool
 
 	mu      sync.Mutex
 	settled sync.Cond

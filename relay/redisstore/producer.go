@@ -177,6 +177,7 @@ func (p *producer) Append(events [][]byte) error {
 	if !p.outbox.add(events, size) {
 		return p.whyEnded()
 	}
+	p.outbox.appender.pacer.pause()
 	return nil
 }
 

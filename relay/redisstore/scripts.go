@@ -187,32 +187,32 @@ redis.call(ARGV[1], ARGV[2], '')
 return status()
 `)
 
-// appendScript serves many streams at once, and returns the places in the batch,
-// from 0, of those that it refused.
+// appendScript serves many streams at once. For each it returns the number of
+// processes that follow it, or -1 if it was refused.
 //
 // KEYS: the events of each stream, then the lease of each. ARGV: the command to
-// publish with; then for each stream its readers' channel, its time to live, its
-// number of events so far, the number of new ones, whether readers are sent them,
-// and the entry id and text of each.
+// publish with; then for each stream its readers' channel, its time to live, whether
+// readers are sent the events, their number, how many come before them, and those.
 var appendScript = redis.NewScript(`
-local call, KEYS, ARGV = redis.call, KEYS, ARGV
-local streams, refused, at = #KEYS / 2, {}, 2
+local call, format, KEYS, ARGV = redis.call, string.format, KEYS, ARGV
+local streams, reply, at = #KEYS / 2, {}, 2
 local allLeased = call('EXISTS', unpack(KEYS, streams + 1)) == streams
 for i = 1, streams do
-  local events, had, adds = KEYS[i], ARGV[at + 2] + 0, ARGV[at + 3] + 0
-  local first, last = at + 5, at + 4 + 2 * adds
+  local events, adds, had = KEYS[i], ARGV[at + 3] + 0, ARGV[at + 4] + 0
   local count = (allLeased or call('EXISTS', KEYS[streams + i]) == 1) and call('XLEN', events)
   if count == had then
-    for n = first, last, 2 do call('XADD', events, ARGV[n], 'e', ARGV[n + 1]) end
+    for n = 1, adds do call('XADD', events, format('0-%d', had + n), 'e', ARGV[at + 4 + n]) end
     if had == 0 then call('PEXPIRE', events, ARGV[at + 1]) end
-    call(ARGV[1], ARGV[at], ARGV[at + 4] == '1' and table.concat(ARGV, '\r', first, last) or '')
-  elseif count ~= had + adds then
+    reply[i] = call(ARGV[1], ARGV[at], ARGV[at + 2] == '1' and table.concat(ARGV, '\r', at + 4, at + 4 + adds) or '')
+  elseif count == had + adds then
+    reply[i] = 0
+  else
     if not count or count < had then call('DEL', KEYS[streams + i]) end
-    refused[#refused + 1] = i - 1
+    reply[i] = -1
   end
-  at = last + 1
+  at = at + 5 + adds
 end
-return refused
+return reply
 `)
 
 // The scripts below are each about one key outside a stream. ARGV, if any, starts
