@@ -30,7 +30,7 @@ import (
 
 var (
 	onlySetups  = flag.String("relay.setups", "", "measure only the setups that match this `regexp`, and the base")
-	measuredFor = flag.Duration("relay.time", 4*time.Second, "how long each setup is measured in a round")
+	measuredFor = flag.Duration("relay.time", 2*time.Second, "how long each setup is measured in a round")
 )
 
 const (
