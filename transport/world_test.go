@@ -183,8 +183,11 @@ type simBody struct {
 }
 
 func (b *simBody) Read(p []byte) (int, error) {
-	n := copy(p[:min(len(p), 1+b.w.r.IntN(1<<b.w.r.IntN(13)))], b.text)
-	b.text = b.text[n:]
+	n := 0
+	if b.text != "" { // a read that meets silence may run beside the caller, so it draws no number
+		n = copy(p[:min(len(p), 1+b.w.r.IntN(1<<b.w.r.IntN(13)))], b.text)
+		b.text = b.text[n:]
+	}
 	switch {
 	case n > 0 && (b.text != "" || b.end == nil || b.w.r.IntN(2) == 0):
 		return n, nil
