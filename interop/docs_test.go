@@ -63,6 +63,9 @@ func TestTheCodeInTheDocsCompiles(t *testing.T) {
 
 func TestTheLinksInTheDocsLeadSomewhere(t *testing.T) {
 	pages := projectFiles(t, ".md")
+	for page, text := range pages {
+		pages[page] = regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, "")
+	}
 	anchors := func(text string) (all []string) {
 		for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(text, -1) {
 			words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
