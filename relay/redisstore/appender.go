@@ -30,7 +30,7 @@ type appender struct {
 	server  *server
 	pending *atomic.Int64 // bytes that are not stored yet, in all appenders
 	work    chan struct{}
-	pacer   pacer
+	pacer   *pacer
 
 	mu    sync.Mutex
 	queue []*outbox // each at most once
@@ -56,10 +56,12 @@ func (a *appender) run() {
 		a.mu.Lock()
 		queue, a.queue = a.queue, queue[:0]
 		a.mu.Unlock()
-		a.pacer.beginTrip()
+		a.pacer.beginTrip(len(queue))
 		a.storeAll(queue)
-		a.pacer.endTrip()
-		runtime.Gosched() // so that the next trip has the events of the handlers that paused
+		if a.pacer.endTrip() {
+			signal(a.work)
+			runtime.Gosched() // so that those who have had their turn can use it
+		}
 		if len(queue) > 1 {
 			time.Sleep(tripInterval - time.Since(began))
 		}

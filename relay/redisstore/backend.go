@@ -76,7 +76,7 @@ func (b *backend) appenderFor(ctx context.Context, key string) (*appender, error
 		return nil, errClosed
 	}
 	if b.appenders[master] == nil {
-		b.appenders[master] = &appender{server: b.server, pending: &b.pending, work: make(chan struct{}, 1)}
+		b.appenders[master] = &appender{server: b.server, pending: &b.pending, work: make(chan struct{}, 1), pacer: newPacer()}
 		b.workers.Go(b.appenders[master].run)
 	}
 	return b.appenders[master], nil

@@ -43,12 +43,17 @@ type addition struct {
 	events [][]byte
 }
 
-// add reports false if the outbox is closed. It waits for Redis only while too many
-// events do: a handler that always waited would get one event stored for each trip,
-// and under load would fall behind for good.
+// add reports false if the outbox is closed. Once the stream has a place in the next
+// trip, it waits only while too many events do: a handler that always waited would get
+// one event stored for each trip, and under load would fall behind for good.
 func (o *outbox) add(events [][]byte, size int) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if !o.closed && len(o.waiting) == 0 {
+		o.mu.Unlock()
+		o.appender.pacer.awaitTurn()
+		o.mu.Lock()
+	}
 	if o.closed {
 		return false
 	}

@@ -177,7 +177,6 @@ func (p *producer) Append(events [][]byte) error {
 	if !p.outbox.add(events, size) {
 		return p.whyEnded()
 	}
-	p.outbox.appender.pacer.pause()
 	return nil
 }
 
