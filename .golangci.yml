@@ -31,6 +31,9 @@ linters:
       # Tests write to connections that they break on purpose, and run programs by name.
       - path: _test\.go
         linters: [errcheck, gosec, errorlint, nilerr, usestdlibvars]
+      # The path is fixed. A guide quotes this file, so it has no nolint comment.
+      - path: examples/restart/save\.go
+        linters: [gosec]
 
 formatters:
   enable:

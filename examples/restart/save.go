@@ -17,7 +17,7 @@ func followSaved(ctx context.Context, url string, handle func(data string) error
 		if err := handle(data); err != nil {
 			return err
 		}
-		if err := os.WriteFile("cursor.new", []byte(id), 0o600); err != nil { //nolint:gosec // the path is fixed
+		if err := os.WriteFile("cursor.new", []byte(id), 0o600); err != nil {
 			return err
 		}
 		return os.Rename("cursor.new", "cursor") // in one step, so a crash leaves no half id
