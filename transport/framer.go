@@ -16,7 +16,7 @@ var (
 )
 
 // burstEvents spreads the cost of a burst thinly, and keeps its array small on the stack.
-const burstEvents = 16
+const burstEvents = 32
 
 // A framer turns a connection's bytes into whole blocks in the caller's buffer.
 // It holds back the unfinished block, and leaves out those that progress rejects.

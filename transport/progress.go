@@ -16,6 +16,17 @@ type counts struct {
 	textLines  int64 // lines that are not SSE
 }
 
+// add is the one accounting of an event.
+func (c *counts) add(b *sse.Block, verdict replay.Verdict) {
+	switch {
+	case !b.IsEvent():
+	case verdict == replay.New:
+		c.events++
+	case verdict == replay.Duplicate:
+		c.duplicates++
+	}
+}
+
 // delivered counts what the caller has had that it must not have twice.
 func (c counts) delivered() int64 { return c.events + c.textLines }
 
@@ -155,7 +166,8 @@ func (p *progress) acceptFields(b *sse.Block) replay.Verdict {
 	}
 	next := p.cursor.read(b)
 	key, moves := p.cursor.key(b, next)
-	verdict := p.record(b, key, moves)
+	verdict := p.filter.Admit(b, key, moves)
+	p.counts.add(b, verdict)
 	if verdict == replay.New {
 		p.cursor.advance(b, next)
 		p.end = p.end.after(b, p.matcher.rules)
@@ -177,7 +189,7 @@ func (p *progress) acceptBurst(buf []byte, events []sse.SimpleEvent) {
 		previous := p.cursor.value
 		for ; len(events) > 1; events = events[1:] {
 			events[0].Describe(buf, &b)
-			p.record(&b, b.ID, b.ID != nil && differs(b.ID, previous))
+			p.counts.add(&b, p.filter.Admit(&b, b.ID, b.ID != nil && differs(b.ID, previous)))
 			if b.ID != nil {
 				id = b.ID
 				previous = id
@@ -189,19 +201,6 @@ func (p *progress) acceptBurst(buf []byte, events []sse.SimpleEvent) {
 		events[i].Describe(buf, &b)
 		p.acceptFields(&b)
 	}
-}
-
-// record is the one accounting of an event: it is judged, remembered and counted here.
-func (p *progress) record(b *sse.Block, key []byte, movesCursor bool) replay.Verdict {
-	verdict := p.filter.Admit(b, key, movesCursor)
-	switch {
-	case !b.IsEvent():
-	case verdict == replay.New:
-		p.counts.events++
-	case verdict == replay.Duplicate:
-		p.counts.duplicates++
-	}
-	return verdict
 }
 
 // identify lets an event show whose stream this is.
