@@ -56,7 +56,7 @@ func newBody(c call, m matcher, resp *http.Response) *body {
 
 // Read hands out whole events, and reconnects when it must.
 func (b *body) Read(p []byte) (int, error) {
-	if !b.begin() {
+	if !b.claim.isTaken() && !b.begin() {
 		return b.conn.body.Read(p)
 	}
 	for {
@@ -68,7 +68,12 @@ func (b *body) Read(p []byte) (int, error) {
 		if len(p) == 0 {
 			return 0, nil
 		}
-		n := b.advance(p)
+		var n int
+		if b.framer.hasReady() {
+			n = b.framer.handOver(p)
+		} else {
+			n = b.advance(p)
+		}
 		if !b.framer.hasReady() {
 			b.reporter.delivered(&b.progress)
 		}

@@ -1,8 +1,7 @@
 package transport
 
 import (
-	"bytes"
-
+	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/wire"
 )
@@ -55,9 +54,9 @@ func (c *cursor) read(b *sse.Block) []byte {
 // key returns what the replay filter knows a block by, and whether that is a step forward.
 func (c *cursor) key(b *sse.Block, next []byte) (key []byte, moves bool) {
 	if c.lastID != nil && b.ID != nil {
-		return b.ID, differs(b.ID, c.lastID)
+		return b.ID, replay.Differs(b.ID, c.lastID)
 	}
-	return next, next != nil && differs(next, c.value)
+	return next, next != nil && replay.Differs(next, c.value)
 }
 
 // advance takes in an accepted block, and the cursor that it sets.
@@ -77,12 +76,6 @@ func (c *cursor) id() []byte {
 		return c.lastID
 	}
 	return c.value
-}
-
-// differs looks at the last byte first, which is where one id differs from the next.
-func differs(a, b []byte) bool {
-	n := len(a)
-	return n != len(b) || (n > 0 && a[n-1] != b[n-1]) || !bytes.Equal(a, b)
 }
 
 // copyInto reuses buf for value, unless a huge cursor has left it far too large.

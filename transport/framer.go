@@ -33,15 +33,16 @@ type framer struct {
 // hasReady reports whether accepted bytes are waiting for the caller.
 func (f *framer) hasReady() bool { return f.held.HasReady() }
 
-// hasBlocks reports whether read has work to do without the connection.
+// hasBlocks reports whether there is work to do without the connection.
 func (f *framer) hasBlocks() bool { return f.held.HasReady() || f.unscanned }
 
-// read puts whole blocks in p, which is not empty, and returns their size. That
-// may be zero. Its error is errConflict or errOversize.
+// handOver moves ready bytes to p.
+func (f *framer) handOver(p []byte) int { return f.held.HandOver(p) }
+
+// read puts whole blocks in p, which is not empty, and returns their size. That may be
+// zero. No ready bytes may be waiting. Its error is errConflict or errOversize.
 func (f *framer) read(p []byte, conn *connection, prog *progress) (int, error) {
 	switch {
-	case f.held.HasReady():
-		return f.held.HandOver(p), nil
 	case f.unscanned:
 		return f.readHeld(p, prog)
 	case len(f.held.Bytes()) > len(p)/2:
@@ -92,8 +93,10 @@ func (f *framer) filter(dst, src []byte, prog *progress) (used, out int, err err
 	}
 	var block sse.Block
 	for {
-		// A burst is given only what is sure to fit, and to be within the limit.
-		keep(f.burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], prog))
+		if f.scanner.CanBurst() && !prog.filter.Active() {
+			// A burst is given only what is sure to fit, and to be within the limit.
+			keep(f.burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], prog))
+		}
 		before := f.scanner
 		if !f.scanner.Next(src[used:], &block) {
 			break
@@ -129,11 +132,8 @@ func (f *framer) filter(dst, src []byte, prog *progress) (used, out int, err err
 }
 
 // burst is a faster way through the simple events at the start of buf, and returns
-// their size. It cannot leave one out, so it stands aside while one could be a duplicate.
+// their size. It cannot leave one out, so it is not for a time when one could be a duplicate.
 func (f *framer) burst(buf []byte, prog *progress) (size int) {
-	if prog.filter.Active() {
-		return 0
-	}
 	var room [burstEvents]sse.SimpleEvent
 	for {
 		rest := buf[size:]

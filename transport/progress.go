@@ -16,14 +16,14 @@ type counts struct {
 	textLines  int64 // lines that are not SSE
 }
 
-// add is the one accounting of an event.
-func (c *counts) add(b *sse.Block, verdict replay.Verdict) {
-	switch {
-	case !b.IsEvent():
-	case verdict == replay.New:
-		c.events++
-	case verdict == replay.Duplicate:
-		c.duplicates++
+// add is the one accounting of events.
+func (c *counts) add(n int, verdict replay.Verdict) {
+	switch verdict {
+	case replay.New:
+		c.events += int64(n)
+	case replay.Duplicate:
+		c.duplicates += int64(n)
+	case replay.Conflict:
 	}
 }
 
@@ -167,7 +167,9 @@ func (p *progress) acceptFields(b *sse.Block) replay.Verdict {
 	next := p.cursor.read(b)
 	key, moves := p.cursor.key(b, next)
 	verdict := p.filter.Admit(b, key, moves)
-	p.counts.add(b, verdict)
+	if b.IsEvent() {
+		p.counts.add(1, verdict)
+	}
 	if verdict == replay.New {
 		p.cursor.advance(b, next)
 		p.end = p.end.after(b, p.matcher.rules)
@@ -185,20 +187,13 @@ func (p *progress) acceptBurst(buf []byte, events []sse.SimpleEvent) {
 	if rules := p.matcher.rules; p.cursor.isID() && !p.matcher.undecided() &&
 		rules.Terminal == nil && rules.MayEnd == nil && rules.Heartbeat == nil {
 		// No rule needs to see them, so the cursor can move once for all but the last.
-		var id []byte
-		previous := p.cursor.value
-		for ; len(events) > 1; events = events[1:] {
-			events[0].Describe(buf, &b)
-			p.counts.add(&b, p.filter.Admit(&b, b.ID, b.ID != nil && differs(b.ID, previous)))
-			if b.ID != nil {
-				id = b.ID
-				previous = id
-			}
-		}
-		p.cursor.advance(&b, id)
+		last := len(events) - 1
+		p.cursor.advance(&b, p.filter.AdmitBurst(buf, events[:last], p.cursor.value))
+		p.counts.add(last, replay.New)
+		events = events[last:]
 	}
 	for i := range events {
-		events[i].Describe(buf, &b)
+		b.ID, b.Type, b.Data = events[i].Fields(buf)
 		p.acceptFields(&b)
 	}
 }

@@ -41,8 +41,11 @@ func checksumOf(key []byte, b *sse.Block) (sum, typeName Checksum) {
 		}
 		return Hash(b.Raw) | noDataType, 0
 	}
+	return eventChecksum(key, b.Type, b.Data)
+}
 
-	sum = Hash(b.Data)
+func eventChecksum(key, typ, data []byte) (sum, typeName Checksum) {
+	sum = Hash(data)
 	switch n := len(key); {
 	case n >= 4 && n <= 7:
 		// The usual id is short enough to stand for itself, above the type's byte.
@@ -52,9 +55,9 @@ func checksumOf(key []byte, b *sse.Block) (sum, typeName Checksum) {
 	case n > 0:
 		sum = sum.then(Hash(key))
 	}
-	if len(b.Type) == 0 || string(b.Type) == "message" {
+	if len(typ) == 0 || string(typ) == "message" {
 		return sum &^ typeBits, 0
 	}
-	typeName = Hash(b.Type)
+	typeName = Hash(typ)
 	return sum.then(^typeName)&^typeBits | (1 + typeName%(noDataType-1)), typeName
 }

@@ -6,6 +6,7 @@
 package replay
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/stitch/stitch/internal/sse"
@@ -77,20 +78,29 @@ func (f *Filter) Admit(b *sse.Block, key []byte, movesCursor bool) Verdict {
 			return verdict
 		}
 	}
-	h := &f.history
-	switch {
-	case !sum.isEvent():
-	case h.count == 0 && len(key) == 0:
-		h.types.open(typeName, sum)
-	case len(h.types) > 0:
-		h.types.follow(typeName, sum, len(key) > 0)
-	}
-	if len(key) == 0 {
-		h.after.add(sum)
-	} else {
-		h.add(sum, key, movesCursor)
-	}
+	f.history.remember(sum, typeName, key, movesCursor)
 	return New
+}
+
+// AdmitBurst is a shortcut for many calls of Admit, while the filter is not Active and
+// ids are the keys. It returns the last id among the events, or nil.
+func (f *Filter) AdmitBurst(buf []byte, events []sse.SimpleEvent, cursor []byte) (lastID []byte) {
+	for i := range events {
+		id, typ, data := events[i].Fields(buf)
+		sum, typeName := eventChecksum(id, typ, data)
+		if h := &f.history; id == nil && h.count == 0 {
+			// This is all that remember would do, and a stream with no ids is faster without the call.
+			h.types.open(typeName, sum)
+			h.after.add(sum)
+			continue
+		}
+		f.history.remember(sum, typeName, id, id != nil && Differs(id, cursor))
+		if id != nil {
+			lastID = id
+			cursor = id
+		}
+	}
+	return lastID
 }
 
 func (f *Filter) advanceMatch(sum, typeName Checksum, key []byte, movesCursor bool) Verdict {
@@ -105,4 +115,10 @@ func (f *Filter) advanceMatch(sum, typeName Checksum, key []byte, movesCursor bo
 		f.match.after = runMatch{} // the history is about to end that run
 	}
 	return New
+}
+
+// Differs compares two keys. It looks at the last byte first, which is where one id differs from the next.
+func Differs(a, b []byte) bool {
+	n := len(a)
+	return n != len(b) || (n > 0 && a[n-1] != b[n-1]) || !bytes.Equal(a, b)
 }

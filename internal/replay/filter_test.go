@@ -2,10 +2,12 @@ package replay
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/sse"
 )
@@ -94,4 +96,36 @@ func TestAConflictWithGapsAllowedStartsAfresh(t *testing.T) {
 	s.send("1/a 2/b")
 	s.reconnect()
 	assert.Equal(t, "nn", s.send("1/z 2/b"))
+}
+
+func TestABurstIsRememberedAsItsEventsAre(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(from ...string) string { return from[random.IntN(len(from))] }
+	for range 300 {
+		buf := []byte(":\n")
+		count, firstID := 1+random.IntN(2*window), random.IntN(2*runWindow)
+		for i := range count {
+			if i >= firstID {
+				buf = append(buf, pick("", "id: \n", "id: same\n", fmt.Sprintf("id: %d\n", i))...)
+			}
+			buf = append(buf, pick("", "event: message\n", "event: state\n")+pick("data: a\n\n", "data: b\n\n")...)
+		}
+		var scanner sse.Scanner
+		require.True(t, scanner.Next(buf, new(sse.Block)))
+		buf = buf[2:]
+		events := scanner.Burst(buf, make([]sse.SimpleEvent, count))
+		require.Len(t, events, count)
+
+		var singly, together Filter
+		var lastID []byte
+		for _, e := range events {
+			id, typ, data := e.Fields(buf)
+			singly.Admit(&sse.Block{ID: id, Type: typ, Data: data}, id, id != nil && string(id) != string(lastID))
+			if id != nil {
+				lastID = id
+			}
+		}
+		require.Equal(t, lastID, together.AdmitBurst(buf, events, nil))
+		require.Equal(t, singly, together)
+	}
 }

@@ -22,8 +22,20 @@ type history struct {
 	after    run      // the id-less blocks since the cursor last moved
 }
 
-// add remembers a block that has a key.
-func (h *history) add(sum Checksum, key []byte, movesCursor bool) {
+// remember takes a new block.
+func (h *history) remember(sum, typeName Checksum, key []byte, movesCursor bool) {
+	switch {
+	case !sum.isEvent():
+	case h.count == 0 && len(key) == 0:
+		h.types.open(typeName, sum)
+	case len(h.types) > 0:
+		h.types.follow(typeName, sum, len(key) > 0)
+	}
+	if len(key) == 0 {
+		h.after.add(sum)
+		return
+	}
+
 	if h.count == 0 {
 		h.first = sum
 		h.firstKey = Hash(key)

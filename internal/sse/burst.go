@@ -17,19 +17,20 @@ type SimpleEvent struct {
 	id, typ, data span
 }
 
-// Describe sets b's id, type and data.
-func (e *SimpleEvent) Describe(buf []byte, b *Block) {
-	b.ID = e.id.in(buf)
-	b.Type = e.typ.in(buf)
-	b.Data = buf[e.data.from:e.data.to:e.data.to]
+// Fields returns the event's values, as a Block would hold them.
+func (e *SimpleEvent) Fields(buf []byte) (id, typ, data []byte) {
+	return e.id.in(buf), e.typ.in(buf), buf[e.data.from:e.data.to:e.data.to]
 }
+
+// CanBurst is false when Burst is sure to find nothing, as inside a block.
+func (s *Scanner) CanBurst() bool { return s.open.searched == 0 && s.begun && !s.afterCR && !s.loneCR }
 
 // Burst is a shortcut for many calls of Next. It finds the simple events at the
 // start of buf, as many as fit in out, and returns that part of out. The next
 // call, of either method, must start where the last of them ends. Whatever is
 // unfinished or of another shape, it leaves to Next.
 func (s *Scanner) Burst(buf []byte, out []SimpleEvent) []SimpleEvent {
-	if !s.begun || s.afterCR || s.loneCR || s.open.searched > 0 {
+	if !s.CanBurst() {
 		return nil
 	}
 	var n, end, crs int
