@@ -2,7 +2,7 @@ package sse
 
 import "bytes"
 
-// tallyLine is how much of a line a Tally looks at.
+// tallyLine is how much of a line a Tally keeps.
 const tallyLine = 1 << 10
 
 // A Tally counts the events of a stream that nobody holds back, in constant
@@ -16,6 +16,7 @@ type Tally struct {
 	line, id       []byte // the start of the unfinished line; the unfinished block's id
 	hasID, hasData bool
 	begun, afterCR bool
+	clippedNUL     bool // the line has a NUL past tallyLine, so it is no id
 }
 
 // Add takes in the next bytes of the stream.
@@ -23,6 +24,9 @@ func (t *Tally) Add(p []byte) {
 	for from, end, noCR := 0, 0, 0; from < len(p); from = end + 1 {
 		end, noCR = lineEnd(p, from, noCR)
 		line := p[from:min(end, from+tallyLine-len(t.line))]
+		if clipped := p[from+len(line) : end]; len(clipped) > 0 && !validID(clipped) {
+			t.clippedNUL = true
+		}
 		if end == len(p) {
 			t.line = append(t.line, line...)
 			t.afterCR = false
@@ -38,6 +42,7 @@ func (t *Tally) Add(p []byte) {
 			t.line = line[:0]
 		}
 		t.addLine(line)
+		t.clippedNUL = false
 	}
 }
 
@@ -59,11 +64,11 @@ func (t *Tally) addLine(line []byte) {
 		t.hasData = false
 	case name == dataField:
 		t.hasData = true
-	case name == idField && clipped:
+	case name == idField && validID(line) && !t.clippedNUL:
 		t.id = t.id[:0]
-		t.hasID = true
-	case name == idField && validID(line):
-		t.id = append(t.id[:0], line[at:]...)
+		if !clipped {
+			t.id = append(t.id, line[at:]...)
+		}
 		t.hasID = true
 	}
 }

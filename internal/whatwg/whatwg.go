@@ -71,5 +71,8 @@ var Samples = []string{
 	"data: a\u0085b\u2028c\u2029\n\ndatas: x\nData: y\n data: z\n\n",
 	"{\"a\":1}\n{\"b\":2}\ndata: a\nunknown: 1\n: inside\n\nevent: only\n\ndata: half",
 	"id: " + strings.Repeat("9", 1500) + "\ndata: " + strings.Repeat("x", 5000) + "\n\nid: 2\ndata: b\n\n",
+	"id: 1\n\nid: \x00" + strings.Repeat("9", 1500) + "\n\n",
+	"id: 1\n\nid: " + strings.Repeat("9", 1500) + "\x00\n\n",
+	"data: " + strings.Repeat("x", 1500) + "\x00\nid: 1\n\n",
 	"\xEF\xBB", "\n\n\r\r\n",
 }
