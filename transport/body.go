@@ -56,7 +56,7 @@ func newBody(c call, m matcher, resp *http.Response) *body {
 
 // Read hands out whole events, and reconnects when it must.
 func (b *body) Read(p []byte) (int, error) {
-	if !b.claim.isTaken() && !b.begin() {
+	if !b.claim.isTaken() && !b.begin() { // isTaken only saves the call of begin
 		return b.conn.body.Read(p)
 	}
 	for {

@@ -40,7 +40,7 @@ func (f *framer) hasBlocks() bool { return f.held.HasReady() || f.unscanned }
 func (f *framer) handOver(p []byte) int { return f.held.HandOver(p) }
 
 // read puts whole blocks in p, which is not empty, and returns their size. That may be
-// zero. No ready bytes may be waiting. Its error is errConflict or errOversize.
+// zero. Call it only when hasReady is false. Its error is errConflict or errOversize.
 func (f *framer) read(p []byte, conn *connection, prog *progress) (int, error) {
 	switch {
 	case f.unscanned:
@@ -93,10 +93,8 @@ func (f *framer) filter(dst, src []byte, prog *progress) (used, out int, err err
 	}
 	var block sse.Block
 	for {
-		if f.scanner.CanBurst() && !prog.filter.Active() {
-			// A burst is given only what is sure to fit, and to be within the limit.
-			keep(f.burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], prog))
-		}
+		// A burst is given only what is sure to fit, and to be within the limit.
+		keep(f.burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], prog))
 		before := f.scanner
 		if !f.scanner.Next(src[used:], &block) {
 			break
@@ -132,8 +130,12 @@ func (f *framer) filter(dst, src []byte, prog *progress) (used, out int, err err
 }
 
 // burst is a faster way through the simple events at the start of buf, and returns
-// their size. It cannot leave one out, so it is not for a time when one could be a duplicate.
+// their size. It cannot leave one out, so it stands aside while one could be a duplicate.
 func (f *framer) burst(buf []byte, prog *progress) (size int) {
+	// Asking CanBurst first saves clearing the array for each small read.
+	if prog.filter.Active() || !f.scanner.CanBurst() {
+		return 0
+	}
 	var room [burstEvents]sse.SimpleEvent
 	for {
 		rest := buf[size:]

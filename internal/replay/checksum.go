@@ -44,6 +44,7 @@ func checksumOf(key []byte, b *sse.Block) (sum, typeName Checksum) {
 	return eventChecksum(key, b.Type, b.Data)
 }
 
+// eventChecksum is checksumOf for a block that is known to be an event.
 func eventChecksum(key, typ, data []byte) (sum, typeName Checksum) {
 	sum = Hash(data)
 	switch n := len(key); {

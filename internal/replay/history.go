@@ -22,7 +22,7 @@ type history struct {
 	after    run      // the id-less blocks since the cursor last moved
 }
 
-// remember takes a new block.
+// remember adds a block that is no duplicate. Its key may be empty.
 func (h *history) remember(sum, typeName Checksum, key []byte, movesCursor bool) {
 	switch {
 	case !sum.isEvent():

@@ -24,7 +24,7 @@ func (t *Tally) Add(p []byte) {
 	for from, end, noCR := 0, 0, 0; from < len(p); from = end + 1 {
 		end, noCR = lineEnd(p, from, noCR)
 		line := p[from:min(end, from+tallyLine-len(t.line))]
-		if clipped := p[from+len(line) : end]; len(clipped) > 0 && !validID(clipped) {
+		if excess := p[from+len(line) : end]; len(excess) > 0 && !validID(excess) {
 			t.clippedNUL = true
 		}
 		if end == len(p) {
