@@ -22,6 +22,7 @@ type Memory struct {
 	ledger  ledger
 	streams map[string]*memoryStream
 	keys    map[string]string // to a stream's id, which is not in streams if it was evicted
+	evicted map[string]bool   // the ids that such keys point to
 	names   nameTable
 }
 
@@ -31,6 +32,7 @@ func NewMemory(limit int64) *Memory {
 		ledger:  ledger{limit: limit, accounts: map[string]*account{}},
 		streams: map[string]*memoryStream{},
 		keys:    map[string]string{},
+		evicted: map[string]bool{},
 		names:   nameTable{},
 	}
 }
@@ -44,6 +46,10 @@ func (m *Memory) Begin(_ context.Context, run Run) (Producer, string, error) {
 		return nil, "", ErrGone
 	case taken:
 		return nil, id, nil
+	case m.streams[run.ID] != nil, m.evicted[run.ID]:
+		return nil, run.ID, nil
+	case run.Alone && len(m.names[run.Name]) > 0:
+		return nil, "", ErrNameTaken
 	case m.ledger.running(run.Owner) >= run.MaxPerOwner:
 		return nil, "", ErrOwnerLimit
 	case !m.ledger.admits(run.Owner):
@@ -61,7 +67,7 @@ func (m *Memory) Begin(_ context.Context, run Run) (Producer, string, error) {
 		m.keys[run.Key] = run.ID
 	}
 	if run.Name != "" {
-		m.names.take(run.Name, run.ID)
+		m.names.take(s)
 	}
 	return s, "", nil
 }
@@ -81,7 +87,14 @@ func (m *Memory) FindKey(_ context.Context, key string) (string, error) {
 func (m *Memory) FindName(_ context.Context, name string) (string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.names.holder(name)
+	return m.names.newest(name)
+}
+
+// RunsNamed implements Backend.
+func (m *Memory) RunsNamed(_ context.Context, name string) ([]string, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.names.all(name), nil
 }
 
 // Describe implements Backend.
@@ -105,7 +118,11 @@ func (m *Memory) Read(_ context.Context, id string, after int64) (Page, error) {
 	}
 	s.read = time.Now()
 	rest := s.events[min(after, int64(len(s.events))):]
-	return Page{Progress: s.progress(), Events: FirstPage(rest)}, nil
+	page := Page{Progress: s.progress(), Events: FirstPage(rest)}
+	if s.finished && len(page.Events) == len(rest) {
+		page.Trailer = s.trailer
+	}
+	return page, nil
 }
 
 // Watch implements Backend.
@@ -117,6 +134,15 @@ func (m *Memory) NoteReader(id string) {
 	defer m.mu.Unlock()
 	if s := m.streams[id]; s != nil {
 		s.read = time.Now()
+	}
+}
+
+// NoteResume implements Backend.
+func (m *Memory) NoteResume(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s := m.streams[id]; s != nil {
+		s.resumes++
 	}
 }
 
@@ -171,6 +197,10 @@ func (m *Memory) end(s *memoryStream, state State) {
 	s.state = state
 	m.ledger.finish(s)
 	if s.header == nil {
+		delete(m.keys, s.run.Key)
+		s.run.Key = "" // another run may take it
+	}
+	if s.header == nil {
 		m.forget(s)
 	} else {
 		s.expires = time.Now().Add(s.run.Keep)
@@ -190,13 +220,14 @@ func (m *Memory) evict(s *memoryStream) {
 	m.forget(s)
 	m.hub.Wake(s.run.ID)
 
-	key, owner := s.run.Key, s.run.Owner
+	id, key, owner := s.run.ID, s.run.Key, s.run.Owner
 	if key == "" {
 		return
 	}
-	m.keys[key] = s.run.ID
+	m.keys[key] = id
+	m.evicted[id] = true
 	m.ledger.adjust(owner, spentKeyOverhead)
-	time.AfterFunc(time.Until(s.expires), func() { m.expireKey(key, owner) })
+	time.AfterFunc(time.Until(s.expires), func() { m.expireKey(id, key, owner) })
 }
 
 func (m *Memory) forget(s *memoryStream) {
@@ -204,6 +235,7 @@ func (m *Memory) forget(s *memoryStream) {
 	delete(m.keys, s.run.Key)
 	m.ledger.remove(s)
 	s.events = nil // its producer may live on
+	s.trailer = nil
 }
 
 // expire and expireKey are called by timers, and take the lock themselves.
@@ -215,9 +247,10 @@ func (m *Memory) expire(s *memoryStream) {
 	}
 }
 
-func (m *Memory) expireKey(key, owner string) {
+func (m *Memory) expireKey(id, key, owner string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.keys, key)
+	delete(m.evicted, id)
 	m.ledger.adjust(owner, -spentKeyOverhead)
 }

@@ -2,31 +2,48 @@ package store
 
 import "slices"
 
-// A nameTable gives, for each name, the ids of the runs that may hold it, oldest first.
-type nameTable map[string][]string
+// A nameTable gives, for each name, the runs that have it, oldest first.
+type nameTable map[string][]nameHolder
 
-func (t nameTable) take(name, id string) { t[name] = append(t[name], id) }
+type nameHolder struct {
+	stream *memoryStream
+	// replaced says that a newer stream has come and gone, so the name points here no more.
+	replaced bool
+}
 
-func (t nameTable) holder(name string) (string, error) {
-	ids := t[name]
-	if len(ids) == 0 {
+func (t nameTable) take(s *memoryStream) {
+	t[s.run.Name] = append(t[s.run.Name], nameHolder{stream: s})
+}
+
+func (t nameTable) newest(name string) (string, error) {
+	holders := t[name]
+	if len(holders) == 0 || holders[len(holders)-1].replaced {
 		return "", ErrGone
 	}
-	return ids[len(ids)-1], nil
+	return holders[len(holders)-1].stream.run.ID, nil
+}
+
+func (t nameTable) all(name string) (ids []string) {
+	for _, h := range t[name] {
+		ids = append(ids, h.stream.run.ID)
+	}
+	return ids
 }
 
 // release gives the name back to an older run only if this one never became a
 // stream: a request that the handler refused must not hide the one that runs.
-func (t nameTable) release(name, id string, opened bool) {
-	at := slices.Index(t[name], id)
-	switch {
-	case at < 0:
+func (t nameTable) release(s *memoryStream) {
+	name := s.run.Name
+	at := slices.IndexFunc(t[name], func(h nameHolder) bool { return h.stream == s })
+	if at < 0 {
 		return
-	case opened:
-		t[name] = slices.Delete(t[name], 0, at+1)
-	default:
-		t[name] = slices.Delete(t[name], at, at+1)
 	}
+	if s.header != nil {
+		for i := range at {
+			t[name][i].replaced = true
+		}
+	}
+	t[name] = slices.Delete(t[name], at, at+1)
 	if len(t[name]) == 0 {
 		delete(t, name)
 	}

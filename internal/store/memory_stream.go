@@ -18,7 +18,10 @@ type memoryStream struct {
 	// The rest is guarded by store.mu.
 	header      http.Header
 	events      [][]byte
+	trailer     []byte
 	state       State
+	finished    bool // its producer ended it
+	resumes     int64
 	interrupted error     // ErrStopped after a stop, ErrFull after an eviction
 	read        time.Time // when a reader was last seen
 	expires     time.Time
@@ -40,6 +43,10 @@ func (s *memoryStream) Append(events [][]byte) error {
 		size += int64(cap(e)) + eventOverhead
 	}
 	return s.change(size, func() { s.events = append(s.events, events...) })
+}
+
+func (s *memoryStream) SetTrailer(text []byte) {
+	_ = s.change(int64(cap(text)), func() { s.trailer = text }) // a full store does without it
 }
 
 // change applies an edit that takes size bytes to a running stream, and wakes its readers.
@@ -72,21 +79,28 @@ func (s *memoryStream) Stopped() <-chan struct{} { return s.stop }
 func (s *memoryStream) Finish(_ context.Context, complete bool) error {
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
-	switch {
-	case s.state != Running:
+	if s.state != Running {
 		return s.whyEnded()
-	case complete:
+	}
+	s.finished = true
+	if complete && s.header != nil {
 		s.store.end(s, Complete)
-	default:
+	} else {
 		s.store.end(s, Partial)
 	}
 	return nil
 }
 
+func (s *memoryStream) Resumes() int64 {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	return s.resumes
+}
+
 func (s *memoryStream) Release(context.Context) error {
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
-	s.store.names.release(s.run.Name, s.run.ID, s.header != nil)
+	s.store.names.release(s)
 	return nil
 }
 

@@ -15,6 +15,7 @@ var (
 	ErrGone       = errors.New("the stream is unknown, or has expired")
 	ErrFull       = errors.New("the store is full")
 	ErrOwnerLimit = errors.New("the owner has too many running streams")
+	ErrNameTaken  = errors.New("another run has the name")
 	// ErrEnded is a Producer's once it has finished, its lease has lapsed, or the store has lost its events.
 	ErrEnded = errors.New("the run has ended in the store")
 	// ErrStopped is the ErrEnded that Backend.Stop causes.
@@ -26,6 +27,8 @@ const (
 	RenewEvery = 4 * time.Second
 	// Patience is how long a store that is down is waited for.
 	Patience = 20 * time.Second
+	// MaxTrailer is the most that SetTrailer may be given.
+	MaxTrailer = 64 << 10
 )
 
 // A Backend keeps streams. It is safe for concurrent use.
@@ -33,17 +36,26 @@ const (
 // While the store is down, a call that takes a context keeps trying. It returns
 // as soon as the context ends, and after Patience at the latest.
 type Backend interface {
-	// Begin registers a run, and points the run's name at it. If the run's key is
-	// taken, it changes nothing, and returns the id of the stream that has the key
-	// and no Producer; or ErrGone, if that stream was evicted before its time, or
-	// its producer died before it was opened.
+	// Begin registers a run, and points the run's name at it. In these cases, which
+	// it looks at in this order, it changes nothing and returns no Producer:
+	//
+	//   - The run's key is taken: takenBy is the stream that has the key. The error
+	//     is ErrGone if that stream was evicted before its time, or its producer
+	//     died before it was opened.
+	//   - The run's id is taken, by any owner: takenBy is that id.
+	//   - The run is Alone, and another has its name: ErrNameTaken.
+	//   - A limit is reached: ErrOwnerLimit or ErrFull.
 	Begin(ctx context.Context, run Run) (p Producer, takenBy string, err error)
 	// FindKey returns the id of the run that has a key, or ErrGone.
 	FindKey(ctx context.Context, key string) (id string, err error)
 	// FindName returns the id of the newest run with a name, from its Begin to its
 	// Release, or else ErrGone. That run may not be opened yet, or have finished.
 	FindName(ctx context.Context, name string) (id string, err error)
-	// Describe returns what is known of a stream.
+	// RunsNamed returns the ids of all runs with a name, oldest first. A run has its
+	// name from its Begin to its Release, or until its process has died and its lease lapsed.
+	RunsNamed(ctx context.Context, name string) (ids []string, err error)
+	// Describe returns what is known of a stream. A run that ended before it was
+	// opened is ErrGone, unless it was stopped: then it is Partial, with no Header.
 	Describe(ctx context.Context, id string) (Info, error)
 	// Read returns some of the events that follow the first after, and does not
 	// wait for new ones. For a watched stream it may lag until the next signal.
@@ -54,6 +66,8 @@ type Backend interface {
 	// does the same, but not always for a watched stream, so a reader that stays
 	// calls this at intervals, whether it is waiting or busy.
 	NoteReader(id string)
+	// NoteResume counts a resume of a stream, for its producer. It does not wait.
+	NoteResume(id string)
 	// Stop marks a running stream as stopped, opened or not, and tells its
 	// producer. The stream is partial at once, unless its run has Grace.
 	Stop(ctx context.Context, id string) error
@@ -73,6 +87,9 @@ type Producer interface {
 	// pending, until they are stored or Finish is called. If storing fails, Stopped
 	// signals, later calls fail, and no later event is stored.
 	Append(events [][]byte) error
+	// SetTrailer gives the text that follows the last event, and is not counted as one.
+	// Call it at most once, before Finish, which stores it unless the stream has ended.
+	SetTrailer(text []byte)
 	// Renew extends the lease, and returns how long the stream has had no reader.
 	// An error means that the run must end: an outage is none while the lease
 	// lasts. After ErrStopped a run with Grace may still be written and renewed.
@@ -80,9 +97,13 @@ type Producer interface {
 	// Stopped signals that Renew may now fail.
 	Stopped() <-chan struct{}
 	// Finish ends the stream, once its events are stored, and starts its time of
-	// keeping. A run that was never opened is forgotten, and its key is free again.
+	// keeping. The key of a run that was never opened is free again, and unless that
+	// run was stopped, it is forgotten.
 	// Readers in this process learn of a partial end even if the store is down.
 	Finish(ctx context.Context, complete bool) error
+	// Resumes returns, after Finish, how often NoteResume was called on any instance.
+	// It may miss some.
+	Resumes() int64
 	// Release frees the run's name, unless a newer run has it. Call it after Finish.
 	// Until then the store holds the name by itself, for as long as the process lives.
 	// A run that was never opened gives the name back to the run that had it before.
@@ -92,12 +113,13 @@ type Producer interface {
 // A Run is a request that the handler is about to answer. Owner, Key, Name and
 // Request are digests; those of Key and Name cover the owner too.
 type Run struct {
-	ID, Owner   string
+	ID, Owner   string // the client may have chosen the id
 	Key         string // empty: none
 	Name        string // empty: none
 	Request     string
 	Bare        bool // readers get the events and nothing else
 	Grace       bool // a stop leaves the stream running until its producer finishes it
+	Alone       bool // it begins only if no other run has its name
 	Keep        time.Duration
 	MaxPerOwner int
 }
@@ -131,6 +153,8 @@ type Info struct {
 type Page struct {
 	Progress
 	Events [][]byte
+	// Trailer is the producer's, in a page that reaches the end of a finished stream.
+	Trailer []byte
 }
 
 // A Page holds at most this many events and bytes. An event that is larger has a page to itself.

@@ -154,6 +154,14 @@ func (b *backend) FindName(ctx context.Context, name string) (string, error) {
 	return findID(ctx, b.server, findNameScript, b.layout.name(name))
 }
 
+func (b *backend) RunsNamed(ctx context.Context, name string) ([]string, error) {
+	return b.server.run(ctx, runsNamedScript, []string{b.layout.name(name)})
+}
+
+func (b *backend) NoteResume(id string) {
+	go func() { _, _ = b.stream(id).run(b.server.open, resumeScript) }() // the count may miss some
+}
+
 func (b *backend) Describe(ctx context.Context, id string) (store.Info, error) {
 	if p := b.sources.producer(id); p != nil {
 		return p.local.describe(ctx)

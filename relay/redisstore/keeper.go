@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
@@ -67,7 +68,7 @@ func (k keeper) storeEnd() error {
 	if !opened && claimsErr == nil && !errors.Is(failure, errBeginFailed) {
 		keep = 0
 	}
-	final, err := k.finishStream(ctx, milliseconds(keep), count, info.Stopped, !opened)
+	final, err := k.finishStream(ctx, milliseconds(keep), count, info.Stopped, !opened, p.local.getTrailer())
 	if err == nil {
 		p.local.end(final)
 	} else {
@@ -99,7 +100,11 @@ func (k keeper) finishStream(ctx context.Context, args ...any) (store.Progress, 
 	if err != nil {
 		return store.Progress{}, err
 	}
-	final, _, err := parseStatus(reply)
+	final, rest, err := parseStatus(reply)
+	if err == nil {
+		resumes, _ := strconv.ParseInt(rest[0], 10, 64) // the script has counted them
+		k.producer.resumes.Store(resumes)
+	}
 	return final, err
 }
 

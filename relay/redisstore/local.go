@@ -22,6 +22,7 @@ type localStream struct {
 	mu       sync.Mutex
 	header   http.Header
 	tail     tail
+	trailer  []byte
 	lastRead time.Time
 }
 
@@ -69,6 +70,12 @@ func (l *localStream) endUnstored() {
 	})
 }
 
+func (l *localStream) getTrailer() []byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.trailer
+}
+
 func (l *localStream) noteReader() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -106,6 +113,9 @@ func (l *localStream) read(ctx context.Context, after int64) (store.Page, error)
 	l.mu.Lock()
 	l.lastRead = time.Now()
 	page, ok := l.tail.page(after)
+	if page.State != store.Running {
+		page.Trailer = l.trailer
+	}
 	l.mu.Unlock()
 	if ok {
 		return page, nil

@@ -42,6 +42,7 @@ type producer struct {
 
 	finishing, releasing request
 	complete             atomic.Bool // what Finish was told
+	resumes              atomic.Int64
 }
 
 // A request asks the keeper to do something once, and waits for the result.
@@ -234,6 +235,10 @@ func (p *producer) renew(ctx context.Context) (unread time.Duration) {
 	elapsed, _ := strconv.ParseInt(reply[2], 10, 64) // the script has formatted it
 	return time.Duration(elapsed) * time.Millisecond
 }
+
+func (p *producer) SetTrailer(text []byte) { p.local.change(func() { p.local.trailer = text }) }
+
+func (p *producer) Resumes() int64 { return p.resumes.Load() }
 
 func (p *producer) Stopped() <-chan struct{} { return p.alert }
 

@@ -46,11 +46,17 @@ func (s remoteStream) read(ctx context.Context, after int64) (store.Page, error)
 		return store.Page{}, err
 	}
 	progress, events, err := parseStatus(reply)
+	if err != nil {
+		return store.Page{}, err
+	}
 	page := store.Page{Progress: progress}
-	for _, event := range events {
+	for _, event := range events[1:] {
 		page.Events = append(page.Events, []byte(event))
 	}
-	return page, err
+	if events[0] != "" && after+int64(len(page.Events)) >= page.Count {
+		page.Trailer = []byte(events[0])
+	}
+	return page, nil
 }
 
 func (s remoteStream) noteReader(ctx context.Context) error {

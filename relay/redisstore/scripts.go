@@ -71,6 +71,7 @@ return reply
 // ARGV: the number of events to skip, and the most events and bytes to return.
 var readScript = redis.NewScript(readerLua + `
 if not reply then return nil end
+reply[5] = redis.call('HMGET', meta, 'trailer')[1] or ''
 if reply[2] == 'running' then
   redis.pcall('HSET', meta, 'read', now()) -- readers are served even if nothing can be written
 end
@@ -92,6 +93,11 @@ while number <= last do
   step = math.min(math.ceil(room / largest), 8 * step, last - number + 1)
 end
 return reply
+`)
+
+var resumeScript = redis.NewScript(streamLua + `
+if leased() then redis.call('HSET', meta, 'resumes', (redis.call('HMGET', meta, 'resumes')[1] or 0) + 1) end
+return {}
 `)
 
 // holderScript says whether the stream that a key points to is 'live', has left the
@@ -178,13 +184,16 @@ var finishScript = redis.NewScript(streamLua + `
 local held = leased()
 redis.call('DEL', lease)
 if held and redis.call('XLEN', events) == tonumber(ARGV[4]) then redis.call('HSET', meta, 'end', ARGV[4]) end
+if held and ARGV[7] and ARGV[7] ~= '' then redis.call('HSET', meta, 'trailer', ARGV[7]) end
 if redis.call('EXISTS', meta) == 1 then
   if ARGV[5] == '1' then redis.call('HSET', meta, 'stopped', 1) end
   if ARGV[6] == '1' then redis.call('HSET', meta, 'free', 1) end
 end
 keepFor(ARGV[3])
 redis.call(ARGV[1], ARGV[2], '')
-return status()
+local reply = status()
+if reply then reply[5] = redis.call('HMGET', meta, 'resumes')[1] or '0' end
+return reply
 `)
 
 // appendScript serves many streams at once. For each it returns the number of
@@ -274,6 +283,10 @@ if not newest[1] then redis.call('DEL', KEYS[1]) end
 
 var findNameScript = redis.NewScript(nameLua + `
 return newest[1] and newest or nil
+`)
+
+var runsNamedScript = redis.NewScript(nameLua + `
+return redis.call('ZRANGE', KEYS[1], 0, -1)
 `)
 
 var takeNameScript = redis.NewScript(nameLua + `

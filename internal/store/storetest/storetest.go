@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -30,6 +31,18 @@ func Run(t *testing.T, writer, reader store.Backend) {
 		"one winner": s.oneWinner, "owner limit": s.ownerLimit, "expiry": s.expiry, "readers": s.readers,
 		"large events": s.largeEvents, "stop with grace": s.grace, "stop by key": s.stopByKey,
 		"names": s.names, "bare": s.bare, "a slow reader": s.slowReader, "health": s.health,
+		"trailer": s.trailer, "resumes": s.resumes,
+	} {
+		t.Run(name, test)
+	}
+}
+
+// RunClaims is Run, for chosen ids and for runs that share a name.
+func RunClaims(t *testing.T, writer, reader store.Backend) {
+	s := suite{writer, reader}
+	for name, test := range map[string]func(*testing.T){
+		"runs under one name": s.runsNamed, "alone": s.alone, "chosen ids": s.chosenIDs,
+		"one winner of an id or a name": s.oneWinnerOfIDOrName, "stopped before its headers": s.stoppedUnopened,
 	} {
 		t.Run(name, test)
 	}
@@ -381,6 +394,43 @@ func (s suite) bare(t *testing.T) {
 		assert.True(t, info.Bare)
 		_ = p.Finish(t.Context(), true)
 	}
+}
+
+func (s suite) trailer(t *testing.T) {
+	text := []byte("{\"error\":\x00\xFF}\r\n")
+	for _, count := range []int{0, store.PageEvents + 1} {
+		run := NewRun()
+		p := Open(t, s.writer, run)
+		_, release := s.reader.Watch(run.ID)
+		t.Cleanup(release)
+		read := func(after int) store.Page {
+			page, err := s.reader.Read(t.Context(), run.ID, int64(after))
+			assert.NoError(t, err)
+			return page
+		}
+		require.NoError(t, p.Append(slices.Repeat(Events("a"), count)))
+		p.SetTrailer(text)
+		assert.Empty(t, read(count).Trailer, "before the end")
+		require.NoError(t, p.Finish(t.Context(), false))
+		require.Eventually(t, func() bool { return read(count).State == store.Partial }, patience, 5*time.Millisecond)
+		assert.Equal(t, text, read(count).Trailer)
+		assert.EqualValues(t, count, read(count).Count)
+		if count > 0 {
+			assert.Equal(t, text, read(count-1).Trailer)
+			assert.Empty(t, read(0).Trailer, "in a page that more events follow")
+		}
+	}
+}
+
+func (s suite) resumes(t *testing.T) {
+	run := NewRun()
+	p := Open(t, s.writer, run)
+	s.writer.NoteResume(run.ID)
+	s.reader.NoteResume(run.ID)
+	s.reader.NoteResume("unknown")
+	time.Sleep(300 * time.Millisecond) // nothing tells when a note has arrived
+	require.NoError(t, p.Finish(t.Context(), true))
+	assert.GreaterOrEqual(t, p.Resumes(), int64(2)) // a note whose reply is lost may count twice
 }
 
 func (s suite) health(t *testing.T) {
