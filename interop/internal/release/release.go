@@ -25,12 +25,18 @@ func Current(t testing.TB) Command {
 	return build(t, program.Root())
 }
 
-// Released builds Commit, from the repository's history.
+// Released builds Commit.
 func Released(t testing.TB) Command {
 	t.Helper()
-	archive, err := exec.CommandContext(t.Context(), "git", "-C", program.Root(), "archive", Commit).Output() //nolint:gosec // the path is the checkout's
+	return At(t, Commit)
+}
+
+// At builds a commit, from the repository's history.
+func At(t testing.TB, commit string) Command {
+	t.Helper()
+	archive, err := exec.CommandContext(t.Context(), "git", "-C", program.Root(), "archive", commit).Output() //nolint:gosec // the path is the checkout's
 	if err != nil {
-		program.Missing(t, "commit "+Commit, "git fetch --unshallow")
+		program.Missing(t, "commit "+commit, "git fetch --unshallow")
 	}
 	unpack := exec.CommandContext(t.Context(), "tar", "x")
 	unpack.Dir = t.TempDir()
