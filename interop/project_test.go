@@ -43,7 +43,7 @@ func TestTheTransportBringsNothingElseAlong(t *testing.T) {
 	const own = "github.com/stitch/stitch/"
 	assert.ElementsMatch(t, []string{
 		"github.com/hashicorp/go-cleanhttp", "github.com/hashicorp/go-retryablehttp", "golang.org/x/time/rate",
-		own + "internal/buffer", own + "internal/failure", own + "internal/origin", own + "internal/replay",
+		own + "internal/buffer", own + "internal/ends", own + "internal/failure", own + "internal/origin", own + "internal/replay",
 		own + "internal/request", own + "internal/sse", own + "internal/wire", own + "transport", own + "protocol",
 	}, strings.Fields(out))
 }

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"encoding/json"
 	"net/http"
 
 	"github.com/stitch/stitch/internal/request"
@@ -12,14 +13,16 @@ const vertexModel = ":streamRawPredict"
 
 // Anthropic is the Messages API, POST …/v1/messages, also as Claude's
 // …:streamRawPredict on Vertex. It cannot resume, so a stream that ends before
-// message_stop or an error event is partial.
+// message_stop or an error event is partial. Since some gateways send no
+// message_stop, a close after the stop_reason is an end too.
 func Anthropic() transport.Protocol {
 	ends := named("type", "message_stop", "error")
+	goesOn := named("type", "message_start", "content_block_start", "content_block_delta")
 	return func(r *http.Request) *transport.Rules {
 		if !posts(r, "/v1/messages", vertexModel) {
 			return nil
 		}
-		rules := &transport.Rules{Name: "anthropic", Delay: promptly, Terminal: ends, Heartbeat: isPing}
+		rules := &transport.Rules{Name: "anthropic", Delay: promptly, Terminal: ends, MayEnd: givesStopReason, Reopens: goesOn, Heartbeat: isPing}
 		if posts(r, vertexModel) || !isForAnthropic(r) {
 			rules.Recognize = isMessageEvent
 		}
@@ -28,6 +31,10 @@ func Anthropic() transport.Protocol {
 }
 
 var isPing = named("type", "ping")
+
+func givesStopReason(e transport.Event) bool {
+	return string(typeOf(e, "type")) == "message_delta" && len(text(member(e.Data, "delta", "stop_reason"))) > 0 && json.Valid(e.Data)
+}
 
 func isForAnthropic(r *http.Request) bool { return request.Get(r.Header, "Anthropic-Version") != "" }
 

@@ -16,6 +16,8 @@ const mostChoices = 4096
 type choiceFormat struct {
 	list   string // the member of an event that holds them
 	reason string // the member of each that says why it finished
+	// failures are the reasons by which a server says that it gave up.
+	failures []string
 	// wanted returns how many a request's body asks for, or 0 if it does not say.
 	wanted func(body []byte) int
 }
@@ -35,6 +37,7 @@ type choices struct {
 	request *http.Request
 	states  []choiceState // by index
 	wanted  int           // read from the request when the first finishes
+	failed  bool          // the server gave up on one
 }
 
 // mayEnd notes an event, and reports whether it is whole and every choice has finished.
@@ -49,6 +52,9 @@ func (c *choices) reopens(e transport.Event) bool {
 	return !c.allFinished()
 }
 
+// hidesFailure reports whether e is the [DONE] of an answer that the server gave up on.
+func (c *choices) hidesFailure(e transport.Event) bool { return c.failed && isDone(e) }
+
 func (c *choices) allFinished() bool {
 	finished := 0
 	for _, state := range c.states {
@@ -56,25 +62,26 @@ func (c *choices) allFinished() bool {
 			finished++
 		}
 	}
-	return c.wanted > 0 && finished >= c.wanted && !slices.Contains(c.states, choiceOpen)
+	return !c.failed && c.wanted > 0 && finished >= c.wanted && !slices.Contains(c.states, choiceOpen)
 }
 
 func (c *choices) note(data []byte) {
 	list := member(data, c.format.list)
 	finishes := false
-	c.each(list, func(index int, finished bool) {
+	c.each(list, func(index int, reason []byte) {
 		for len(c.states) <= index {
 			c.states = append(c.states, choiceUnseen)
 		}
 		c.states[index] = max(c.states[index], choiceOpen)
-		finishes = finishes || finished
+		finishes = finishes || isFinishReason(reason)
 	})
 	if !finishes || !json.Valid(data) {
 		return
 	}
-	c.each(list, func(index int, finished bool) {
-		if finished {
+	c.each(list, func(index int, reason []byte) {
+		if isFinishReason(reason) {
 			c.states[index] = choiceFinished
+			c.failed = c.failed || oneOf(text(reason), c.format.failures)
 		}
 	})
 	if c.wanted == 0 {
@@ -82,11 +89,11 @@ func (c *choices) note(data []byte) {
 	}
 }
 
-func (c *choices) each(list []byte, visit func(index int, finished bool)) {
+func (c *choices) each(list []byte, visit func(index int, reason []byte)) {
 	entries(list, '[', func(_, choice []byte) {
 		var v [2][]byte
 		members(choice, []string{"index", c.format.reason}, v[:])
-		visit(atMost(v[0], mostChoices-1), isFinishReason(v[1]))
+		visit(atMost(v[0], mostChoices-1), v[1])
 	})
 }
 

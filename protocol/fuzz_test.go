@@ -129,8 +129,9 @@ func allFinished(list node, reason string) bool {
 
 func FuzzOpenAIChat(f *testing.F) {
 	fuzzProtocol(f, OpenAIChat(), "POST", "/chat/completions", func(n node) reading {
-		return reading{terminal: n.failed(), mayEnd: allFinished(n.get("choices"), "finish_reason")}
-	}, `{"choices":[{"index":0,"finish_reason":"stop"},{"index":1,"finish_reason":null}]}`, `{"error":{}}`)
+		gaveUp := slices.ContainsFunc(n.get("choices").items(), func(c node) bool { return c.get("finish_reason").is("abort", "error") })
+		return reading{terminal: n.failed(), mayEnd: !gaveUp && allFinished(n.get("choices"), "finish_reason")}
+	}, `{"choices":[{"finish_reason":"abort"}]}`, `{"choices":[{"index":0,"finish_reason":"stop"},{"index":1,"finish_reason":null}]}`, `{"error":{}}`)
 }
 
 func FuzzGeminiGenerateContent(f *testing.F) {
@@ -203,8 +204,9 @@ func FuzzAISDK(f *testing.F) {
 
 func FuzzAnthropic(f *testing.F) {
 	fuzzProtocol(f, Anthropic(), "POST", "/v1/messages", func(n node) reading {
-		return reading{terminal: n.get("type").is("message_stop", "error")}
-	}, `{"type":"message_stop"}`, `{"delta":{"type":"error"},"type":"content_block_delta"}`)
+		stops := n.get("type").is("message_delta") && !n.get("delta").get("stop_reason").is("")
+		return reading{terminal: n.get("type").is("message_stop", "error"), mayEnd: stops}
+	}, `{"type":"message_delta","delta":{"stop_reason":"end_turn"}}`, `{"type":"message_stop"}`, `{"delta":{"type":"error"},"type":"content_block_delta"}`)
 }
 
 func FuzzMCP(f *testing.F) {

@@ -12,7 +12,8 @@ import (
 //
 // An answer is complete at [DONE] or an error. Since some servers send no [DONE],
 // it is also complete at a close after the finish_reason of every choice that the
-// request asked for.
+// request asked for. A finish_reason of "abort" or "error", as vLLM sends, makes it
+// partial: the caller gets an error in place of [DONE], at which SDKs stop reading.
 func OpenAIChat() transport.Protocol {
 	return func(r *http.Request) *transport.Rules {
 		if !posts(r, "/chat/completions", vertexModel) {
@@ -33,7 +34,7 @@ func OpenAICompletions() transport.Protocol {
 	}
 }
 
-var openAIChoices = choiceFormat{list: "choices", reason: "finish_reason", wanted: wantedChoices}
+var openAIChoices = choiceFormat{list: "choices", reason: "finish_reason", failures: []string{"abort", "error"}, wanted: wantedChoices}
 
 func completionRules(name string, recognize func(transport.Event) bool, r *http.Request) *transport.Rules {
 	c := &choices{format: &openAIChoices, request: r}
@@ -42,6 +43,7 @@ func completionRules(name string, recognize func(transport.Event) bool, r *http.
 		Delay:     promptly,
 		Recognize: recognize,
 		Terminal:  isDoneOrError,
+		FalseEnd:  c.hidesFailure,
 		MayEnd:    c.mayEnd,
 		Reopens:   c.reopens,
 	}

@@ -64,7 +64,7 @@ const (
 
 var (
 	claude = typed("message_start", `,"message":{}`) + "▶" + typed("ping", "") + typed("content_block_delta", `,"delta":{"text":"a"}`) +
-		typed("message_delta", `,"delta":{"stop_reason":"end_turn"}`) + typed("message_stop", "") + "✓"
+		typed("message_delta", `,"delta":{"stop_reason":"end_turn"}`) + "✓" + typed("message_stop", "") + "✓"
 	uiStream = http.Header{"X-Vercel-Ai-Ui-Message-Stream": {"v1"}}
 )
 

@@ -149,9 +149,18 @@ func (b *body) needsFraming() bool {
 func (b *body) frame(p []byte) int {
 	n, err := b.framer.read(p, b.conn, &b.progress)
 	if err != nil {
-		b.end(b.recovery.onBadBlock(err, b.progress.snapshot()))
+		b.endAtBadBlock(err)
 	}
 	return n
+}
+
+// endAtBadBlock takes an error of the framer's.
+func (b *body) endAtBadBlock(err error) {
+	if b.progress.falseEnd {
+		b.end(action{step: fail, problem: &problem{sentinel: ErrNotResumable, cause: errFalseEnd}})
+		return
+	}
+	b.end(b.recovery.onBadBlock(err, b.progress.snapshot()))
 }
 
 // passOn hands over bytes as they come, up to an event that shows the stream to need framing.
@@ -172,8 +181,11 @@ func (b *body) disconnected() {
 	_ = b.conn.close() // it has ended already
 	d := disconnect{err: b.conn.err, uptime: time.Since(b.conn.opened), tail: b.framer.tail()}
 	d.shape = sse.ShapeOf(&d.tail, b.conn.delimited)
-	if d.clean() {
-		b.progress.seeTail(&d.tail, d.shape)
+	if d.clean() && b.progress.seeTail(&d.tail, d.shape) {
+		b.progress.followRules()
+	}
+	if errors.Is(d.err, errNoEvents) && d.shape <= sse.CommentTail && b.progress.end == mayEndMark {
+		d.err = io.EOF // the server may stop here, and has, though it keeps the connection
 	}
 	now := b.progress.snapshot()
 	d.lastTail = d.tailLooksFinished() && !now.marked && isLastEvent(&d.tail, now.rules)
@@ -189,6 +201,9 @@ func (b *body) disconnected() {
 	case reconnect, probe, confirm:
 		b.reconnect(d.next, a)
 	default:
+		if a.step == fail && d.tail.Kind == sse.Text && d.tailLooksFinished() {
+			_ = b.framer.acceptTail(&b.progress) // it may be the server's reason; text is never a conflict
+		}
 		b.end(a)
 	}
 }
@@ -286,7 +301,7 @@ func (b *body) end(a action) {
 		fallthrough
 	case finishWithTail:
 		if err := b.framer.acceptTail(&b.progress); err != nil {
-			b.end(b.recovery.onBadBlock(err, b.progress.snapshot()))
+			b.endAtBadBlock(err)
 		}
 	default:
 	}

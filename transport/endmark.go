@@ -36,7 +36,7 @@ func isLastEvent(tail *sse.Block, rules *Rules) bool {
 	if !tail.IsEvent() {
 		return false
 	}
-	e := Event{ID: tail.ID, Type: tail.Type, Data: tail.JoinedData()}
+	e := eventOf(joined(tail))
 	return (rules.Terminal != nil && rules.Terminal(e)) ||
 		(rules.MayEnd != nil && rules.MayEnd(e)) ||
 		(rules.endsByConvention() && !tail.Multiline && saysDone(tail))

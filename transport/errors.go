@@ -32,6 +32,7 @@ var (
 	errNoEvents  = &reason{"the server sent no event for too long", os.ErrDeadlineExceeded}
 	errCut       = &reason{"the connection ended early", io.ErrUnexpectedEOF}
 	errNoEndMark = &reason{"the answer ended before its last event", io.ErrUnexpectedEOF}
+	errFalseEnd  = &reason{"the server gave up on the answer", io.ErrUnexpectedEOF}
 	errClosed    = &reason{"the server closed the stream", nil}
 )
 

@@ -95,6 +95,9 @@ func (f *framer) filter(dst, src []byte, prog *progress) (used, out int, err err
 	for {
 		// A burst is given only what is sure to fit, and to be within the limit.
 		keep(f.burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], prog))
+		if prog.falseEnd {
+			return used, out, errConflict
+		}
 		before := f.scanner
 		if !f.scanner.Next(src[used:], &block) {
 			break
@@ -143,9 +146,11 @@ func (f *framer) burst(buf []byte, prog *progress) (size int) {
 		if len(events) == 0 {
 			return size
 		}
-		prog.acceptBurst(rest, events)
-		size += events[len(events)-1].End
+		size += prog.acceptBurst(rest, events)
 		f.note(replay.New)
+		if prog.falseEnd {
+			return size
+		}
 	}
 }
 

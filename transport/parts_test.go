@@ -25,7 +25,9 @@ func newCall(p Policy, url string) *call {
 	return &call{transport: New(nil, p), policy: p.withDefaults(rate.NewLimiter(rate.Inf, 1)), req: req}
 }
 
-func plainProgress(rules Rules) *progress { return &progress{matcher: matcher{rules: &rules}} }
+func plainProgress(rules Rules) *progress {
+	return &progress{judge: judge{matcher: matcher{rules: &rules}}}
+}
 
 func connectionOf(text string) *connection {
 	return newConnection(&http.Response{Body: io.NopCloser(strings.NewReader(text))}, nil, &Policy{})

@@ -38,12 +38,10 @@ type progress struct {
 	hasLocation     bool
 	countHeartbeats bool
 
-	matcher matcher
-	cursor  cursor
-	filter  replay.Filter
-	counts  counts
-	end     endMark
-	json    jsonBody
+	judge
+	cursor cursor
+	filter replay.Filter
+	counts counts
 }
 
 // A snapshot is a stream's progress at one moment.
@@ -66,7 +64,7 @@ type snapshot struct {
 func (s *snapshot) lacksEndMark() bool { return s.needsEndMark && s.end < mayEndMark }
 
 func newProgress(c *call, m matcher, r *route) progress {
-	p := progress{hasLocation: r.location != nil, countHeartbeats: c.policy.EventTimeout > 0, matcher: m}
+	p := progress{hasLocation: r.location != nil, countHeartbeats: c.policy.EventTimeout > 0, judge: judge{matcher: m}}
 	p.cursor.start = request.Cursor(c.req)
 	p.cursor.value = []byte(p.cursor.start)
 	if r.isMarked() {
@@ -82,7 +80,7 @@ func (p *progress) snapshot() *snapshot {
 		counts: p.counts, rules: p.rules(),
 		cursor: string(p.cursor.value), lastID: string(p.cursor.id()), cursorCleared: p.cursor.cleared,
 		marked: p.cursor.relay != nil, counting: p.cursor.relay.counting(),
-		end: p.end, needsEndMark: p.awaitsEndMark() && p.json != wholeJSON, inReplay: p.filter.InReplay(),
+		end: p.end, needsEndMark: p.needsEndMark(), inReplay: p.filter.InReplay(),
 	}
 }
 
@@ -93,18 +91,6 @@ func (p *progress) rules() *Rules {
 		return cmp.Or(p.matcher.expected(), p.matcher.rules)
 	}
 	return p.matcher.rules
-}
-
-// awaitsEndMark reports whether the stream has a Terminal rule, or is a known API's
-// as far as anyone can tell and has yet to send an event.
-func (p *progress) awaitsEndMark() bool {
-	m := &p.matcher
-	return m.rules.Terminal != nil || m.expected() != nil || (m.rules.needsEvidence() && p.counts.events == 0)
-}
-
-// complete reports whether a caller that stops here has had the whole stream.
-func (p *progress) complete() bool {
-	return p.end >= mayEndMark || (p.end == doneMark && p.matcher.rules.endsByConvention())
 }
 
 // mayOpenWithState reports whether it takes a lookahead to judge a resumed connection's greeting.
@@ -137,15 +123,12 @@ func (p *progress) passed(t *sse.Tally) {
 
 // accept judges whether the caller is to have a block, and if so learns from it.
 func (p *progress) accept(b *sse.Block) replay.Verdict {
-	if p.json != notJSON {
-		p.json = p.json.after(b)
-	}
 	switch {
 	case b.Kind != sse.Fields && p.filter.InReplay():
 		return replay.Duplicate
 	case b.Kind == sse.Text:
 		p.counts.textLines++
-		p.matcher.seeOther()
+		p.seeText(b)
 		return replay.New
 	case b.Kind != sse.Fields:
 		return replay.New
@@ -154,25 +137,27 @@ func (p *progress) accept(b *sse.Block) replay.Verdict {
 	}
 	buf := buffer.Get(len(b.Raw))
 	defer buffer.Put(buf)
-	joined := *b
-	joined.Data = b.AppendData(*buf)
-	return p.acceptFields(&joined)
+	whole := *b
+	whole.Data = b.AppendData(*buf)
+	return p.acceptFields(&whole)
 }
 
 // acceptFields takes a block whose data is joined.
 func (p *progress) acceptFields(b *sse.Block) replay.Verdict {
-	if p.matcher.undecided() && b.IsEvent() {
-		p.identify(eventOf(b))
+	if p.identify(b) {
+		p.followRules()
 	}
 	next := p.cursor.read(b)
 	key, moves := p.cursor.key(b, next)
 	verdict := p.filter.Admit(b, key, moves)
+	if verdict == replay.New {
+		if !p.admit(b) {
+			return replay.Conflict
+		}
+		p.cursor.advance(b, next)
+	}
 	if b.IsEvent() {
 		p.counts.add(1, verdict)
-	}
-	if verdict == replay.New {
-		p.cursor.advance(b, next)
-		p.end = p.end.after(b, p.matcher.rules)
 	}
 	if rule := p.matcher.rules.Heartbeat; p.countHeartbeats && rule != nil && b.IsEvent() && rule(eventOf(b)) {
 		p.counts.heartbeats++
@@ -180,12 +165,12 @@ func (p *progress) acceptFields(b *sse.Block) replay.Verdict {
 	return verdict
 }
 
-// acceptBurst takes simple events from buf, while none can be a duplicate.
-func (p *progress) acceptBurst(buf []byte, events []sse.SimpleEvent) {
-	p.json = notJSON
+// acceptBurst takes simple events from buf, while none can be a duplicate. It returns
+// the size of those that the caller is to have: all, unless one is a false end.
+func (p *progress) acceptBurst(buf []byte, events []sse.SimpleEvent) (size int) {
 	var b sse.Block
 	if rules := p.matcher.rules; p.cursor.isID() && !p.matcher.undecided() &&
-		rules.Terminal == nil && rules.MayEnd == nil && rules.Heartbeat == nil {
+		rules.Terminal == nil && rules.MayEnd == nil && rules.FalseEnd == nil && rules.Heartbeat == nil {
 		// No rule needs to see them, so the cursor can move once for all but the last.
 		last := len(events) - 1
 		p.cursor.advance(&b, p.filter.AdmitBurst(buf, events[:last], p.cursor.value))
@@ -194,28 +179,16 @@ func (p *progress) acceptBurst(buf []byte, events []sse.SimpleEvent) {
 	}
 	for i := range events {
 		b.ID, b.Type, b.Data = events[i].Fields(buf)
-		p.acceptFields(&b)
+		if p.acceptFields(&b) != replay.New {
+			break
+		}
+		size = events[i].End
 	}
+	return size
 }
 
-// identify lets an event show whose stream this is.
-func (p *progress) identify(e Event) {
-	if p.matcher.seeEvent(e) {
-		p.cursor.follow(p.matcher.rules.Cursor, p.hasLocation)
-		p.end = noMark
-	}
-}
-
-// seeTail learns what it can from the unfinished block in which a connection ended cleanly.
-func (p *progress) seeTail(tail *sse.Block, shape sse.Shape) {
-	switch {
-	case tail.Kind == sse.Text && !sse.StartsField(tail.Raw):
-		p.json = p.json.after(tail)
-		p.matcher.seeOther()
-	case tail.IsEvent() && shape == sse.WholeTail && p.matcher.undecided():
-		p.identify(Event{ID: tail.ID, Type: tail.Type, Data: tail.JoinedData()})
-	}
-}
+// followRules takes the cursor from the rules that have just come into force.
+func (p *progress) followRules() { p.cursor.follow(p.matcher.rules.Cursor, p.hasLocation) }
 
 // isForRules is false for a block that holds only a retry.
 func isForRules(b *sse.Block) bool { return b.Data != nil || b.ID != nil || b.Type != nil }

@@ -14,6 +14,7 @@ import (
 // RoundTripper resumes event streams, and passes every other response on
 // untouched. Make one with [New] or [Wrap]. It is safe for concurrent use.
 type RoundTripper struct {
+	judges
 	next   http.RoundTripper
 	given  Policy  // as the user wrote it, for WithPolicy to edit
 	policy *Policy // with defaults
@@ -25,7 +26,8 @@ type RoundTripper struct {
 // [http.DefaultTransport] if base is nil.
 func New(base http.RoundTripper, p Policy) *RoundTripper {
 	p.Protocols = slices.Clone(p.Protocols)
-	return &RoundTripper{next: base, given: p, policy: p.withDefaults(rate.NewLimiter(defaultRate, defaultBurst))}
+	policy := p.withDefaults(rate.NewLimiter(defaultRate, defaultBurst))
+	return &RoundTripper{judges: policy.newJudge, next: base, given: p, policy: policy}
 }
 
 // Wrap returns a copy of c whose event streams resume. Reconnects use c's Jar,

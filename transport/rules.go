@@ -43,6 +43,10 @@ type Rules struct {
 	// Reopens reports whether an event that comes after a MayEnd event shows that more
 	// must follow. MayEnd then has to be met again. Nil means that it holds for good.
 	Reopens func(Event) bool
+	// FalseEnd reports whether an event would make a failed answer pass for a whole
+	// one, as [DONE] does after a server has said that it gave up. The caller gets
+	// ErrNotResumable in its place. It is asked before Terminal, and not after that is met.
+	FalseEnd func(Event) bool
 	// EndAtTerminal closes a resumed connection as soon as the terminal event has
 	// come. Set it for a server that would hold that connection open.
 	EndAtTerminal bool
