@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/stitch/stitch/internal/check"
+	"github.com/stitch/stitch/cmd/stitch/internal/check"
 )
 
 const checkHelp = `Usage: stitch check URL [flags]

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/check"
+	"github.com/stitch/stitch/cmd/stitch/internal/check"
 	"github.com/stitch/stitch/ssetest"
 )
 

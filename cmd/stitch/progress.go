@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/stitch/stitch/internal/consume"
+	"github.com/stitch/stitch/cmd/stitch/internal/consume"
 	"github.com/stitch/stitch/transport"
 )
 

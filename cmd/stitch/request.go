@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/stitch/stitch/internal/consume"
+	"github.com/stitch/stitch/cmd/stitch/internal/consume"
 	"github.com/stitch/stitch/internal/sse"
 )
 

@@ -10,7 +10,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/stitch/stitch/internal/consume"
+	"github.com/stitch/stitch/cmd/stitch/internal/consume"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )

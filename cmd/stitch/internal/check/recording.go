@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stitch/stitch/internal/consume"
+	"github.com/stitch/stitch/cmd/stitch/internal/consume"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/transport"
