@@ -77,8 +77,8 @@ func (p *Postgres) Restart(t testing.TB, downFor time.Duration) {
 // URL leads to the server as its superuser.
 func (p *Postgres) URL() string { return PostgresURL(p.Addr) }
 
-// PID is that of the process whose children do the server's work.
-func (p *Postgres) PID() int { return p.cmd.Process.Pid }
+// PID is the id of the program's first process. PostgreSQL's work is done by its children.
+func (s *Server) PID() int { return s.cmd.Process.Pid }
 
 // Exec runs SQL as the superuser.
 func (p *Postgres) Exec(t testing.TB, sql string) {
@@ -114,8 +114,14 @@ func PostgresPool(t testing.TB, url string) *pgxpool.Pool {
 	return pool
 }
 
-// PgBouncer puts PgBouncer, in transaction mode, in front of the server, and returns the URL that leads through it.
-func (p *Postgres) PgBouncer(t testing.TB) (url string) {
+// A PgBouncer is in transaction mode.
+type PgBouncer struct {
+	*Server
+	Addr string
+}
+
+// StartPgBouncer puts one in front of the server.
+func (p *Postgres) StartPgBouncer(t testing.TB) PgBouncer {
 	t.Helper()
 	addr, dir := FreeAddr(t), unprivilegedDir(t)
 	host, port, _ := net.SplitHostPort(addr)
@@ -135,9 +141,11 @@ default_pool_size = 4
 server_round_robin = 1
 server_login_retry = 1
 `, serverHost, serverPort, host, port, users))
-	Serve(t, addr, unprivileged(dir, Find(t, "pgbouncer", "apt-get install pgbouncer"), config))
-	return PostgresURL(addr)
+	return PgBouncer{Serve(t, addr, unprivileged(dir, Find(t, "pgbouncer", "apt-get install pgbouncer"), config)), addr}
 }
+
+// URL leads through it to the server, as its superuser.
+func (b PgBouncer) URL() string { return PostgresURL(b.Addr) }
 
 // writeForAll writes a file that an unprivileged program can read, and returns its path.
 func writeForAll(t testing.TB, dir, name, text string) string {

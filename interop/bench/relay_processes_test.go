@@ -8,111 +8,69 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"text/tabwriter"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/stitch/stitch/internal/program"
-	"github.com/stitch/stitch/interop/internal/release"
 )
 
 var (
-	onlySetups  = flag.String("relay.setups", "", "measure only the setups that match this `regexp`, and the base")
-	measuredFor = flag.Duration("relay.time", 2*time.Second, "how long each setup is measured in a round")
+	streamCounts = flag.String("relay.streams", "200,1000", "the `numbers` of streams")
+	measuredFor  = flag.Duration("relay.time", 2*time.Second, "how long each setup is measured in a round")
+	storeDelay   = flag.Duration("relay.delay", 0, "what is added to a round trip to the database, in whole milliseconds")
 )
 
 const (
 	eventSize = 120
 	eventGap  = 20 * time.Millisecond
-	// warmUp is not measured. It lets Node compile its code, and every heap grow.
+	// warmUp lets Node compile its code, and every heap grow.
 	warmUp = time.Second
 )
 
-// A processSetup is a relay that runs as one process, or as two if it is read on another.
-type processSetup struct {
-	name            string
-	command         func(addr, upstream, redisURL string) *exec.Cmd
-	redis, readAway bool
-}
-
-// processSetups returns the base first.
-func processSetups(b *testing.B) []processSetup {
-	stitch := func(built release.Command) func(addr, upstream, redisURL string) *exec.Cmd {
-		return func(addr, upstream, redisURL string) *exec.Cmd {
-			if redisURL == "" {
-				return built.Relay(addr, upstream)
-			}
-			return built.Relay(addr, upstream, "--redis", redisURL)
-		}
-	}
-	vercel := func(addr, upstream, redisURL string) *exec.Cmd {
-		dir := filepath.Join("testdata", "node")
-		if _, err := os.Stat(filepath.Join(dir, "node_modules")); err != nil {
-			program.Missing(b, "resumable-stream", "npm ci in bench/testdata/node")
-		}
-		_, port, _ := strings.Cut(addr, ":")
-		return exec.Command(program.Find(b, "node", "install Node 22"), filepath.Join(dir, "resumable-stream.js"), port, upstream, redisURL)
-	}
-	released, current := stitch(release.Released(b)), stitch(release.Current(b))
-	all := []processSetup{
-		{release.Commit + ", memory", released, false, false},
-		{"memory", current, false, false},
-		{"Redis", current, true, false},
-		{"Redis, another instance", current, true, true},
-		{release.Commit + ", Redis", released, true, false},
-		{release.Commit + ", Redis, another instance", released, true, true},
-		{"resumable-stream", vercel, true, false},
-		{"resumable-stream, another instance", vercel, true, true},
-	}
-	wanted := regexp.MustCompile(*onlySetups)
-	return append(all[:1], slices.DeleteFunc(all[1:], func(s processSetup) bool { return !wanted.MatchString(s.name) })...)
-}
-
-// A schedule is the upstream. Its streams wait until all readers are there, and
-// then take their turns evenly. Each event holds the time when it was due.
+// A schedule is the upstream. Each event holds the time when it was due.
 type schedule struct {
-	streams, events int
-	arrived         atomic.Int64
-	started         chan struct{}
-	start           time.Duration // since epoch; set before started is closed
+	events int
+	gap    time.Duration
+	// first waits until a stream may begin, and returns when its first event is due, since epoch.
+	first func(*http.Request) time.Duration
 }
 
-func (s *schedule) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	offset := eventGap * time.Duration(s.arrived.Add(1)) / time.Duration(s.streams)
+func atOnce(*http.Request) time.Duration { return time.Since(epoch) }
+
+func (s schedule) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.(http.Flusher).Flush()
-	select {
-	case <-s.started:
-	case <-r.Context().Done():
-		return
-	}
+	first := s.first(r)
 	filler := strings.Repeat("x", eventSize-len("data: 0123456789012345 \n\n"))
 	for i := range s.events {
-		due := s.start + offset + time.Duration(i)*eventGap
+		due := first + time.Duration(i)*s.gap
 		time.Sleep(due - time.Since(epoch))
 		fmt.Fprintf(w, "data: %016d %s\n\n", due, filler)
 		// An upstream that has fallen behind catches up at once, and leaves the cores to the relay.
-		if time.Since(epoch) < due+eventGap {
+		if time.Since(epoch) < due+s.gap {
 			w.(http.Flusher).Flush()
 		}
 	}
 }
 
+func (s schedule) start(t testing.TB) (url string) {
+	server := httptest.NewServer(s)
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
 // lateness returns each event's, in milliseconds, and counts the events in read.
-func lateness(b *testing.B, resp *http.Response, read *atomic.Int64) (out []float64) {
+func lateness(resp *http.Response, read *atomic.Int64) (out []float64, err error) {
 	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("status %d", resp.StatusCode)
+	}
 	lines := bufio.NewScanner(resp.Body)
 	for lines.Scan() {
 		if data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: ")); ok {
@@ -121,121 +79,174 @@ func lateness(b *testing.B, resp *http.Response, read *atomic.Int64) (out []floa
 			read.Add(1)
 		}
 	}
-	assert.NoError(b, lines.Err())
-	return out
+	return out, lines.Err()
 }
 
-// cpuTime is what the threads of these processes have used so far.
-func cpuTime(b *testing.B, pids []int) (sum time.Duration) {
-	for _, pid := range pids {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
-		if len(threads) == 0 {
-			b.Skip("it needs Linux's /proc")
+// A measurement has the CPU for an event in microseconds, and its lateness in
+// milliseconds. A relay that is slow to start streams has fewer at once, so it also has the longest wait for headers.
+type measurement struct{ cpu, databaseCPU, median, p99, start float64 }
+
+// A meter follows the readers of a deployment.
+type meter struct {
+	t testing.TB
+	deployment
+	read    atomic.Int64
+	reading sync.WaitGroup
+	mu      sync.Mutex
+	late    []float64
+	result  measurement
+}
+
+func (m *meter) open() (*http.Response, error) {
+	began := time.Now()
+	resp, err := m.site.open()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.result.start = max(m.result.start, float64(time.Since(began))/1e6)
+	return resp, err
+}
+
+// follow reads a stream that must have this many events, and counts the lateness of all but the first skip.
+func (m *meter) follow(resp *http.Response, events, skip int) {
+	late, err := lateness(resp, &m.read)
+	if assert.NoError(m.t, err) && assert.Equal(m.t, events, len(late)) {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.late = append(m.late, late[skip:]...)
+	}
+}
+
+// measureCPU finds the cost of an event that is read while wait runs.
+func (m *meter) measureCPU(wait func()) {
+	relays, database, read := cpuTime(m.t, m.relays), cpuTime(m.t, m.database), m.read.Load()
+	wait()
+	relays, database, read = cpuTime(m.t, m.relays)-relays, cpuTime(m.t, m.database)-database, m.read.Load()-read
+	m.result.cpu = float64(relays+database) / 1e3 / float64(read)
+	m.result.databaseCPU = float64(database) / 1e3 / float64(read)
+}
+
+func (m *meter) finish() measurement {
+	m.reading.Wait()
+	require.NotEmpty(m.t, m.late)
+	m.result.median, m.result.p99 = median(m.late), m.late[len(m.late)*99/100]
+	return m.result
+}
+
+// measureConnected has all readers connect first. The streams then take their turns evenly, and the warm-up does not count.
+func measureConnected(r *round, s setup, streams int) measurement {
+	var arrived atomic.Int64
+	var start time.Duration
+	started := make(chan struct{})
+	load := schedule{events: int((warmUp + *measuredFor) / eventGap), gap: eventGap, first: func(r *http.Request) time.Duration {
+		offset := eventGap * time.Duration(arrived.Add(1)) / time.Duration(streams)
+		select {
+		case <-started:
+			return start + offset
+		case <-r.Context().Done():
+			return 0
 		}
-		for _, path := range threads {
-			text, _ := os.ReadFile(path)
-			var used time.Duration
-			fmt.Sscan(string(text), &used)
-			sum += used
-		}
-	}
-	return sum
-}
-
-// A measurement has the CPU for an event in microseconds, and its lateness in milliseconds.
-type measurement struct{ cpu, redisCPU, median, p99 float64 }
-
-func (s processSetup) measure(b *testing.B, streams int) measurement {
-	load := &schedule{streams: streams, events: int((warmUp + *measuredFor) / eventGap), started: make(chan struct{})}
-	upstream := httptest.NewServer(load)
-	defer upstream.Close()
-	var relays, redis []int
-	redisURL := ""
-	if s.redis {
-		server := program.StartRedis(b)
-		defer server.Stop(syscall.SIGKILL)
-		redisURL = "redis://" + server.Addr
-		pid, err := strconv.Atoi(server.Client(b).InfoMap(b.Context()).Item("Server", "process_id"))
-		require.NoError(b, err)
-		redis = []int{pid}
-	}
-	var urls []string
-	for len(urls) == 0 || (s.readAway && len(urls) == 1) {
-		addr := program.FreeAddr(b)
-		cmd := s.command(addr, upstream.URL, redisURL)
-		defer program.Serve(b, addr, cmd).Stop(syscall.SIGKILL)
-		urls = append(urls, "http://"+addr+"/")
-		relays = append(relays, cmd.Process.Pid)
-	}
-
-	at := site{start: urls[0], url: urls[len(urls)-1], client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
-	each := make([][]float64, streams)
-	var read atomic.Int64
-	var reading sync.WaitGroup
-	for i := range each {
-		resp, err := at.open()
-		require.NoError(b, err)
-		require.Equal(b, http.StatusOK, resp.StatusCode)
-		reading.Go(func() { each[i] = lateness(b, resp, &read) })
-	}
-	load.start = time.Since(epoch) + 100*time.Millisecond
-	close(load.started)
-
-	time.Sleep(load.start + warmUp - time.Since(epoch))
-	readBefore, relaysBefore, redisBefore := read.Load(), cpuTime(b, relays), cpuTime(b, redis)
-	time.Sleep(load.start + warmUp + *measuredFor - eventGap - time.Since(epoch))
-	perEvent := 1e3 * float64(read.Load()-readBefore)
-	relaysUsed, redisUsed := cpuTime(b, relays)-relaysBefore, cpuTime(b, redis)-redisBefore
-	reading.Wait()
-
-	var late []float64
-	for _, events := range each {
-		require.Len(b, events, load.events)
-		late = append(late, events[warmUp/eventGap:]...)
-	}
-	slices.Sort(late)
-	return measurement{float64(relaysUsed+redisUsed) / perEvent, float64(redisUsed) / perEvent, late[len(late)/2], late[len(late)*99/100]}
-}
-
-// BenchmarkRelayProcesses runs `stitch relay` and its peers as real processes, and
-// prints each one's figures and their ratios to the released memory store. The setups
-// take turns, for as many rounds as -benchtime says, and a figure is its median round.
-func BenchmarkRelayProcesses(b *testing.B) {
-	setups := processSetups(b)
-	for _, streams := range []int{200, 1000} {
-		b.Run(fmt.Sprint(streams), func(b *testing.B) {
-			rounds := make([][]measurement, len(setups))
-			for b.Loop() {
-				for i, s := range setups {
-					rounds[i] = append(rounds[i], s.measure(b, streams))
-				}
-			}
-			b.ReportMetric(0, "ns/op")
-
-			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-			defer table.Flush()
-			fmt.Fprintf(table, "\n%d streams\tCPU µs\tof it Redis\tCPU ratio\tmedian ms\tmedian ratio\tp99 ms\n", streams)
-			base := medianRound(rounds[0])
-			for i, s := range setups {
-				m := medianRound(rounds[i])
-				fmt.Fprintf(table, "%s\t%.1f\t%.1f\t%.2f\t%.1f\t%.2f\t%.0f\n", s.name, m.cpu, m.redisCPU, m.cpu/base.cpu, m.median, m.median/base.median, m.p99)
+	}}
+	m := &meter{t: r, deployment: s.deploy(r, load.start(r), *storeDelay)}
+	var opening sync.WaitGroup
+	atATime := make(chan struct{}, 20)
+	for range streams {
+		atATime <- struct{}{}
+		opening.Go(func() {
+			defer func() { <-atATime }()
+			if resp, err := m.open(); assert.NoError(r, err) {
+				m.reading.Go(func() { m.follow(resp, load.events, int(warmUp/eventGap)) })
 			}
 		})
 	}
+	opening.Wait()
+	start = time.Since(epoch) + 100*time.Millisecond
+	close(started)
+
+	time.Sleep(start + warmUp - time.Since(epoch))
+	m.measureCPU(func() { time.Sleep(start + warmUp + *measuredFor - eventGap - time.Since(epoch)) })
+	return m.finish()
+}
+
+// measureStarting starts the streams over one second. Each opens its connections
+// then, and its events are due from when the upstream is asked. All of that counts.
+func measureStarting(r *round, s setup, streams int) measurement {
+	load := schedule{events: int((warmUp + *measuredFor) / eventGap), gap: eventGap, first: atOnce}
+	m := &meter{t: r, deployment: s.deploy(r, load.start(r), *storeDelay)}
+	m.measureCPU(func() {
+		for i := range streams {
+			m.reading.Go(func() {
+				time.Sleep(time.Second * time.Duration(i) / time.Duration(streams))
+				if resp, err := m.open(); assert.NoError(r, err) {
+					m.follow(resp, load.events, 0)
+				}
+			})
+		}
+		m.reading.Wait()
+	})
+	return m.finish()
+}
+
+// BenchmarkRelayProcesses runs `stitch relay` and its peers as real processes, and
+// prints each one's figures and their ratios to the first. The setups take turns,
+// for as many rounds as -benchtime says, and a figure is its median round.
+func BenchmarkRelayProcesses(b *testing.B) {
+	setups := chooseSetups(b, "memory@9bf7daa,memory@f2f1379,memory,redis,redis+away,postgres,postgres+away,"+vercel)
+	for _, way := range []struct {
+		name    string
+		measure func(*round, setup, int) measurement
+	}{{"connected", measureConnected}, {"starting", measureStarting}} {
+		for count := range strings.SplitSeq(*streamCounts, ",") {
+			streams, err := strconv.Atoi(count)
+			require.NoError(b, err)
+			b.Run(way.name+"/"+count, func(b *testing.B) {
+				rounds := takeTurns(b, setups, func(r *round, s setup) measurement { return way.measure(r, s, streams) })
+				printMeasurements(way.name+", "+count+" streams", setups, rounds)
+			})
+		}
+	}
+}
+
+// takeTurns returns the results of each setup.
+func takeTurns[T any](b *testing.B, setups []setup, measure func(*round, setup) T) [][]T {
+	rounds := make([][]T, len(setups))
+	for b.Loop() {
+		for i, s := range setups {
+			func() {
+				r := &round{B: b}
+				defer r.end()
+				rounds[i] = append(rounds[i], measure(r, s))
+			}()
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	return rounds
+}
+
+func printMeasurements(title string, setups []setup, rounds [][]measurement) {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	defer table.Flush()
+	fmt.Fprintf(table, "\n%s\tCPU µs\tratio\tof it database\tmedian ms\tratio\tp99 ms\tlongest start ms\teach round's median\n", title)
+	base := medianRound(rounds[0])
+	for i, s := range setups {
+		m := medianRound(rounds[i])
+		fmt.Fprintf(table, "%s\t%.1f\t%.2f\t%.1f\t%.2f\t%.2f\t%.0f\t%.0f\t%.1f\n", s.name, m.cpu, m.cpu/base.cpu, m.databaseCPU, m.median, m.median/base.median, m.p99, m.start,
+			each(rounds[i], func(m measurement) float64 { return m.median }))
+	}
+}
+
+func each[T any](rounds []T, field func(T) float64) (values []float64) {
+	for _, r := range rounds {
+		values = append(values, field(r))
+	}
+	return values
 }
 
 func medianRound(rounds []measurement) measurement {
-	of := func(field func(measurement) float64) float64 {
-		var values []float64
-		for _, m := range rounds {
-			values = append(values, field(m))
-		}
-		return median(values)
-	}
 	return measurement{
-		cpu:      of(func(m measurement) float64 { return m.cpu }),
-		redisCPU: of(func(m measurement) float64 { return m.redisCPU }),
-		median:   of(func(m measurement) float64 { return m.median }),
-		p99:      of(func(m measurement) float64 { return m.p99 }),
+		cpu:         median(each(rounds, func(m measurement) float64 { return m.cpu })),
+		databaseCPU: median(each(rounds, func(m measurement) float64 { return m.databaseCPU })),
+		median:      median(each(rounds, func(m measurement) float64 { return m.median })),
+		p99:         median(each(rounds, func(m measurement) float64 { return m.p99 })),
+		start:       median(each(rounds, func(m measurement) float64 { return m.start })),
 	}
 }

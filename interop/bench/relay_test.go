@@ -24,6 +24,10 @@ type site struct {
 	client     *http.Client
 }
 
+func siteAt(url string) site {
+	return site{url, url, &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
+}
+
 var setups = []string{"bare", "memory", "redis", "redis-other-instance"}
 
 func newSite(b *testing.B, setup string, handler http.Handler, o relay.Options) site {
@@ -41,16 +45,14 @@ func newSite(b *testing.B, setup string, handler http.Handler, o relay.Options) 
 		}
 		return serve(relay.New(handler, o))
 	}
-	s := site{client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
+	if setup == "bare" {
+		return siteAt(serve(handler))
+	}
 	if strings.HasPrefix(setup, "redis") {
 		redis = program.StartRedis(b)
 	}
-	if setup == "bare" {
-		s.start = serve(handler)
-	} else {
-		s.start = instance()
-	}
-	if s.url = s.start; setup == "redis-other-instance" {
+	s := siteAt(instance())
+	if setup == "redis-other-instance" {
 		s.url = instance()
 	}
 	return s
@@ -100,7 +102,9 @@ func BenchmarkRelayDelay(b *testing.B) {
 			for b.Loop() {
 				resp, err := s.open()
 				require.NoError(b, err)
-				delays = append(delays, lateness(b, resp, new(atomic.Int64))...)
+				late, err := lateness(resp, new(atomic.Int64))
+				require.NoError(b, err)
+				delays = append(delays, late...)
 			}
 			reportDelays(b, delays)
 		})

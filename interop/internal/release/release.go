@@ -48,7 +48,8 @@ func At(t testing.TB, commit string) Command {
 func build(t testing.TB, dir string) Command {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "stitch")
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", dir, "-o", path, "./cmd/stitch").CombinedOutput() //nolint:gosec // the paths are the test's
+	// With -trimpath the build cache serves a release, wherever it was unpacked.
+	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", dir, "-trimpath", "-o", path, "./cmd/stitch").CombinedOutput() //nolint:gosec // the paths are the test's
 	require.NoError(t, err, string(out))
 	return Command(path)
 }
