@@ -24,6 +24,7 @@ type Memory struct {
 	keys    map[string]string // to a stream's id, which is not in streams if it was evicted
 	evicted map[string]bool   // the ids that such keys point to
 	names   nameTable
+	opened  map[string]*memoryStream // the last under each name
 }
 
 // NewMemory returns a store that holds at most limit bytes.
@@ -34,6 +35,7 @@ func NewMemory(limit int64) *Memory {
 		keys:    map[string]string{},
 		evicted: map[string]bool{},
 		names:   nameTable{},
+		opened:  map[string]*memoryStream{},
 	}
 }
 
@@ -97,6 +99,17 @@ func (m *Memory) RunsNamed(_ context.Context, name string) ([]string, error) {
 	return m.names.all(name), nil
 }
 
+// LastOpened implements Backend.
+func (m *Memory) LastOpened(_ context.Context, name string) (string, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s := m.opened[name]
+	if s == nil {
+		return "", ErrGone
+	}
+	return s.run.ID, nil
+}
+
 // Describe implements Backend.
 func (m *Memory) Describe(_ context.Context, id string) (Info, error) {
 	m.mu.Lock()
@@ -105,7 +118,7 @@ func (m *Memory) Describe(_ context.Context, id string) (Info, error) {
 	if s == nil {
 		return Info{}, ErrGone
 	}
-	return Info{Progress: s.progress(), Owner: s.run.Owner, Request: s.run.Request, Bare: s.run.Bare, Header: s.header}, nil
+	return Info{Progress: s.progress(), Owner: s.run.Owner, Request: s.run.Request, Bare: s.run.Bare, ByByte: s.byByte, Header: s.header}, nil
 }
 
 // Read implements Backend.
@@ -117,12 +130,7 @@ func (m *Memory) Read(_ context.Context, id string, after int64) (Page, error) {
 		return Page{}, ErrGone
 	}
 	s.read = time.Now()
-	rest := s.events[min(after, int64(len(s.events))):]
-	page := Page{Progress: s.progress(), Events: FirstPage(rest)}
-	if s.finished && len(page.Events) == len(rest) {
-		page.Trailer = s.trailer
-	}
-	return page, nil
+	return s.page(after), nil
 }
 
 // Watch implements Backend.
@@ -233,8 +241,12 @@ func (m *Memory) evict(s *memoryStream) {
 func (m *Memory) forget(s *memoryStream) {
 	delete(m.streams, s.run.ID)
 	delete(m.keys, s.run.Key)
+	if m.opened[s.run.Name] == s {
+		delete(m.opened, s.run.Name)
+	}
 	m.ledger.remove(s)
 	s.events = nil // its producer may live on
+	s.ends = nil
 	s.trailer = nil
 }
 

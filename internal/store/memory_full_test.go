@@ -109,6 +109,7 @@ func TestTheLedgerStaysWithinItsLimitAndEndsEmpty(t *testing.T) {
 		assert.Empty(t, m.ledger.accounts)
 		assert.Empty(t, m.streams)
 		assert.Empty(t, m.keys)
+		assert.Empty(t, m.opened)
 		assert.Empty(t, m.evicted)
 		assert.Empty(t, m.names)
 	})

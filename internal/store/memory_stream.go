@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -18,6 +19,8 @@ type memoryStream struct {
 	// The rest is guarded by store.mu.
 	header      http.Header
 	events      [][]byte
+	byByte      bool
+	ends        []int64 // the position after each chunk, if byByte
 	trailer     []byte
 	state       State
 	finished    bool // its producer ended it
@@ -34,7 +37,21 @@ type memoryStream struct {
 }
 
 func (s *memoryStream) Open(_ context.Context, header http.Header) error {
-	return s.change(0, func() { s.header = header })
+	return s.open(header, false)
+}
+
+func (s *memoryStream) OpenBytes(_ context.Context, header http.Header) error {
+	return s.open(header, true)
+}
+
+func (s *memoryStream) open(header http.Header, byByte bool) error {
+	return s.change(0, func() {
+		s.header = header
+		s.byByte = byByte
+		if s.run.Name != "" {
+			s.store.opened[s.run.Name] = s
+		}
+	})
 }
 
 func (s *memoryStream) Append(events [][]byte) error {
@@ -42,7 +59,14 @@ func (s *memoryStream) Append(events [][]byte) error {
 	for _, e := range events {
 		size += int64(cap(e)) + eventOverhead
 	}
-	return s.change(size, func() { s.events = append(s.events, events...) })
+	return s.change(size, func() {
+		if s.byByte {
+			for _, chunk := range events {
+				s.ends = append(s.ends, s.count()+int64(len(chunk)))
+			}
+		}
+		s.events = append(s.events, events...)
+	})
 }
 
 func (s *memoryStream) SetTrailer(text []byte) {
@@ -108,7 +132,31 @@ func (s *memoryStream) Release(context.Context) error {
 
 func (s *memoryStream) progress() Progress {
 	stopped := s.interrupted != nil && errors.Is(s.interrupted, ErrStopped)
-	return Progress{State: s.state, Count: int64(len(s.events)), Stopped: stopped}
+	return Progress{State: s.state, Count: s.count(), Stopped: stopped}
+}
+
+func (s *memoryStream) count() int64 {
+	if len(s.ends) > 0 {
+		return s.ends[len(s.ends)-1]
+	}
+	return int64(len(s.events))
+}
+
+func (s *memoryStream) page(after int64) Page {
+	first := int(min(after, int64(len(s.events))))
+	if s.byByte {
+		first, _ = slices.BinarySearch(s.ends, after+1)
+	}
+	rest := s.events[first:]
+	page := Page{Progress: s.progress(), Events: FirstPage(rest)}
+	if s.byByte && len(rest) > 0 {
+		page.Events = slices.Clone(page.Events)
+		page.Events[0] = rest[0][len(rest[0])-int(s.ends[first]-after):]
+	}
+	if s.finished && len(page.Events) == len(rest) {
+		page.Trailer = s.trailer
+	}
+	return page
 }
 
 // interrupt tells the producer that it is to go no further.

@@ -10,5 +10,4 @@ import (
 func TestMemoryConforms(t *testing.T) {
 	m := store.NewMemory(16 << 20)
 	storetest.Run(t, m, m)
-	storetest.RunClaims(t, m, m)
 }

@@ -29,6 +29,8 @@ const (
 	Patience = 20 * time.Second
 	// MaxTrailer is the most that SetTrailer may be given.
 	MaxTrailer = 64 << 10
+	// MaxChunk is the largest chunk of a stream that is stored by byte.
+	MaxChunk = 64 << 10
 )
 
 // A Backend keeps streams. It is safe for concurrent use.
@@ -54,6 +56,9 @@ type Backend interface {
 	// RunsNamed returns the ids of all runs with a name, oldest first. A run has its
 	// name from its Begin to its Release, or until its process has died and its lease lapsed.
 	RunsNamed(ctx context.Context, name string) (ids []string, err error)
+	// LastOpened returns the id of the run that was most recently opened under a name,
+	// released or not, for as long as its stream is kept; or else ErrGone.
+	LastOpened(ctx context.Context, name string) (id string, err error)
 	// Describe returns what is known of a stream. A run that ended before it was
 	// opened is ErrGone, unless it was stopped: then it is Partial, with no Header.
 	Describe(ctx context.Context, id string) (Info, error)
@@ -82,6 +87,10 @@ type Backend interface {
 type Producer interface {
 	// Open makes the run a stream, with this response header.
 	Open(ctx context.Context, header http.Header) error
+	// OpenBytes is Open for an answer that is stored by byte. Its events are chunks of
+	// any bytes, from one to MaxChunk. Progress.Count and the after of Read count bytes,
+	// and a page's first chunk starts exactly there.
+	OpenBytes(ctx context.Context, header http.Header) error
 	// Append adds events, and keeps the slices that they are. It may return before
 	// they are stored, and readers see them only then. It waits while too many are
 	// pending, until they are stored or Finish is called. If storing fails, Stopped
@@ -137,7 +146,7 @@ const (
 // Progress is how far a stream is, at one moment.
 type Progress struct {
 	State   State
-	Count   int64 // of events
+	Count   int64 // of events, or of bytes
 	Stopped bool  // Stop was called while it ran; with Grace, it may be in any state
 }
 
@@ -146,6 +155,7 @@ type Info struct {
 	Progress
 	Owner, Request string
 	Bare           bool
+	ByByte         bool        // it was opened by OpenBytes
 	Header         http.Header // nil until the run is opened
 }
 

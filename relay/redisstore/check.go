@@ -1,20 +1,18 @@
 package redisstore
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
 )
 
 // Check tries the store out, with a stream that expires in a second. An error means
@@ -24,47 +22,76 @@ import (
 func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, store.Patience)
 	defer cancel()
-	b := s.backend
-	if err := b.Ping(ctx); redis.IsPermissionError(err) {
-		return nil, explain(err, b.layout)
+	d := s.driver
+	if err := s.engine.Ping(ctx); redis.IsPermissionError(err) {
+		return nil, explain(err, d.layout)
 	} else if err != nil {
 		return nil, fmt.Errorf("no answer from Redis: %w", err)
 	}
-	warnings, err = once(ctx, func(ctx context.Context) ([]string, error) { return checkSettings(ctx, b.server) })
+	// go-redis does not leave a read when its context ends.
+	type result struct {
+		warnings []string
+		err      error
+	}
+	checked := make(chan result, 1)
+	go func() {
+		warnings, err := checkSettings(ctx, d)
+		if err == nil {
+			err = explain(tryChannels(ctx, d), d.layout)
+		}
+		checked <- result{warnings, err}
+	}()
+	select {
+	case r := <-checked:
+		warnings, err = r.warnings, r.err
+	case <-ctx.Done():
+		err = fmt.Errorf("no answer from Redis: %w", ctx.Err())
+	}
 	if err != nil {
-		return nil, err
+		return warnings, err
 	}
-	if b.layout.tagged && strings.Contains(b.layout.prefix, "{") {
-		warnings = append(warnings, "the prefix has a hash tag, which puts every stream on one shard")
-	}
-	err = tryChannels(ctx, b)
-	if err == nil {
-		err = tryStream(ctx, b)
-	}
+
+	err = s.engine.Trial(ctx)
 	if errors.Is(err, store.ErrFull) {
 		return append(warnings, "Redis is nearly full, so new streams are refused; raise maxmemory"), nil
 	}
-	return warnings, explain(err, b.layout)
+	return warnings, explain(err, d.layout)
 }
 
 var errCluster = errors.New("this Redis is a node of a Cluster, which needs a Cluster's client: redisstore.NewCluster, or --redis-mode cluster")
 
-// checkSettings reads each master's INFO.
-func checkSettings(ctx context.Context, s *server) (warnings []string, err error) {
+// allowedScript says whether a script may call a command. A service may forbid there what it allows outside.
+var allowedScript = redis.NewScript(`
+local reply = redis.pcall(unpack(ARGV))
+return type(reply) == 'table' and reply.err and 0 or 1
+`)
+
+// checkSettings asks each master.
+func checkSettings(ctx context.Context, d *redisDriver) (warnings []string, err error) {
+	if d.layout.tagged && strings.Contains(d.layout.prefix, "{") {
+		warnings = append(warnings, "the prefix has a hash tag, which puts every stream on one shard")
+	}
 	var mu sync.Mutex
-	err = s.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+	err = d.server.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
 		info := master.InfoMap(ctx)
-		if s.cluster == nil && info.Item("Cluster", "cluster_enabled") == "1" {
+		if d.server.cluster == nil && info.Item("Cluster", "cluster_enabled") == "1" {
 			return errCluster
 		}
+		forbidden := func(command ...any) bool { return allowedScript.Run(ctx, master, nil, command...).Val() == int64(0) }
+		noTime, noInfo := forbidden("TIME"), forbidden("INFO", "memory")
+
 		mu.Lock()
 		defer mu.Unlock()
-		policy := info.Item("Memory", "maxmemory_policy")
-		switch {
-		case info.Err() != nil:
-			warnings = append(warnings, "Redis refuses INFO, so its eviction policy is unknown, and new streams are taken until it is quite full; allow +info")
-		case policy != "noeviction" && policy != "":
+		if policy := info.Item("Memory", "maxmemory_policy"); policy != "noeviction" && policy != "" {
 			warnings = append(warnings, fmt.Sprintf("Redis's eviction policy is %s: when it is full, streams are lost and a key may run twice; set maxmemory-policy noeviction", policy))
+		}
+		if info.Err() != nil {
+			warnings = append(warnings, "Redis refuses INFO, so its eviction policy is unknown, and new streams are taken until it is quite full; allow +info")
+		} else if noInfo {
+			warnings = append(warnings, "Redis refuses INFO in a script, so new streams are taken until it is quite full")
+		}
+		if noTime {
+			warnings = append(warnings, "Redis refuses TIME in a script, so the relays' own clocks must agree within a second or two; if you can, allow +time")
 		}
 		return nil
 	})
@@ -72,65 +99,25 @@ func checkSettings(ctx context.Context, s *server) (warnings []string, err error
 	return slices.Compact(warnings), err
 }
 
-func tryChannels(ctx context.Context, b *backend) error {
-	names := b.layout.stream(rand.Text())
-	_, err := retry(ctx, b.server, func(ctx context.Context) (struct{}, error) {
-		master, err := b.server.master(ctx, names.changed)
-		if err != nil {
-			return struct{}{}, err
-		}
-		pubsub := master.Subscribe(ctx)
-		defer pubsub.Close() //nolint:errcheck // the connection is done with either way
-		join, leave := subscribeCommands(pubsub, b.layout.tagged)
-		for _, channel := range []string{names.changed, names.stop} {
-			for _, send := range []subscribeCommand{join, leave} {
-				if err := send(ctx, channel); err != nil {
-					return struct{}{}, err
-				}
-				if _, err := pubsub.ReceiveTimeout(ctx, silenceLimit); err != nil {
-					return struct{}{}, err
-				}
-			}
-		}
-		return struct{}{}, nil
-	})
-	return err
-}
-
-// tryStream takes a stream through every command that the scripts use.
-func tryStream(ctx context.Context, b *backend) error {
-	run := store.Run{ID: rand.Text(), Owner: rand.Text(), Key: rand.Text(), Name: rand.Text(), Grace: true, Keep: time.Second, MaxPerOwner: 1}
-	p, _, err := b.Begin(ctx, run)
+// tryChannels joins and leaves a stream's channels. Without them the store would work, but by polling.
+func tryChannels(ctx context.Context, d *redisDriver) error {
+	id := rand.Text()
+	node, err := d.Node(ctx, id)
 	if err != nil {
 		return err
 	}
-	claims := claims{b.server, b.layout, run, b.lease}
-	steps := []func() error{
-		func() error { return p.Open(ctx, http.Header{}) },
-		func() error { return p.Append([][]byte{[]byte("data: check\n")}) },
-		func() error { return awaitEvent(ctx, b, p, run.ID) },
-		func() error { return b.Stop(ctx, run.ID) },
-		func() error { return claims.finish(ctx, true) },
+	l, err := d.Listen(ctx, node)
+	if err != nil {
+		return err
 	}
-	for _, step := range steps {
-		err = step()
-		if err != nil {
-			break
-		}
+	defer l.Interrupt()
+	defer context.AfterFunc(ctx, l.Interrupt)()
+	topics := []driver.Topic{{ID: id}, {ID: id, Stops: true}}
+	_, err = l.Subscribe(ctx, topics, topics)
+	for replies := 2 * len(topics); replies > 0 && err == nil; replies-- {
+		_, err = l.Receive(ctx)
 	}
-	return cmp.Or(err, p.Finish(ctx, true), p.Release(ctx))
-}
-
-func awaitEvent(ctx context.Context, b *backend, p store.Producer, id string) error {
-	for {
-		if _, err := p.Renew(ctx); err != nil {
-			return err
-		}
-		page, err := b.Read(ctx, id, 0)
-		if err != nil || len(page.Events) > 0 {
-			return err
-		}
-	}
+	return err
 }
 
 // explain says what would help.
@@ -142,8 +129,10 @@ func explain(err error, l layout) error {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(err.Error(), word) })
 	}
 	switch {
-	case !l.tagged && has("CROSSSLOT", "MOVED ", "CLUSTERDOWN"):
+	case !l.tagged && has("MOVED ", "CLUSTERDOWN"):
 		return errCluster
+	case !l.tagged && has("CROSSSLOT"):
+		return fmt.Errorf("this Redis has shards (%w); for a Cluster use redisstore.NewCluster or --redis-mode cluster, and for shards behind one address put a hash tag in the prefix, such as \"{stitch}:\"", err)
 	case has("NOPERM", "ACL", "The user executing the script"):
 		return fmt.Errorf("the ACL of this Redis user forbids what the relay needs (%w); allow the keys ~%[2]s*, the channels &%[2]s*, and the commands in docs/redis.md", err, l.prefix)
 	case has("unknown command", "Unknown Redis command"):

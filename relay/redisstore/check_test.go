@@ -44,7 +44,7 @@ func TestTheDocumentedACLIsEnoughAndAllOfItIsChecked(t *testing.T) {
 	warnings, err := check(t, client)
 	require.NoError(t, err)
 	assert.Empty(t, warnings)
-	storetest.Run(t, instanceOn(t, client, lease), instanceOn(t, client, lease))
+	storetest.Run(t, instanceOn(t, client), instanceOn(t, client))
 
 	for i, rule := range rules {
 		require.NoError(t, server.Client(t).ScriptFlush(t.Context()).Err())
@@ -52,9 +52,9 @@ func TestTheDocumentedACLIsEnoughAndAllOfItIsChecked(t *testing.T) {
 		switch rule {
 		case "+hdel":
 			assert.NoError(t, err)
-		case "+info":
+		case "+info", "+time":
 			assert.NoError(t, err)
-			assert.Contains(t, strings.Join(warnings, ""), "+info")
+			assert.Contains(t, strings.Join(warnings, ""), rule)
 		default:
 			assert.ErrorContains(t, err, "allow the keys ~stitch:*, the channels &stitch:*", rule)
 		}

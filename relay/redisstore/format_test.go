@@ -42,7 +42,7 @@ func fixture(t *testing.T, name string) (keys map[string]value) {
 }
 
 func ask(t *testing.T, client redis.UniversalClient, handler http.HandlerFunc, header ...string) *httptest.ResponseRecorder {
-	streams := newStore(client, Options{})
+	streams := newStore(serverOf(client), Options{})
 	defer streams.Close()
 	rl := relay.New(handler, relay.Options{Store: streams, Owner: func(*http.Request) string { return "user-1" }})
 	w, r := httptest.NewRecorder(), httptest.NewRequest("POST", "/run", strings.NewReader("prompt"))
@@ -76,15 +76,13 @@ func testFormatIsRead(t *testing.T, client redis.UniversalClient, fixture map[st
 	assert.Equal(t, "id: "+fixtureID+".1\n"+second, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Body.String())
 	assert.Equal(t, 204, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".2").Code)
 
-	require.NoError(t, client.HSet(ctx, meta, "v", "2").Err())
+	require.NoError(t, client.HSet(ctx, meta, "v", "3").Err())
 	assert.Equal(t, 503, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Code, "a later format is for a later release")
 }
 
 func allKeys(t *testing.T, client redis.UniversalClient) (keys []string) {
-	s := server{client: client}
-	s.cluster, _ = client.(*redis.ClusterClient)
 	var mu sync.Mutex
-	require.NoError(t, s.eachMaster(t.Context(), func(ctx context.Context, master *redis.Client) error {
+	require.NoError(t, serverOf(client).eachMaster(t.Context(), func(ctx context.Context, master *redis.Client) error {
 		found, err := master.Keys(ctx, "*").Result()
 		mu.Lock()
 		defer mu.Unlock()

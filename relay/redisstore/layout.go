@@ -1,16 +1,10 @@
 package redisstore
 
 import (
-	"bytes"
-	"fmt"
-	"strconv"
 	"strings"
 
-	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
 )
-
-// formatVersion is stored with every stream.
-const formatVersion = "1"
 
 // A layout names the keys and channels.
 type layout struct {
@@ -19,55 +13,76 @@ type layout struct {
 	tagged bool
 }
 
-// streamNames are the keys and channels of one stream.
-type streamNames struct {
-	meta, events, lease string
-	changed, stop       string
-}
+// These follow the name of a stream's hash.
+const (
+	eventsSuffix  = ":events"
+	leaseSuffix   = ":lease"
+	changedSuffix = ":changed"
+	stopSuffix    = ":stop"
+)
 
-func (l layout) stream(id string) streamNames {
+func (l layout) stream(id string) string {
 	if l.tagged {
-		id = "{" + id + "}"
+		return l.prefix + "stream:{" + id + "}"
 	}
-	base := l.prefix + "stream:" + id
-	return streamNames{base, base + ":events", base + ":lease", base + ":changed", base + ":stop"}
+	return l.prefix + "stream:" + id
 }
 
-func (n streamNames) keys() []string { return []string{n.meta, n.events, n.lease} }
-
-func (l layout) owner(digest string) string { return l.prefix + "owner:" + digest }
-func (l layout) key(digest string) string   { return l.prefix + "key:" + digest }
-func (l layout) name(digest string) string  { return l.prefix + "name:" + digest }
-
-// separator stands before each event of a message to readers. SSE takes it for a
-// line end, so the relay's events hold none.
-const separator = '\r'
-
-// parseMessage returns the events of a message to readers, and how many came before
-// them. A message with none says only that the stream has changed.
-func parseMessage(message string) (after int64, events [][]byte) {
-	number, rest, found := strings.Cut(message, string(separator))
-	after, err := strconv.ParseInt(number, 10, 64)
-	if !found || err != nil {
-		return 0, nil
+func (l layout) channel(t driver.Topic) string {
+	if t.Stops {
+		return l.stream(t.ID) + stopSuffix
 	}
-	return after, bytes.Split([]byte(rest), []byte{separator})
+	return l.stream(t.ID) + changedSuffix
 }
 
-// parseStatus takes what a script's status() gave off the front of its reply.
-func parseStatus(reply []string) (p store.Progress, rest []string, err error) {
-	if reply[0] != formatVersion {
-		return p, nil, fmt.Errorf("the stream is stored in format %q, and this release reads %q", reply[0], formatVersion)
+func (l layout) topic(channel string) driver.Topic {
+	id, stops := strings.CutSuffix(channel[len(l.prefix)+len("stream:"):], stopSuffix)
+	if !stops {
+		id = strings.TrimSuffix(id, changedSuffix)
 	}
-	switch reply[1] {
-	case "running":
-		p.State = store.Running
-	case "complete":
-		p.State = store.Complete
-	default:
-		p.State = store.Partial
+	if l.tagged {
+		id = id[1 : len(id)-1]
 	}
-	p.Count, err = strconv.ParseInt(reply[2], 10, 64)
-	p.Stopped = reply[3] != ""
-	return p, reply[4:], err
+	return driver.Topic{ID: id, Stops: stops}
+}
+
+// A part is a group of a run's keys that share a slot. Its value names it to a script.
+type part byte
+
+const (
+	streamPart part = 's'
+	keyPart    part = 'k'
+	namePart   part = 'n'
+	ownerPart  part = 'o'
+)
+
+// partsOf leaves out the key or the name of a run that has none.
+func partsOf(run *driver.Run, wanted ...part) (parts []part) {
+	for _, p := range wanted {
+		if (p != keyPart || run.Key != "") && (p != namePart || run.Name != "") {
+			parts = append(parts, p)
+		}
+	}
+	return parts
+}
+
+// keys returns the keys of parts, in the order in which runLua takes them.
+func (l layout) keys(run *driver.Run, parts []part) (keys []string) {
+	for _, p := range parts {
+		switch p {
+		case streamPart:
+			meta := l.stream(run.ID)
+			keys = append(keys, meta, meta+eventsSuffix, meta+leaseSuffix)
+		case keyPart:
+			keys = append(keys, l.prefix+"key:"+run.Key)
+		case ownerPart:
+			keys = append(keys, l.prefix+"owner:"+run.Owner)
+		case namePart:
+			// The first key has no hash tag, so the others have all of it as theirs.
+			name := l.prefix + "name:" + run.Name
+			runs := l.prefix + "runs:{" + name + "}"
+			keys = append(keys, name, runs, runs+":leases", runs+":opened")
+		}
+	}
+	return keys
 }

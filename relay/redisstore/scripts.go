@@ -7,303 +7,357 @@ import "github.com/redis/go-redis/v9"
 // while its lease exists, and otherwise partial. So whatever Redis loses in a
 // restart or an eviction makes a stream partial or gone, never shorter yet complete.
 //
-// Every script touches only the keys that it is given, and may run twice, since a
-// call is made again when its answer is lost. Each returns an array, or nil for no.
+// Every script touches only the keys that it is given, and may run twice.
 //
 // A full Redis refuses a script only at its first write, and only if that could
-// take memory. So a script that must work then starts with DEL or PEXPIRE.
+// take memory. So a script that must work then starts with DEL, ZREM or PEXPIRE.
 //
 // In a failover a call may reach a former master, which is by then a replica that
 // is behind or empty. So no script says no without a write, even one that changes
 // nothing: a replica refuses it, and the call is made again.
 
-const clockLua = `
+// runLua starts the scripts about one run. A script does its work on the parts whose
+// keys it is given: all of them on one server, and one at a time in a Cluster.
+// ARGV starts as redisDriver.step makes it, and the script's own arguments are in args.
+const runLua = `
+local call = redis.call
+local parts, clock, publish, id, token, leaseTime, keepTime = unpack(ARGV, 1, 7)
+local args = {unpack(ARGV, 8)}
+local meta, events, lease, key, owner, name, runs, leases, lastOpened
+local at = 1
+for part in string.gmatch(parts, '.') do
+  if part == 's' then meta, events, lease = unpack(KEYS, at); at = at + 3 end
+  if part == 'n' then name, runs, leases, lastOpened = unpack(KEYS, at); at = at + 4 end
+  if part == 'k' then key = KEYS[at]; at = at + 1 end
+  if part == 'o' then owner = KEYS[at]; at = at + 1 end
+end
+
+-- Some services forbid TIME in a script. The caller's clock then stands in.
+local time
 local function now()
-  local t = redis.call('TIME')
-  return t[1] * 1000 + math.floor(t[2] / 1000)
+  if not time then
+    local t = redis.pcall('TIME')
+    time = t.err and clock + 0 or t[1] * 1000 + math.floor(t[2] / 1000)
+  end
+  return time
+end
+
+-- This write only finds out a replica: a master that cannot write, for want of a disk, may still be read.
+local function fromMaster(reply)
+  local probe = redis.pcall('HDEL', KEYS[1], '')
+  if type(probe) == 'table' and string.find(probe.err, 'READONLY') then return probe end
+  return reply
 end
 `
 
-// streamLua starts the scripts about one stream. KEYS: those of streamNames.keys.
-const streamLua = clockLua + `
-local meta, events, lease = KEYS[1], KEYS[2], KEYS[3]
-local function leased()
-  if redis.call('EXISTS', lease, meta) == 2 then return true end
-  redis.call('DEL', lease)
+// streamLua has what the scripts about a stream share.
+const streamLua = runLua + `
+-- leaseHolder returns the token of the run that holds the lease, or false.
+local function leaseHolder()
+  local holder = call('GET', lease)
+  if holder and call('EXISTS', meta) == 1 then return holder end
+  call('DEL', lease)
   return false
 end
 local function keepFor(time)
-  redis.call('PEXPIRE', meta, time)
-  redis.call('PEXPIRE', events, time)
+  call('PEXPIRE', meta, time)
+  call('PEXPIRE', events, time)
 end
+-- position counts events, or the bytes of a stream that has all its chunks.
+local function position()
+  local count, m = call('XLEN', events), call('HMGET', meta, 'chunks', 'size')
+  if not m[1] then return count end
+  return m[1] + 0 == count and m[2] + 0 or 0
+end
+-- status returns false for a stream that is gone.
 local function status()
-  local m = redis.call('HMGET', meta, 'v', 'end', 'header', 'stopped')
-  local count, state = redis.call('XLEN', events), 'partial'
+  local m = call('HMGET', meta, 'v', 'end', 'stopped', 'resumes')
+  local count, state = position(), 'partial'
   if tonumber(m[2]) == count then
     state = 'complete'
-  elseif redis.call('EXISTS', lease) == 1 then
+  elseif call('EXISTS', lease) == 1 then
     state = 'running'
   end
-  if not m[1] or (state ~= 'running' and not m[3]) then return nil end
-  return {m[1], state, tostring(count), m[4] or ''}
+  if not m[1] or (state ~= 'running' and not m[3] and call('HEXISTS', meta, 'header') == 0) then return false end
+  return {m[1], state, string.format('%d', count), m[3] or '', m[4] or '0'}
 end
 `
 
-// readerLua starts the scripts that answer readers. Their write only finds out a
-// replica: a master that cannot write, for want of a disk or of replicas, may still be read.
-const readerLua = streamLua + `
-local probe = redis.pcall('HDEL', meta, '')
-if type(probe) == 'table' and string.find(probe.err, 'READONLY') then return probe end
-local reply = status()
-`
-
-// describeScript returns the status, then the owner, request, header and bare fields.
-var describeScript = redis.NewScript(readerLua + `
-if not reply then return nil end
-for _, value in ipairs(redis.call('HMGET', meta, 'owner', 'request', 'header', 'bare')) do
-  reply[#reply + 1] = value or ''
+// nameLua keeps a name in three sorted sets. name has the runs that it may point to, and is
+// all that release f2f1379 knows. runs has the replaced ones too, and leases says when each lapses.
+const nameLua = `
+local function newest(set) return call('ZRANGE', set, -1, -1, 'WITHSCORES') end
+local function lapsed(run)
+  local ends = call('ZSCORE', leases, run)
+  return ends and ends + 0 <= now()
 end
-return reply
-`)
-
-// readScript notes a reader, and returns the status and then a page of events. It
-// takes them in steps, by the largest so far, since XRANGE has no limit in bytes.
-// ARGV: the number of events to skip, and the most events and bytes to return.
-var readScript = redis.NewScript(readerLua + `
-if not reply then return nil end
-reply[5] = redis.call('HMGET', meta, 'trailer')[1] or ''
-if reply[2] == 'running' then
-  redis.pcall('HSET', meta, 'read', now()) -- readers are served even if nothing can be written
-end
-local first, room = ARGV[1] + 1, tonumber(ARGV[3])
-local last = math.min(tonumber(reply[3]), ARGV[1] + ARGV[2])
-local number, step, largest = first, 1, 1
-while number <= last do
-  local entries = redis.call('XRANGE', events, string.format('0-%d', number), '+', 'COUNT', step)
-  if #entries == 0 then break end
-  for _, entry in ipairs(entries) do
-    local event = entry[2][2]
-    if #event > room and number > first then return reply end
-    reply[#reply + 1] = event
-    room = room - #event
-    largest = math.max(largest, #event)
-    number = number + 1
+local function runsNamed()
+  local found = {}
+  for _, run in ipairs(call('ZRANGE', runs, 0, -1)) do
+    if not call('ZSCORE', name, run) and not lapsed(run) then found[#found + 1] = run end
   end
-  if room <= 0 then break end
-  step = math.min(math.ceil(room / largest), 8 * step, last - number + 1)
+  for _, run in ipairs(call('ZRANGE', name, 0, -1)) do
+    if not lapsed(run) then found[#found + 1] = run end
+  end
+  return found
 end
-return reply
-`)
-
-var resumeScript = redis.NewScript(streamLua + `
-if leased() then redis.call('HSET', meta, 'resumes', (redis.call('HMGET', meta, 'resumes')[1] or 0) + 1) end
-return {}
-`)
-
-// holderScript says whether the stream that a key points to is 'live', has left the
-// key 'free', or is 'missing': evicted, or its producer died before it was opened.
-var holderScript = redis.NewScript(readerLua + `
-if reply then return {'live'} end
-return {redis.call('HEXISTS', meta, 'free') == 1 and 'free' or 'missing'}
-`)
-
-// stopScript says no unless the stream was running. The producer's message is
-// empty if its lease is gone. ARGV: the command to publish with, and the channels
-// of the readers and of the producer.
-var stopScript = redis.NewScript(streamLua + `
-if not leased() then return nil end
-local message = ''
-if redis.call('HEXISTS', meta, 'grace') == 1 then
-  message = '` + graceMessage + `'
-else
-  redis.call('DEL', lease)
+local function leaveName(run)
+  for _, set in ipairs({name, runs, leases}) do call('ZREM', set, run) end
 end
-redis.call('HSET', meta, 'stopped', 1)
-redis.call(ARGV[1], ARGV[2], '')
-redis.call(ARGV[1], ARGV[3], message)
-return {message}
-`)
-
-// graceMessage tells a producer that it was stopped, and may still write.
-const graceMessage = "grace"
+-- Only the newest run keeps name alive, so that it lapses if that run's producer dies.
+local function keepName()
+  call('PEXPIRE', runs, leaseTime)
+  call('PEXPIRE', leases, leaseTime)
+  call('ZADD', leases, 'XX', now() + leaseTime, id)
+  if newest(name)[1] == id then call('PEXPIRE', name, leaseTime) end
+  if call('GET', lastOpened) == id then call('PEXPIRE', lastOpened, leaseTime + keepTime) end
+end
+local function takeName()
+  for _, set in ipairs({name, runs}) do call('ZADD', set, 'NX', (newest(set)[2] or 0) + 1, id) end
+  call('ZADD', leases, now() + leaseTime, id)
+  for _, run in ipairs(call('ZRANGE', runs, 0, call('ZCOUNT', leases, '-inf', now()) > 0 and -1 or 0)) do
+    if lapsed(run) then leaveName(run) end
+  end
+  keepName()
+end
+`
 
 // roomLua finds the bytes that Redis has left before it refuses writes, and its
-// limit. Both are nil if it has no limit, evicts instead, or will not say.
+// limit. It returns nothing if Redis has no limit, evicts instead, or will not say.
 const roomLua = `
-local room, limit
-local info = redis.pcall('INFO', 'memory')
-if type(info) == 'string' and string.find(info, 'maxmemory_policy:noeviction', 1, true) then
+local function room()
+  local info = redis.pcall('INFO', 'memory')
+  if type(info) ~= 'string' or not string.find(info, 'maxmemory_policy:noeviction', 1, true) then return end
   local function field(name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
-  if field('maxmemory') > 0 then
-    limit = field('maxmemory')
-    room = limit - field('used_memory') + field('mem_not_counted_for_evict')
-  end
+  local limit = field('maxmemory')
+  if limit > 0 then return limit - field('used_memory') + field('mem_not_counted_for_evict'), limit end
 end
 `
 
-// roomScript says no if Redis has less than ARGV[1] bytes left. Its key picks the shard.
-var roomScript = redis.NewScript(roomLua + `
-if room and room < tonumber(ARGV[1]) then return nil end
-return {}
+// beginScript returns what is in the way, or 'ok'. It writes nothing before it has
+// found nothing in the way, so that a full Redis refuses it.
+//
+// args: whether it only looks, an id that the key may still have, whether the run is
+// alone, the owner's limit, the memory kept from new streams, then fields and values.
+var beginScript = redis.NewScript(streamLua + nameLua + roomLua + `
+local onlyLook, freeHolder, alone, maxRunning, reserve = unpack(args)
+local holder = key and call('GET', key)
+if holder and holder ~= freeHolder then return {'key', holder} end
+if onlyLook == '1' then return {'ok'} end
+
+local create = meta and call('GET', lease) ~= token
+if create and call('EXISTS', meta, events) > 0 then return fromMaster({'id'}) end
+if name and alone == '1' and not call('ZSCORE', runs, id) and #runsNamed() > 0 then return fromMaster({'name'}) end
+if owner and not call('ZSCORE', owner, id) and call('ZCOUNT', owner, now() + 1, '+inf') >= maxRunning + 0 then
+  return fromMaster({'owner'})
+end
+if create then
+  local left, limit = room()
+  if left and left < math.min(limit / 4, reserve + 0) then return {'full'} end
+  call('HSET', meta, 'read', now(), unpack(args, 6))
+  call('SET', lease, token, 'PX', leaseTime)
+  keepFor(leaseTime + keepTime)
+end
+if key then call('SET', key, id, 'PX', leaseTime + keepTime) end
+if name then takeName() end
+if owner then
+  call('ZADD', owner, now() + leaseTime, id)
+  call('ZREMRANGEBYSCORE', owner, '-inf', now())
+  call('PEXPIRE', owner, leaseTime)
+end
+return {'ok'}
 `)
 
-// createScript says no if Redis is down to its last quarter, or to the reserve if
-// that is less. ARGV: the lease, the time to live, the reserve, then fields and values.
-var createScript = redis.NewScript(streamLua + roomLua + `
-if redis.call('EXISTS', meta) == 1 then return {} end
-if room and room < math.min(limit / 4, tonumber(ARGV[3])) then return nil end
-redis.call('HSET', meta, 'read', now(), unpack(ARGV, 4))
-redis.call('SET', lease, '', 'PX', ARGV[1])
-keepFor(ARGV[2])
-return {}
+// holderScript says whether a stream is the caller's own, has left its key 'free', is
+// 'live', or is 'missing': evicted, or its producer died before it was opened.
+var holderScript = redis.NewScript(streamLua + `
+if call('GET', lease) == token then return {'own'} end
+if call('HEXISTS', meta, 'free') == 1 then return {'free'} end
+return fromMaster({status() and 'live' or 'missing'})
 `)
 
-// ARGV: the command to publish with, the readers' channel, the header.
+// openScript lets a stopped run through a full Redis, so that it can end. args: the format and the header.
 var openScript = redis.NewScript(streamLua + `
-if not leased() then return nil end
-redis.call('HSET', meta, 'header', ARGV[3])
-redis.call(ARGV[1], ARGV[2], '')
+if meta then
+  if leaseHolder() ~= token then return nil end
+  if call('HEXISTS', meta, 'stopped') == 1 then keepFor(leaseTime + keepTime) end
+  call('HSET', meta, 'v', args[1], 'header', args[2])
+  call(publish, meta .. ':changed', '')
+end
+if name then call('SET', lastOpened, id, 'PX', leaseTime + keepTime) end
 return {}
+`)
+
+// appendLua stores one addition, whose arguments start at ARGV[at]: the run's token,
+// the readers' channel, whether they are sent the events, the number of those, how many
+// come before them, and the events. It returns the number of processes that follow
+// the stream, or -1 if it was refused; and where the next arguments start.
+const appendLua = `
+local call, format, concat, ARGV = redis.call, string.format, table.concat, ARGV
+local function append(publish, events, lease, at)
+  local adds, had = ARGV[at + 3] + 0, ARGV[at + 4] + 0
+  local last, holder = at + 4 + adds, call('GET', lease)
+  local count = holder == ARGV[at] and call('XLEN', events)
+  if count == had then
+    for n = 1, adds do call('XADD', events, format('0-%d', had + n), 'e', ARGV[at + 4 + n]) end
+    return call(publish, ARGV[at + 1], ARGV[at + 2] == '1' and concat(ARGV, '\r', at + 4, last) or ''), last + 1
+  end
+  if count and count >= had + adds then return 0, last + 1 end
+  if count or not holder then call('DEL', lease) end
+  return -1, last + 1
+end
+`
+
+// appendScript serves many streams at once. KEYS: the events and the lease of each.
+// ARGV: the command to publish with, then each addition.
+var appendScript = redis.NewScript(appendLua + `
+local KEYS, reply, at = KEYS, {}, 2
+for i = 1, #KEYS / 2 do reply[i], at = append(ARGV[1], KEYS[2 * i - 1], KEYS[2 * i], at) end
+return reply
+`)
+
+// appendOneScript is for an addition that needs more, and replies as appendScript does, or -2 if there is no room.
+// args: whether it goes through a full Redis, the bytes that Redis must have left or 0, the
+// position that it ends at if that counts bytes or else 0, then the addition.
+var appendOneScript = redis.NewScript(streamLua + roomLua + appendLua + `
+local function appendChunks(had, ends)
+  if leaseHolder() ~= token then return -1 end
+  local size = position()
+  if size >= ends then return 0 end
+  if size ~= had then
+    call('DEL', lease)
+    return -1
+  end
+  for i = 9, #args do
+    size = size + #args[i]
+    call('XADD', events, format('0-%d', size), 'e', args[i])
+  end
+  call('HSET', meta, 'chunks', call('XLEN', events), 'size', args[3])
+  return call(publish, args[5], '')
+end
+
+local left = args[2] ~= '0' and room()
+if left and left < args[2] + 0 then return {-2} end
+if args[1] == '1' and leaseHolder() == token then keepFor(leaseTime + keepTime) end
+local followers = args[3] ~= '0' and appendChunks(args[8] + 0, args[3] + 0) or append(publish, events, lease, 11)
+if followers >= 0 then keepFor(leaseTime + keepTime) end
+return {followers}
 `)
 
 // renewScript returns whether the run may go on, whether it was stopped, and the
-// milliseconds since a reader was seen. ARGV: the lease, the time to live, and the
-// number of events that Redis has acknowledged.
-var renewScript = redis.NewScript(streamLua + `
-local m = redis.call('HMGET', meta, 'stopped', 'read')
-redis.call('PEXPIRE', lease, ARGV[1])
-if not leased() or redis.call('XLEN', events) < tonumber(ARGV[3]) then return {'', m[1] or '', '0'} end
-keepFor(ARGV[2])
-return {'1', m[1] or '', string.format('%d', now() - m[2])}
-`)
-
-// finishScript returns the status. ARGV: the command to publish with, the readers'
-// channel, the time to live or 0 to delete the stream, the number of events or -1
-// for a partial stream, whether the producer knows of a stop, and whether it frees its key.
-var finishScript = redis.NewScript(streamLua + `
-local held = leased()
-redis.call('DEL', lease)
-if held and redis.call('XLEN', events) == tonumber(ARGV[4]) then redis.call('HSET', meta, 'end', ARGV[4]) end
-if held and ARGV[7] and ARGV[7] ~= '' then redis.call('HSET', meta, 'trailer', ARGV[7]) end
-if redis.call('EXISTS', meta) == 1 then
-  if ARGV[5] == '1' then redis.call('HSET', meta, 'stopped', 1) end
-  if ARGV[6] == '1' then redis.call('HSET', meta, 'free', 1) end
+// milliseconds since a reader was seen. args: the position that Redis has acknowledged.
+var renewScript = redis.NewScript(streamLua + nameLua + `
+local reply = {'', '', '0'}
+if meta then
+  local m, holder = call('HMGET', meta, 'stopped', 'read'), leaseHolder()
+  if holder and holder ~= token then return reply end
+  reply[2] = m[1] or ''
+  if not holder then return reply end
+  call('PEXPIRE', lease, leaseTime)
+  if position() < args[1] + 0 then return reply end
+  keepFor(leaseTime + keepTime)
+  reply[1], reply[3] = '1', string.format('%d', now() - m[2])
 end
-keepFor(ARGV[3])
-redis.call(ARGV[1], ARGV[2], '')
-local reply = status()
-if reply then reply[5] = redis.call('HMGET', meta, 'resumes')[1] or '0' end
+if key and call('GET', key) == id then call('PEXPIRE', key, leaseTime + keepTime) end
+if name then keepName() end
+if owner then
+  call('PEXPIRE', owner, leaseTime)
+  call('ZADD', owner, 'XX', now() + leaseTime, id)
+end
 return reply
 `)
 
-// appendScript serves many streams at once. For each it returns the number of
-// processes that follow it, or -1 if it was refused.
-//
-// KEYS: the events of each stream, then the lease of each. ARGV: the command to
-// publish with; then for each stream its readers' channel, its time to live, whether
-// readers are sent the events, their number, how many come before them, and those.
-var appendScript = redis.NewScript(`
-local call, format, KEYS, ARGV = redis.call, string.format, KEYS, ARGV
-local streams, reply, at = #KEYS / 2, {}, 2
-local allLeased = call('EXISTS', unpack(KEYS, streams + 1)) == streams
-for i = 1, streams do
-  local events, adds, had = KEYS[i], ARGV[at + 3] + 0, ARGV[at + 4] + 0
-  local count = (allLeased or call('EXISTS', KEYS[streams + i]) == 1) and call('XLEN', events)
-  if count == had then
-    for n = 1, adds do call('XADD', events, format('0-%d', had + n), 'e', ARGV[at + 4 + n]) end
-    if had == 0 then call('PEXPIRE', events, ARGV[at + 1]) end
-    reply[i] = call(ARGV[1], ARGV[at], ARGV[at + 2] == '1' and table.concat(ARGV, '\r', at + 4, at + 4 + adds) or '')
-  elseif count == had + adds then
-    reply[i] = 0
-  else
-    if not count or count < had then call('DEL', KEYS[streams + i]) end
-    reply[i] = -1
+// finishScript returns the status. args: whether the run was opened, is complete, was
+// stopped, and is being undone; whether its key may still point to it; its position, and its trailer.
+var finishScript = redis.NewScript(streamLua + nameLua + `
+local opened, complete, stopped, undo, keyLeft = args[1] == '1', args[2] == '1', args[3] == '1', args[4] == '1', args[5] == '1'
+local holder = meta and leaseHolder()
+if meta and holder ~= token and (holder or undo) then return nil end
+if meta then call('DEL', lease) end
+if owner then call('ZREM', owner, id) end
+if name then leaveName(id) end
+if key then
+  local points = call('GET', key)
+  if points == id or not points then call('PEXPIRE', key, opened and keepTime or 0) end
+end
+if not meta then return {} end
+
+if holder and position() == args[6] + 0 then
+  if complete then call('HSET', meta, 'end', args[6]) end
+  if args[7] ~= '' then call('HSET', meta, 'trailer', args[7]) end
+end
+local m = call('HMGET', meta, 'v', 'stopped', 'header')
+if m[1] and stopped then call('HSET', meta, 'stopped', 1) end
+if m[1] and not opened then call('HSET', meta, 'free', 1) end
+-- Without the lease, a stream with a header may be that of a later run with this id.
+local forget = not (opened or stopped or m[2] or keyLeft) and (holder or not m[3])
+keepFor(forget and 0 or keepTime)
+call(publish, meta .. ':changed', '')
+return status()
+`)
+
+// releaseScript takes a run out of a name. args: whether it was opened, and so has replaced the older runs.
+var releaseScript = redis.NewScript(runLua + nameLua + `
+local place = call('ZSCORE', name, id)
+if place and args[1] == '1' then call('ZREMRANGEBYSCORE', name, '-inf', place) end
+leaveName(id)
+if call('GET', lastOpened) == id then call('PEXPIRE', lastOpened, keepTime) end
+return {}
+`)
+
+// stopScript says no unless the stream was running. args: the time that a run with grace has to end.
+var stopScript = redis.NewScript(streamLua + `
+if not leaseHolder() then return nil end
+local grace = call('HEXISTS', meta, 'grace') == 1
+if call('HEXISTS', meta, 'stopped') == 1 then return fromMaster({}) end
+if grace then call('PEXPIRE', lease, args[1]) else call('DEL', lease) end
+call('HSET', meta, 'stopped', 1)
+call(publish, meta .. ':changed', '')
+call(publish, meta .. ':stop', grace and 'grace' or '')
+return {}
+`)
+
+// readScript returns the status; the owner, request, bare, header and trailer; the size
+// of an entry that is too large; and then the id and data of entries. It takes those in steps,
+// by the largest so far, since XRANGE has no limit in bytes. args: whether to return the header,
+// note a reader and count a resume; the position to start after; the most entries and bytes to return.
+var readScript = redis.NewScript(streamLua + `
+local reply = fromMaster(status())
+if not reply or reply.err then return reply end
+if reply[2] == 'running' then -- readers are served even if nothing can be written
+  if args[2] == '1' then redis.pcall('HSET', meta, 'read', now()) end
+  if args[3] == '1' then redis.pcall('HSET', meta, 'resumes', reply[5] + 1) end
+end
+local at, wanted, left, count = args[4] + 0, args[5] + 0, args[6] + 0, reply[3] + 0
+local m = call('HMGET', meta, 'owner', 'request', 'bare', 'header', 'trailer')
+if m[4] and args[1] ~= '1' then m[4] = '1' end
+if left == 0 then m[5] = false end
+for i = 1, 5 do reply[5 + i] = m[i] or '' end
+reply[11] = '0'
+
+local step, largest = 1, 1
+while at < count and wanted > 0 and left > 0 do
+  local entries = call('XRANGE', events, string.format('0-%d', at + 1), '+', 'COUNT', step)
+  if #entries == 0 then break end
+  for _, entry in ipairs(entries) do
+    local data = entry[2][2]
+    if #data > left then
+      if #reply == 11 then reply[11] = tostring(#data) end
+      return reply
+    end
+    reply[#reply + 1] = entry[1]
+    reply[#reply + 1] = data
+    left = left - #data
+    largest = math.max(largest, #data)
   end
-  at = at + 5 + adds
+  at, wanted = string.sub(entries[#entries][1], 3) + 0, wanted - #entries
+  step = math.min(math.ceil(left / largest), 8 * step, wanted)
 end
 return reply
 `)
 
-// The scripts below are each about one key outside a stream. ARGV, if any, starts
-// with the stream's id and a time to live.
-
-// keyLua finds the id that an idempotency key has.
-const keyLua = `
-local holder = redis.call('GET', KEYS[1])
-if not holder then redis.call('DEL', KEYS[1]) end
-`
-
-var findKeyScript = redis.NewScript(keyLua + `
-return holder and {holder}
-`)
-
-// takeKeyScript returns the id that the key then has. ARGV[3]: a holder to replace.
-var takeKeyScript = redis.NewScript(`
-local holder = redis.call('GET', KEYS[1])
-if holder and holder ~= ARGV[3] then return {holder} end
-redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
-return {ARGV[1]}
-`)
-
-// keepKeyScript deletes the key if its time to live is 0.
-var keepKeyScript = redis.NewScript(keyLua + `
-if holder == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
-return {}
-`)
-
-// takeSlotScript counts a run against its owner's limit, which is ARGV[3].
-var takeSlotScript = redis.NewScript(clockLua + `
-local owner = KEYS[1]
-redis.call('ZREMRANGEBYSCORE', owner, '-inf', now())
-if not redis.call('ZSCORE', owner, ARGV[1]) and redis.call('ZCOUNT', owner, '-inf', '+inf') >= tonumber(ARGV[3]) then
-  return nil
-end
-redis.call('ZADD', owner, now() + ARGV[2], ARGV[1])
-redis.call('PEXPIRE', owner, ARGV[2])
-return {}
-`)
-
-var keepSlotScript = redis.NewScript(clockLua + `
-redis.call('PEXPIRE', KEYS[1], ARGV[2])
-redis.call('ZADD', KEYS[1], 'XX', now() + ARGV[2], ARGV[1])
-return {}
-`)
-
-// leaveScript takes a run out of an owner's or a name's runs.
-var leaveScript = redis.NewScript(`
-redis.call('ZREM', KEYS[1], ARGV[1])
-return {}
-`)
-
-// A name is a sorted set of runs, and points to the last.
-const nameLua = `
-local newest = redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')
-if not newest[1] then redis.call('DEL', KEYS[1]) end
-`
-
-var findNameScript = redis.NewScript(nameLua + `
-return newest[1] and newest or nil
-`)
-
-var runsNamedScript = redis.NewScript(nameLua + `
-return redis.call('ZRANGE', KEYS[1], 0, -1)
-`)
-
-var takeNameScript = redis.NewScript(nameLua + `
-redis.call('ZADD', KEYS[1], 'NX', (newest[2] or 0) + 1, ARGV[1])
-redis.call('PEXPIRE', KEYS[1], ARGV[2])
-return {}
-`)
-
-// Only the newest run keeps a name alive, so that it lapses if that run's producer dies.
-var keepNameScript = redis.NewScript(nameLua + `
-if newest[1] == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end
-return {}
-`)
-
-// releaseNameScript takes a run out of a name, and with it the runs that it replaced.
-var releaseNameScript = redis.NewScript(`
-local place = redis.call('ZSCORE', KEYS[1], ARGV[1])
-redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', place or 0)
-return {}
+// findScript returns the id that a key or a name points to. args: whether to return all runs of the name, or the last opened.
+var findScript = redis.NewScript(runLua + nameLua + `
+if key or args[2] == '1' then return fromMaster({call('GET', key or lastOpened) or nil}) end
+return fromMaster(args[1] == '1' and runsNamed() or {newest(name)[1]})
 `)

@@ -1,12 +1,11 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,156 +14,165 @@ import (
 )
 
 const (
-	// The wait after a failed attempt doubles from the first of these to the second.
-	minRetryWait = 20 * time.Millisecond
-	maxRetryWait = 500 * time.Millisecond
-	// An attempt that has had no answer for this long may have gone to a frozen
-	// master, so another starts beside it.
-	answerWait = 3 * time.Second
+	// A trip with more time than this carries many bytes, and may outlast the client's own timeouts.
+	longTrip = 4 * time.Second
+	// optionalWait bounds a step that the next does not depend on.
+	optionalWait = 500 * time.Millisecond
 )
-
-var errClosed = errors.New("the store is closed")
 
 // A server is the Redis behind a store: one server, or a Cluster.
 type server struct {
-	client  redis.UniversalClient
-	cluster *redis.ClusterClient // the same client, if it is a Cluster's
-	// open ends when the store is closed.
-	open     context.Context
-	failures atomic.Int64
+	single  *redis.Client
+	cluster *redis.ClusterClient // nil unless single is
 }
 
 // master returns the client of the node that has a key or channel.
-func (s *server) master(ctx context.Context, key string) (*redis.Client, error) {
+func (s server) master(ctx context.Context, key string) (*redis.Client, error) {
 	if s.cluster != nil {
 		return s.cluster.MasterForKey(ctx, key)
 	}
-	return s.client.(*redis.Client), nil
+	return s.single, nil
 }
 
-func (s *server) eachMaster(ctx context.Context, visit func(context.Context, *redis.Client) error) error {
+func (s server) eachMaster(ctx context.Context, visit func(context.Context, *redis.Client) error) error {
 	if s.cluster != nil {
 		return s.cluster.ForEachMaster(ctx, visit)
 	}
-	return visit(ctx, s.client.(*redis.Client))
+	return visit(ctx, s.single)
 }
 
 // publishCommand is sharded in a Cluster, where PUBLISH would go to every node.
-func (s *server) publishCommand() string {
+func (s server) publishCommand() string {
 	if s.cluster != nil {
 		return "SPUBLISH"
 	}
 	return "PUBLISH"
 }
 
-// noteFailure counts a trip with no answer. A Cluster may have a new master,
-// which go-redis would take up to a minute to look for.
-func (s *server) noteFailure() {
-	s.failures.Add(1)
+// doubtMasters is called after trouble. A Cluster may have a new master, which go-redis would take up to a minute to look for.
+func (s server) doubtMasters() {
 	if s.cluster != nil {
-		s.cluster.ReloadState(s.open)
+		s.cluster.ReloadState(context.Background())
 	}
 }
 
-// run calls a script, and returns its reply as strings. If the script says no, by
-// returning nil, the error is ErrGone.
-func (s *server) run(ctx context.Context, script *redis.Script, keys []string, args ...any) ([]string, error) {
-	return retry(ctx, s, func(ctx context.Context) ([]string, error) {
-		return script.Run(ctx, s.client, keys, args...).StringSlice()
-	})
-}
-
-// A scriptCall is one script of a pipeline.
-type scriptCall struct {
+// A step is one call of a script. An operation that needs several is a chain of them.
+type step struct {
 	script *redis.Script
 	keys   []string
 	args   []any
+	// then takes the reply, and returns the steps that follow. It is not called in an outage, unless the step is optional.
+	then     func(*redis.Cmd) []step
+	optional bool
+
+	withSource bool // Redis does not have the script yet
+	redirected bool // its slot has moved, or is moving
 }
 
-// runAll calls scripts in one trip. Its error is that of an outage; each command has its own.
-func (s *server) runAll(ctx context.Context, calls []scriptCall) ([]*redis.Cmd, error) {
-	return retry(ctx, s, func(ctx context.Context) ([]*redis.Cmd, error) {
-		pipe := s.client.Pipeline()
-		replies := make([]*redis.Cmd, len(calls))
-		for i, c := range calls {
-			replies[i] = c.script.EvalSha(ctx, pipe, c.keys, c.args...)
-		}
-		_, _ = pipe.Exec(ctx) // each command holds its error
-		for i, c := range calls {
-			if redis.HasErrorPrefix(replies[i].Err(), "NOSCRIPT") {
-				replies[i] = c.script.Run(ctx, s.client, c.keys, c.args...)
-			}
-			if err := replies[i].Err(); s.isOutage(err) {
-				return nil, err
-			}
-		}
-		return replies, nil
-	})
+// A route is where steps go together.
+type route struct {
+	master   *redis.Client // nil: wherever the Cluster's client finds
+	optional bool
 }
 
-// retry makes attempts until Redis answers, ctx ends, or store.Patience has passed.
-// Attempts may overlap, and one that has failed may have taken effect.
-func retry[T any](ctx context.Context, s *server, attempt func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, store.Patience)
-	defer cancel()
-	results := make(chan result[T])
-	next := time.NewTimer(answerWait)
-	defer next.Stop()
-	wait := minRetryWait
-	last := errors.New("no answer")
-	var zero T
+// run takes steps, and those that follow from them. Each node's share is one trip,
+// and its chains go on by themselves, so that a node that is down holds up no other.
+// The error is that of an outage, which has ended some chains.
+func (s server) run(ctx context.Context, steps []step) error {
+	if len(steps) == 0 {
+		return nil
+	}
+	if s.cluster == nil {
+		return s.trip(ctx, route{master: s.single}, steps)
+	}
+	var failure error
+	shares := map[route][]step{}
+	for _, st := range steps {
+		to := route{optional: st.optional}
+		if !st.redirected {
+			var err error
+			to.master, err = s.master(ctx, st.keys[0])
+			if err != nil {
+				failure = err // the Cluster's client meets it again, and gives it to the step
+			}
+		}
+		shares[to] = append(shares[to], st)
+	}
 
-	start(ctx, attempt, results)
-	for {
-		select {
-		case r := <-results:
-			if !s.isOutage(r.err) {
-				return r.value, translate(r.err)
+	defer context.AfterFunc(ctx, s.doubtMasters)()
+	var (
+		trips sync.WaitGroup
+		mu    sync.Mutex
+	)
+	for to, share := range shares {
+		trips.Go(func() {
+			err := s.trip(ctx, to, share)
+			mu.Lock()
+			defer mu.Unlock()
+			failure = cmp.Or(failure, err)
+		})
+	}
+	trips.Wait()
+	return failure
+}
+
+func (s server) trip(ctx context.Context, to route, steps []step) (failure error) {
+	var next []step
+	for i, reply := range s.send(ctx, to, steps) {
+		st := steps[i]
+		err := reply.Err()
+		switch {
+		case err == nil:
+		case redis.HasErrorPrefix(err, "NOSCRIPT") && !st.withSource:
+			st.withSource = true
+			next = append(next, st)
+			continue
+		case s.isRedirect(err) && !st.redirected:
+			st.redirected = true
+			next = append(next, st)
+			continue
+		case s.isOutage(err):
+			failure = err
+			if !st.optional {
+				continue
 			}
-			if ctx.Err() == nil {
-				last = r.err
-				next.Reset(wait/2 + rand.N(wait/2)) //nolint:gosec // jitter needs no secrecy
-				wait = min(2*wait, maxRetryWait)
-			}
-		case <-next.C:
-			s.noteFailure()
-			next.Reset(answerWait)
-			start(ctx, attempt, results)
-		case <-ctx.Done():
-			return zero, fmt.Errorf("waiting for Redis: %w (%s)", ctx.Err(), last.Error())
-		case <-s.open.Done():
-			return zero, errClosed
+		}
+		next = append(next, st.then(reply)...)
+	}
+	if failure != nil {
+		s.doubtMasters()
+	}
+	return cmp.Or(failure, s.run(ctx, next))
+}
+
+func (s server) send(ctx context.Context, to route, steps []step) []*redis.Cmd {
+	if to.optional {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, optionalWait)
+		defer cancel()
+	}
+	var client redis.Cmdable = s.cluster
+	if to.master != nil {
+		client = to.master
+		if deadline, ok := ctx.Deadline(); ok && (to.optional || time.Until(deadline) > longTrip) {
+			client = to.master.WithTimeout(max(time.Until(deadline), time.Millisecond))
 		}
 	}
-}
-
-// once makes one attempt, and returns as soon as ctx ends.
-func once[T any](ctx context.Context, attempt func(context.Context) (T, error)) (T, error) {
-	results := make(chan result[T])
-	start(ctx, attempt, results)
-	select {
-	case r := <-results:
-		return r.value, r.err
-	case <-ctx.Done():
-		var zero T
-		return zero, fmt.Errorf("waiting for Redis: %w", ctx.Err())
+	replies := make([]*redis.Cmd, len(steps))
+	if len(steps) > 1 {
+		pipe := client.Pipeline()
+		defer pipe.Exec(ctx) //nolint:errcheck // each reply holds its error
+		client = pipe
 	}
-}
-
-type result[T any] struct {
-	value T
-	err   error
-}
-
-// start gives an attempt its own goroutine, since go-redis does not leave a read when its context ends.
-func start[T any](ctx context.Context, attempt func(context.Context) (T, error), results chan<- result[T]) {
-	go func() {
-		value, err := attempt(ctx)
-		select {
-		case results <- result[T]{value, err}:
-		case <-ctx.Done():
+	for i, st := range steps {
+		// One copy of the source loads it for the steps that follow.
+		if st.withSource && (i == 0 || to.master == nil || !steps[i-1].withSource || steps[i-1].script != st.script) {
+			replies[i] = st.script.Eval(ctx, client, st.keys, st.args...)
+		} else {
+			replies[i] = st.script.EvalSha(ctx, client, st.keys, st.args...)
 		}
-	}()
+	}
+	return replies
 }
 
 // outageCodes are Redis's errors for a state that passes. Before version 7, a
@@ -175,10 +183,7 @@ var outageCodes = []string{
 }
 
 // isOutage reports whether a later attempt may succeed.
-func (s *server) isOutage(err error) bool {
-	if err == nil {
-		return false
-	}
+func (s server) isOutage(err error) bool {
 	// Even redis.ErrClosed may pass: go-redis gives it for a connection that it closes in a failover.
 	if _, answered := errors.AsType[redis.Error](err); !answered {
 		return true
@@ -188,15 +193,20 @@ func (s *server) isOutage(err error) bool {
 			return true
 		}
 	}
+	return s.isRedirect(err)
+}
+
+func (s server) isRedirect(err error) bool {
 	return s.cluster != nil && (redis.HasErrorPrefix(err, "MOVED ") || redis.HasErrorPrefix(err, "ASK "))
 }
 
-func translate(err error) error {
+// translate gives the store's error for Redis's. A script says no by returning nil.
+func translate(err, no error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, redis.Nil):
-		return store.ErrGone
+		return no
 	case strings.Contains(err.Error(), "OOM command not allowed"):
 		return store.ErrFull
 	}

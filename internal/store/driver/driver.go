@@ -107,8 +107,13 @@ type Driver interface {
 // their positions count. A driver stores it, and the engine refuses one that it does not know.
 type Format int
 
-// Events is the format whose entries are SSE events. The position of the nth is n.
-const Events Format = 1
+// The formats. A run has the first until it is opened.
+const (
+	// Events has an SSE event in each entry. The position after the nth is n.
+	Events Format = 1
+	// Bytes has chunks of any answer, and its positions count bytes.
+	Bytes Format = 2
+)
 
 // An Entry is a piece of a stream.
 type Entry struct {
@@ -122,21 +127,22 @@ type Entry struct {
 type Run struct {
 	store.Run
 	// Token is random text. It tells this run from any other with the same id.
-	Token  string
-	Format Format
-	Lease  time.Duration
+	Token string
+	Lease time.Duration
 }
 
 // An Opening makes a run a stream.
 type Opening struct {
 	*Run
+	Format Format
 	Header []byte // JSON
 }
 
 // An Addition is the next entries of a stream: one at least, and no more than fit in a [store.Page].
 type Addition struct {
 	*Run
-	After   int64 // the stream's position before them
+	Format  Format // as it was opened
+	After   int64  // the stream's position before them
 	Entries []Entry
 	// Followed repeats the answer to the run's last addition.
 	Followed bool
@@ -254,4 +260,5 @@ const (
 	FindKey LookupKind = iota
 	FindName
 	RunsNamed
+	LastOpened // it may give a run whose stream has just expired
 )

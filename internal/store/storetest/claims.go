@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -63,6 +64,29 @@ func (s suite) runsNamed(t *testing.T) {
 		end(t, p)
 	}
 	assert.Empty(t, s.named(t, name))
+}
+
+func (s suite) lastOpened(t *testing.T) {
+	name := rand.Text()
+	last := func() string {
+		id, err := s.reader.LastOpened(t.Context(), name)
+		if id == "" {
+			assert.ErrorIs(t, err, store.ErrGone)
+		}
+		return id
+	}
+	a, b := withName(name), withName(name)
+	a.Keep = time.Second
+	first := begin(t, s.writer, a)
+	assert.Empty(t, last())
+	end(t, Open(t, s.reader, b))
+	end(t, begin(t, s.writer, withName(name)))
+	assert.Equal(t, b.ID, last())
+
+	require.NoError(t, first.Open(t.Context(), Header))
+	assert.Equal(t, a.ID, last())
+	end(t, first)
+	require.Eventually(t, func() bool { return last() != a.ID }, patience, 20*time.Millisecond)
 }
 
 func (s suite) alone(t *testing.T) {

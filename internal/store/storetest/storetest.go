@@ -31,16 +31,7 @@ func Run(t *testing.T, writer, reader store.Backend) {
 		"one winner": s.oneWinner, "owner limit": s.ownerLimit, "expiry": s.expiry, "readers": s.readers,
 		"large events": s.largeEvents, "stop with grace": s.grace, "stop by key": s.stopByKey,
 		"names": s.names, "bare": s.bare, "a slow reader": s.slowReader, "health": s.health,
-		"trailer": s.trailer, "resumes": s.resumes,
-	} {
-		t.Run(name, test)
-	}
-}
-
-// RunClaims is Run, for chosen ids and for runs that share a name.
-func RunClaims(t *testing.T, writer, reader store.Backend) {
-	s := suite{writer, reader}
-	for name, test := range map[string]func(*testing.T){
+		"trailer": s.trailer, "resumes": s.resumes, "by byte": s.byByte, "last opened": s.lastOpened,
 		"runs under one name": s.runsNamed, "alone": s.alone, "chosen ids": s.chosenIDs,
 		"one winner of an id or a name": s.oneWinnerOfIDOrName, "stopped before its headers": s.stoppedUnopened,
 	} {
@@ -90,14 +81,19 @@ func Events(texts ...string) (events [][]byte) {
 func Await(t *testing.T, b store.Backend, id string, changed <-chan struct{}, want store.Progress) {
 	t.Helper()
 	for {
-		select {
-		case <-changed:
-		case <-time.After(patience):
-			require.FailNow(t, "the reader was not woken")
-		}
+		awaitSignal(t, changed)
 		if page, err := b.Read(t.Context(), id, 0); err == nil && page.Progress == want {
 			return
 		}
+	}
+}
+
+func awaitSignal(t *testing.T, signal <-chan struct{}) {
+	t.Helper()
+	select {
+	case <-signal:
+	case <-time.After(patience):
+		require.FailNow(t, "no signal came")
 	}
 }
 
@@ -105,11 +101,7 @@ func Await(t *testing.T, b store.Backend, id string, changed <-chan struct{}, wa
 func AwaitFailure(t *testing.T, p store.Producer) error {
 	t.Helper()
 	for {
-		select {
-		case <-p.Stopped():
-		case <-time.After(patience):
-			require.FailNow(t, "the producer was not told")
-		}
+		awaitSignal(t, p.Stopped())
 		if _, err := p.Renew(t.Context()); err != nil {
 			return err
 		}
@@ -431,6 +423,50 @@ func (s suite) resumes(t *testing.T) {
 	time.Sleep(300 * time.Millisecond) // nothing tells when a note has arrived
 	require.NoError(t, p.Finish(t.Context(), true))
 	assert.GreaterOrEqual(t, p.Resumes(), int64(2)) // a note whose reply is lost may count twice
+}
+
+func (s suite) byByte(t *testing.T) {
+	run := NewRun()
+	p := begin(t, s.writer, run)
+	changed, release := s.reader.Watch(run.ID)
+	defer release()
+	require.NoError(t, p.OpenBytes(t.Context(), Header))
+	var want []byte
+	// readFrom takes the rest of what has been written, as a reader who waits for signals does.
+	readFrom := func(after int) {
+		var got []byte
+		for at := after; at < len(want); at = after + len(got) {
+			page, err := s.reader.Read(t.Context(), run.ID, int64(at))
+			require.NoError(t, err)
+			require.LessOrEqual(t, len(bytes.Join(page.Events, nil)), store.PageBytes)
+			got = append(got, bytes.Join(page.Events, nil)...)
+			if len(page.Events) == 0 {
+				awaitSignal(t, changed)
+			}
+		}
+		require.True(t, bytes.Equal(want[after:], got), "from byte %d", after)
+	}
+	for _, sizes := range [][]int{{3}, {1}, {5, 1, 700}, slices.Repeat([]int{store.MaxChunk}, 6), slices.Repeat([]int{2}, 300)} {
+		before := len(want)
+		var chunks [][]byte
+		for _, size := range sizes {
+			chunk := make([]byte, size)
+			rand.Read(chunk)
+			chunks = append(chunks, chunk)
+			want = append(want, chunk...)
+		}
+		require.NoError(t, p.Append(chunks))
+		readFrom(before)
+		readFrom(max(before-2, 0))
+	}
+	require.NoError(t, p.Finish(t.Context(), true))
+	for _, after := range []int{0, 1, 3, 4, 6, 100_000, len(want) - 3, len(want) - 1} {
+		readFrom(after)
+	}
+	info, err := s.reader.Describe(t.Context(), run.ID)
+	require.NoError(t, err)
+	done := store.Progress{State: store.Complete, Count: int64(len(want))}
+	assert.Equal(t, store.Info{Progress: done, Owner: run.Owner, Request: run.Request, ByByte: true, Header: Header}, info)
 }
 
 func (s suite) health(t *testing.T) {

@@ -1,4 +1,4 @@
-package redisstore
+package engine
 
 import (
 	"slices"
@@ -6,35 +6,38 @@ import (
 	"github.com/stitch/stitch/internal/store"
 )
 
-// A tail holds at least this many events, if they fit in this many bytes, and at most twice as much.
+// A tail that is trimmed keeps this many events, if they fit in this many bytes.
 const (
 	tailEvents = 64
 	tailBytes  = 16 << 10
 )
 
 // A tail is a stream's progress and its last stored events. It saves a reader that
-// keeps up a trip to Redis for each event. It is not safe for concurrent use.
+// keeps up a trip to the database for each event. It is not safe for concurrent use.
 type tail struct {
+	format   format
 	progress store.Progress
-	events   [][]byte // the last is number progress.Count
+	events   [][]byte // they end at progress.Count
 	size     int
+	trailer  []byte
 }
 
 // add takes the events that follow the first after. It skips those that it has counted already.
 func (t *tail) add(after int64, events [][]byte) {
+	t.trim()
 	t.skipTo(after)
-	known := min(t.progress.Count-after, int64(len(events)))
-	events = events[known:]
+	unknown := max(after+t.format.width(events...)-t.progress.Count, 0)
+	events, _ = t.format.last(events, unknown)
 	t.events = append(t.events, events...)
 	t.size += sizeOf(events)
-	t.progress.Count += int64(len(events))
-	if len(t.events) > 2*tailEvents || t.size > 2*tailBytes {
-		t.trim()
-	}
+	t.progress.Count += unknown
 }
 
-// trim copies what it keeps, since readers may hold pages of the old slice.
+// trim acts once the tail is twice its size. It copies what it keeps, since readers may hold pages of the old slice.
 func (t *tail) trim() {
+	if len(t.events) <= 2*tailEvents && t.size <= 2*tailBytes {
+		return
+	}
 	dropped := 0
 	for len(t.events)-dropped > tailEvents || t.size > tailBytes {
 		t.size -= len(t.events[dropped])
@@ -60,16 +63,16 @@ func (t *tail) setCount(count int64) {
 
 // page reports false if the events that follow the first after are not all here.
 func (t *tail) page(after int64) (store.Page, bool) {
-	wanted := t.progress.Count - after
-	if wanted < 0 || wanted > int64(len(t.events)) {
+	rest, ok := t.format.last(t.events, t.progress.Count-after)
+	if !ok {
 		return store.Page{}, false
 	}
-	return store.Page{Progress: t.progress, Events: slices.Clip(t.events[len(t.events)-int(wanted):])}, true
-}
-
-func sizeOf(events [][]byte) (size int) {
-	for _, e := range events {
-		size += len(e)
+	page := store.Page{Progress: t.progress}
+	if len(rest) > 0 {
+		page.Events = slices.Clip(store.FirstPage(rest))
 	}
-	return size
+	if len(page.Events) == len(rest) {
+		page.Trailer = t.trailer
+	}
+	return page, true
 }

@@ -1,0 +1,40 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"time"
+
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
+)
+
+// Trial takes a stream through every operation of the driver, and returns the first
+// error. The stream expires a second later.
+func (e *Engine) Trial(ctx context.Context) error {
+	db := e.db
+	run := &driver.Run{Token: rand.Text(), Lease: e.lease, Run: store.Run{
+		ID: rand.Text(), Owner: rand.Text(), Key: rand.Text(), Name: rand.Text(), Alone: true, Grace: true, Keep: time.Second, MaxPerOwner: 1,
+	}}
+	if _, err := e.register(ctx, run); err != nil {
+		return err
+	}
+	event := driver.Entry{End: 1, Data: []byte("data: trial\n")}
+	return cmp.Or(
+		errorOf(db.opens.do(ctx, driver.Opening{Run: run, Format: driver.Events, Header: []byte("{}")}, 0)),
+		errorOf(db.appends.do(ctx, driver.Addition{Run: run, Format: driver.Events, Entries: []driver.Entry{event}, Size: int64(len(event.Data))}, 0)),
+		errorOf(db.reads.do(ctx, driver.Query{ID: run.ID, Header: true, MaxBytes: tailBytes, Follow: true, Reader: true, Resumed: true}, 0)),
+		errorOf(db.renewals.do(ctx, driver.Renewal{Run: run, Position: 1}, 0)),
+		errorOf(e.FindKey(ctx, run.Key)),
+		errorOf(e.FindName(ctx, run.Name)),
+		errorOf(e.RunsNamed(ctx, run.Name)),
+		errorOf(e.LastOpened(ctx, run.Name)),
+		errorOf(db.stops.do(ctx, run.ID, 0)),
+		errorOf(db.endings.do(ctx, driver.Ending{Run: run, Opened: true, Complete: true, Position: 1}, 0)),
+		errorOf(db.releases.do(ctx, driver.Release{Run: run, Opened: true}, 0)),
+		errorOf(e.driver.Sweep(ctx)),
+	)
+}
+
+func errorOf[T any](_ T, err error) error { return err }

@@ -1,0 +1,175 @@
+package redisstore
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
+	"github.com/stitch/stitch/internal/store/engine"
+)
+
+// redisDriver is the driver.Driver. On one server each operation is one script. In a
+// Cluster a run's stream, key, name and owner may each be on another shard, so the
+// same script is called for each in turn.
+type redisDriver struct {
+	server server
+	layout layout
+	nodes  sync.Map // the *redis.Client of each address that Node has returned
+}
+
+func newDriver(s server, prefix string) *redisDriver {
+	return &redisDriver{server: s, layout: layout{prefix: prefix, tagged: s.cluster != nil}}
+}
+
+// step calls a script that starts with runLua, on some of a run's parts.
+func (d *redisDriver) step(script *redis.Script, run *driver.Run, parts []part, then func(*redis.Cmd) []step, args ...any) step {
+	common := []any{string(parts), time.Now().UnixMilli(), d.server.publishCommand(), run.ID, run.Token, milliseconds(run.Lease), milliseconds(run.Keep)}
+	return step{script: script, keys: d.layout.keys(run, parts), args: append(common, args...), then: then}
+}
+
+// milliseconds rounds up, since a time to live of 0 deletes a key.
+func milliseconds(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
+
+var onlyStream = []part{streamPart}
+
+// withID stands for a run of which only the id is known.
+func withID(id string) *driver.Run { return &driver.Run{Run: store.Run{ID: id}} }
+
+// runEach runs the chain that first starts for each item of a batch.
+func runEach[In, Out any](ctx context.Context, s server, items []In, answer driver.Answer[Out], first func(In, func(Out, error)) step) error {
+	steps := make([]step, len(items))
+	for i, item := range items {
+		steps[i] = first(item, func(out Out, err error) { answer(i, out, err) })
+	}
+	return s.run(ctx, steps)
+}
+
+// last ends a chain with the result that parse makes of the reply, or with the error no if the script says no.
+func last[Out any](answer func(Out, error), no error, parse func([]string) Out) func(*redis.Cmd) []step {
+	return func(reply *redis.Cmd) []step {
+		var out Out
+		fields, err := reply.StringSlice()
+		if err == nil && parse != nil {
+			out = parse(fields)
+		}
+		answer(out, translate(err, no))
+		return nil
+	}
+}
+
+// number reads what a script has formatted.
+func number(text string) int64 {
+	n, _ := strconv.ParseInt(text, 10, 64)
+	return n
+}
+
+// parseStatus reads what status() gave, at the start of a reply.
+func parseStatus(reply []string) driver.Finished {
+	states := map[string]store.State{"running": store.Running, "complete": store.Complete, "partial": store.Partial}
+	progress := store.Progress{State: states[reply[1]], Count: number(reply[2]), Stopped: reply[3] != ""}
+	return driver.Finished{Progress: progress, Resumes: number(reply[4])}
+}
+
+func (d *redisDriver) Open(ctx context.Context, openings []driver.Opening, answer driver.Answer[driver.None]) error {
+	return runEach(ctx, d.server, openings, answer, func(o driver.Opening, answer func(driver.None, error)) step {
+		parts := partsOf(o.Run, streamPart, namePart)
+		answerWith := last(answer, store.ErrEnded, nil)
+		if d.server.cluster == nil || len(parts) == 1 {
+			return d.step(openScript, o.Run, parts, answerWith, int(o.Format), o.Header)
+		}
+		return d.step(openScript, o.Run, onlyStream, func(opened *redis.Cmd) []step {
+			if opened.Err() != nil {
+				return answerWith(opened)
+			}
+			name := d.step(openScript, o.Run, parts[1:], func(*redis.Cmd) []step { return answerWith(opened) })
+			name.optional = true // its shard must not hold the stream up
+			return []step{name}
+		}, int(o.Format), o.Header)
+	})
+}
+
+func (d *redisDriver) Renew(ctx context.Context, renewals []driver.Renewal, answer driver.Answer[driver.Renewed]) error {
+	return runEach(ctx, d.server, renewals, answer, func(r driver.Renewal, answer func(driver.Renewed, error)) step {
+		var held bool
+		answerWith := last(answer, nil, func(reply []string) driver.Renewed {
+			held = reply[0] != ""
+			return driver.Renewed{Held: held, Stopped: reply[1] != "", Unread: time.Duration(number(reply[2])) * time.Millisecond}
+		})
+		parts := partsOf(r.Run, streamPart, keyPart, namePart, ownerPart)
+		if r.NameOnly {
+			parts = []part{namePart}
+		}
+		if d.server.cluster == nil {
+			return d.step(renewScript, r.Run, parts, answerWith, r.Position)
+		}
+		// The answer does not wait for the other shards: a claim that lapses ends no run.
+		return d.step(renewScript, r.Run, parts[:1], func(reply *redis.Cmd) (claims []step) {
+			answerWith(reply)
+			for i := 1; held && i < len(parts); i++ {
+				claims = append(claims, d.step(renewScript, r.Run, parts[i:i+1], func(*redis.Cmd) []step { return nil }))
+			}
+			return claims
+		}, r.Position)
+	})
+}
+
+func (d *redisDriver) Release(ctx context.Context, releases []driver.Release, answer driver.Answer[driver.None]) error {
+	return runEach(ctx, d.server, releases, answer, func(r driver.Release, answer func(driver.None, error)) step {
+		return d.step(releaseScript, r.Run, []part{namePart}, last(answer, nil, nil), r.Opened)
+	})
+}
+
+func (d *redisDriver) Stop(ctx context.Context, ids []string, answer driver.Answer[bool]) error {
+	return runEach(ctx, d.server, ids, answer, func(id string, answer func(bool, error)) step {
+		return d.step(stopScript, withID(id), onlyStream, last(answer, nil, func([]string) bool { return true }), milliseconds(engine.Lease))
+	})
+}
+
+func (d *redisDriver) Read(ctx context.Context, queries []driver.Query, answer driver.Answer[driver.Stream]) error {
+	return runEach(ctx, d.server, queries, answer, func(q driver.Query, answer func(driver.Stream, error)) step {
+		parse := func(reply []string) driver.Stream { return parseStream(q, reply) }
+		return d.step(readScript, withID(q.ID), onlyStream, last(answer, store.ErrGone, parse),
+			q.Header, q.Reader, q.Resumed, q.After, store.PageEvents, q.MaxBytes)
+	})
+}
+
+func parseStream(q driver.Query, reply []string) driver.Stream {
+	s := driver.Stream{
+		Progress: parseStatus(reply).Progress, Format: driver.Format(number(reply[0])),
+		Owner: reply[5], Request: reply[6], Bare: reply[7] != "", Opened: reply[8] != "", Oversize: int(number(reply[10])),
+	}
+	if q.Header && s.Opened {
+		s.Header = []byte(reply[8])
+	}
+	if reply[9] != "" {
+		s.Trailer = []byte(reply[9])
+	}
+	for entry := range slices.Chunk(reply[11:], 2) {
+		s.Entries = append(s.Entries, driver.Entry{End: number(entry[0][len("0-"):]), Data: []byte(entry[1])})
+	}
+	return s
+}
+
+func (d *redisDriver) Find(ctx context.Context, lookups []driver.Lookup, answer driver.Answer[[]string]) error {
+	return runEach(ctx, d.server, lookups, answer, func(l driver.Lookup, answer func([]string, error)) step {
+		parts := []part{namePart}
+		if l.Kind == driver.FindKey {
+			parts[0] = keyPart
+		}
+		run := &driver.Run{Run: store.Run{Key: l.Digest, Name: l.Digest}}
+		return d.step(findScript, run, parts, last(answer, nil, func(ids []string) []string { return ids }), l.Kind == driver.RunsNamed, l.Kind == driver.LastOpened)
+	})
+}
+
+// Sweep has nothing to do, since every key expires by itself.
+func (d *redisDriver) Sweep(context.Context) (bool, error) { return false, nil }
+
+func (d *redisDriver) Ping(ctx context.Context) error {
+	return d.server.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error { return master.Ping(ctx).Err() })
+}

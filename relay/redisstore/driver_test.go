@@ -1,0 +1,121 @@
+package redisstore
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/drivertest"
+	"github.com/stitch/stitch/internal/store/engine"
+	"github.com/stitch/stitch/internal/store/storetest"
+)
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	// go-redis ends this one up to a second after its client is closed.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+}
+
+func serverOf(client redis.UniversalClient) (s server) {
+	s.single, _ = client.(*redis.Client)
+	s.cluster, _ = client.(*redis.ClusterClient)
+	return s
+}
+
+func instance(t *testing.T, server *program.Redis) *engine.Engine {
+	return instanceOn(t, server.Client(t))
+}
+
+func instanceOn(t *testing.T, client redis.UniversalClient) *engine.Engine {
+	return drivertest.Engine(t, newDriver(serverOf(client), "stitch:"), engine.Lease)
+}
+
+func TestConformance(t *testing.T) {
+	t.Run("single", func(t *testing.T) {
+		t.Parallel()
+		drivertest.Run(t, newDriver(serverOf(program.StartRedis(t).Client(t)), "stitch:"))
+	})
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		drivertest.Run(t, newDriver(serverOf(program.StartCluster(t).Client(t)), "stitch:"))
+	})
+}
+
+// add appends an event, and waits for Redis's answer.
+func add(b store.Backend, p store.Producer, event string) error {
+	if err := p.Append(storetest.Events(event)); err != nil {
+		return err
+	}
+	for b.Stats().Bytes > 0 {
+		time.Sleep(time.Millisecond)
+	}
+	_, err := p.Renew(context.Background())
+	return err
+}
+
+func TestARestartFromAnOlderSnapshotLeavesNoGap(t *testing.T) {
+	server := program.StartRedis(t)
+	a, b, run := instance(t, server), instance(t, server), storetest.NewRun()
+	p := storetest.Open(t, a, run)
+	require.NoError(t, add(a, p, "saved"))
+	require.NoError(t, server.Client(t).Save(t.Context()).Err())
+	require.NoError(t, add(a, p, "lost"))
+	changed, release := b.Watch(run.ID)
+	defer release()
+
+	server.Stop(syscall.SIGKILL)
+	server.Start(t)
+	assert.ErrorIs(t, add(a, p, "after"), store.ErrEnded)
+	assert.ErrorIs(t, p.Finish(t.Context(), true), store.ErrEnded)
+	storetest.Await(t, b, run.ID, changed, store.Progress{State: store.Partial, Count: 1})
+}
+
+func TestAFullRedisStillServesReaders(t *testing.T) {
+	server := program.StartRedis(t)
+	a, b, run := instance(t, server), instance(t, server), storetest.NewRun()
+	p := storetest.Open(t, a, run)
+	require.NoError(t, add(a, p, "a"))
+	require.NoError(t, server.Client(t).ConfigSet(t.Context(), "maxmemory", "1").Err())
+
+	_, _, err := a.Begin(t.Context(), storetest.NewRun())
+	assert.ErrorIs(t, err, store.ErrFull)
+	assert.ErrorIs(t, add(a, p, "b"), store.ErrFull)
+	page, err := b.Read(t.Context(), run.ID, 0)
+	require.NoError(t, err)
+	assert.Equal(t, storetest.Events("a"), page.Events)
+}
+
+func TestWatchersShareOneConnectionAndDoNotPoll(t *testing.T) {
+	server := program.StartRedis(t)
+	b, admin := instance(t, server), server.Client(t)
+	var releases []func()
+	for i := range 500 {
+		_, release := b.Watch(fmt.Sprint(i))
+		releases = append(releases, release)
+	}
+	channels := func(n int) func() bool {
+		return func() bool { return len(admin.PubSubChannels(t.Context(), "*").Val()) == n }
+	}
+	require.Eventually(t, channels(500), patience, 10*time.Millisecond)
+	assert.Equal(t, 1, strings.Count(admin.ClientList(t.Context()).Val(), "flags=P"))
+	require.Eventually(t, func() bool {
+		admin.ConfigResetStat(t.Context())
+		time.Sleep(300 * time.Millisecond)
+		return !strings.Contains(admin.Info(t.Context(), "commandstats").Val(), "eval")
+	}, patience, time.Millisecond)
+	for _, release := range releases {
+		release()
+	}
+	require.Eventually(t, channels(0), patience, 10*time.Millisecond)
+}
