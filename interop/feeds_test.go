@@ -111,6 +111,48 @@ func startR3labs(t *testing.T) feed {
 	})
 }
 
+func TestNtfyWithAReaderThatRestartsAtEveryEvent(t *testing.T) {
+	t.Parallel()
+	f := startNtfy(t)
+	var want, handled []string
+	publish := func() {
+		if len(want) < 30 {
+			want = append(want, fmt.Sprint("message ", len(want)))
+			require.NoError(t, f.publish(want[len(want)-1]))
+		}
+	}
+	policy := transport.Feed()
+	policy.Protocols, policy.Delay, policy.MaxBackoff = []transport.Protocol{protocol.Ntfy()}, time.Millisecond, 5*time.Millisecond
+	attempts := 0
+	policy.OnAttempt = func(context.Context, transport.Attempt) { attempts++ }
+	client, _ := cutting(t, policy, 100, 900)
+
+	// Every third life ends at the greeting, before the messages that were published while it was away.
+	saved := ""
+	for life := 0; len(handled) < 30; life++ {
+		req, err := http.NewRequestWithContext(t.Context(), "GET", f.url(), nil)
+		require.NoError(t, err)
+		req.Header.Set("Last-Event-ID", saved)
+		resp, err := client.Do(req)
+		require.NoError(t, err)
+		for m, err := range transport.Events(resp) {
+			require.NoError(t, err)
+			saved = m.Cursor
+			if m.Type == "message" {
+				var data struct{ Message string }
+				require.NoError(t, json.Unmarshal([]byte(m.Data), &data))
+				handled = append(handled, data.Message)
+			}
+			if m.Type == "message" || life%3 == 0 {
+				break
+			}
+		}
+		publish()
+	}
+	require.Equal(t, want, handled)
+	require.Positive(t, attempts, "nothing was cut")
+}
+
 // ntfy's shortest delay is 10 s, and it looks for due messages every 10 s.
 func TestNtfyResumesAfterAScheduledMessage(t *testing.T) {
 	t.Parallel()

@@ -29,6 +29,7 @@ func TestExamples(t *testing.T) {
 		"examples/restart":            `["event 1" "event 2" "event 3" "event 4" "event 5"]`,
 		"examples/relay":              "A stitch in time saves nine \n3 connections, 1 run\n",
 		"interop/examples/openai":     "A stitch in time saves nine.\nthe server saw POST /v1/responses\nthe server saw GET",
+		"interop/examples/metrics":    "attempts{protocol=mercure,status=429} 1\nattempts{protocol=mercure,status=503} 2\nreconnects{} 1\n",
 		"interop/examples/middleware": "Bearer token-3, cursor \"1\"\n77 bytes, 3 spans\n",
 	} {
 		out, err := goTool(t, dir, "run", ".")

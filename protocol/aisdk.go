@@ -8,7 +8,8 @@ import (
 
 // AISDK is the UI message stream of Vercel's AI SDK: any request whose response has
 // the header x-vercel-ai-ui-message-stream: v1. It is complete at [DONE], or at a
-// close after a finish, abort or error part that no new output has followed.
+// close after a finish, abort or error part that no text, reasoning or tool part has
+// followed. A data-* part takes no end back: servers send usage or a title last.
 //
 // Its events have no ids, so it resumes only if the server or a relay adds them.
 func AISDK() transport.Protocol {
@@ -20,7 +21,8 @@ func AISDK() transport.Protocol {
 		Terminal:        isDone,
 		MayEnd:          TerminalJSON("type", "finish", "abort", "error"),
 		Reopens: TerminalJSON("type", "start", "start-step", "text-start", "text-delta",
-			"reasoning-start", "reasoning-delta", "tool-input-start", "tool-input-delta"),
+			"reasoning-start", "reasoning-delta", "tool-input-start", "tool-input-delta", "tool-input-available", "tool-input-error",
+			"tool-approval-request", "tool-approval-response", "tool-output-available", "tool-output-error", "tool-output-denied"),
 	}
 	return func(*http.Request) *transport.Rules { return rules }
 }

@@ -30,13 +30,15 @@ func TestAPathIsOnlyAHint(t *testing.T) {
 		"nothing, elsewhere":      {request: "POST /agent {}", conns: []string{": wait\n\n"}},
 		"AG-UI's event, later":    {request: "POST /log {}", conns: []string{data("a") + runStarted}},
 	}
-	// Before its first event, another service's GET must be sent again as it was.
-	for _, path := range []string{
-		"/surveys/7/responses/live", "/interactions/7?stream=true", "/runs/7/events/sse", "/api/realtime", "/tasks/7:subscribe", "/agents/sessions/7/events",
+	// Before its first event, another service's GET keeps its header and body. It gains
+	// a parameter only where the API at that path would otherwise miss the saved cursor.
+	for path, added := range map[string]string{
+		"/surveys/7/responses/live": "", "/api/realtime": "", "/tasks/7:subscribe": "", "/agents/sessions/7/events": "",
+		"/interactions/7?stream=true": "&last_event_id=0", "/runs/7/events/sse": "?after=0",
 	} {
 		exchanges["no event yet at "+path] = exchange{
 			request: "GET " + path + " a body", header: http.Header{"Last-Event-Id": {"0"}, "Content-Type": {"text/plain"}},
-			conns: []string{"⚡", one, "204"}, resumes: []string{path + " 0", path + " 1"}, resent: true,
+			conns: []string{"⚡", one, "204"}, resumes: []string{path + added + " 0", path + " 1"}, resent: true,
 		}
 	}
 	run(t, exchanges)

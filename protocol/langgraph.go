@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -16,22 +15,25 @@ import (
 // A run is complete at a close after its end or error event. Some servers send
 // neither, so after any other close Stitch joins the run once more, to see whether
 // it goes on. Without ids it cannot, and takes the close for the end.
+//
+// With on_disconnect: "cancel", a drop cancels the run, whose stream then ends as a
+// whole one does. So once such a run has been joined, Stitch asks for its status,
+// and reports it as partial unless it has succeeded.
 func LangGraph() transport.Protocol {
-	ends := TerminalTypes("end", "error")
-	goesOn := func(e transport.Event) bool { return e.Data != nil && !ends(e) }
 	return func(r *http.Request) *transport.Rules {
 		if !posts(r, "/runs/stream") {
 			return nil
 		}
+		run := &graphRun{request: r}
 		return &transport.Rules{
 			Name:            "langgraph",
 			Delay:           promptly,
 			RecognizeHeader: namesRun,
 			Recognize:       func(e transport.Event) bool { return string(e.Type) == "metadata" && hasAny(e.Data, "run_id") },
-			MayEnd:          ends,
-			Reopens:         goesOn,
-			Resume:          joinRun,
-			Verify:          runOutlivesOutage(),
+			MayEnd:          run.mayEnd,
+			Reopens:         func(e transport.Event) bool { return e.Data != nil && !endsRun(e) && !failsRun(e) },
+			Resume:          run.resume,
+			Verify:          run.verify,
 		}
 	}
 }
@@ -68,20 +70,6 @@ func joinRun(next *http.Request, s transport.State) error {
 	addMissingParameters(location, next.URL.RawQuery)
 	next.URL = next.URL.ResolveReference(location)
 	return nil
-}
-
-// runOutlivesOutage returns a Verify for one run. A 404 after a close usually means
-// that the run has finished and been deleted. If the server was down just before,
-// the close was its death, and the run is lost.
-func runOutlivesOutage() func(*http.Response, transport.State) error {
-	wasDown := false
-	return func(resp *http.Response, _ transport.State) error {
-		if wasDown && resp.StatusCode == http.StatusNotFound {
-			return fmt.Errorf("%w: the server was down, and came back without the run", transport.ErrExpired)
-		}
-		wasDown = resp.StatusCode >= http.StatusInternalServerError
-		return nil
-	}
 }
 
 // addGatewayPrefix puts what came before the API's own path in front of location, as

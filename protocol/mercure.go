@@ -12,6 +12,7 @@ import (
 
 // Mercure is a subscription to a Mercure hub, GET or QUERY …/.well-known/mercure.
 // It never ends. If the hub says that updates were lost, the error is ErrExpired.
+// A hub that keeps no history says so at every reconnect.
 func Mercure() transport.Protocol {
 	return func(r *http.Request) *transport.Rules {
 		queries := r.Method == "QUERY"
@@ -26,7 +27,7 @@ func Mercure() transport.Protocol {
 func noMercureGap(resp *http.Response, s transport.State) error {
 	from := cmp.Or(resp.Header.Get("Mercure-Last-Event-ID"), resp.Header.Get(request.CursorHeader))
 	if resp.StatusCode == http.StatusOK && s.Cursor != "" && from != "" && from != s.Cursor {
-		return fmt.Errorf("%w: the hub no longer has the cursor's update", transport.ErrExpired)
+		return fmt.Errorf("%w: the hub no longer has the cursor's update, or keeps no history", transport.ErrExpired)
 	}
 	return nil
 }

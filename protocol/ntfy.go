@@ -20,7 +20,7 @@ func Ntfy() transport.Protocol {
 		if !gets(r, "", "/sse") {
 			return nil
 		}
-		s := &subscription{since: ntfyParam(r, ntfySince)}
+		s := &subscription{since: ntfyParam(r, ntfySince), saved: request.Cursor(r) != ""}
 		rules := &transport.Rules{Name: "ntfy", Close: transport.CloseReconnect, Cursor: s.cursor, Heartbeat: keepsAlive, Resume: s.resume}
 		if slices.Contains([]string{"1", "yes", "true"}, strings.ToLower(ntfyParam(r, ntfyPoll))) {
 			rules.Close = transport.CloseEnd
@@ -47,6 +47,7 @@ func ntfyParam(r *http.Request, names []string) string {
 
 type subscription struct {
 	since    string // as the caller asked
+	saved    bool   // the caller has a cursor, which overrules since
 	placed   bool   // there is a cursor
 	messages ntfyMessages
 }
@@ -60,7 +61,10 @@ func (s *subscription) cursor(e transport.Event) []byte {
 		cursor = asCursor(v[1])
 		s.messages.note(cursor, unixTime(v[2]))
 	case kind == "open" && !s.placed:
-		cursor = s.start(v[2])
+		if !s.saved {
+			cursor = s.start(v[2])
+		}
+		s.placed = s.saved
 		s.messages.open(unixTime(v[2]))
 	}
 	s.placed = s.placed || cursor != nil

@@ -16,7 +16,7 @@ func OpenAIResponses() transport.Protocol {
 		if !creates && !gets(r, "/responses", "") {
 			return nil
 		}
-		s := &response{request: r, creates: creates}
+		s := &response{request: r, creates: creates, midway: strings.Contains(r.URL.RawQuery, "starting_after=")}
 		return &transport.Rules{
 			Name:      "openai-responses",
 			Delay:     promptly,
@@ -39,6 +39,7 @@ var isKeepalive = named("type", "keepalive")
 type response struct {
 	request    *http.Request
 	creates    bool // the request was the POST, so the URL lacks the id
+	midway     bool // it asks for what follows a cursor, so any event may be the first
 	id         string
 	background bool
 	numbered   bool // an event has given a cursor
@@ -52,7 +53,7 @@ func (s *response) recognize(e transport.Event) bool {
 	switch {
 	case startsWith(kind, "response."):
 		return numbered || hasAny(e.Data, "response", "output_index", "item_id", "delta")
-	case strings.Contains(s.request.URL.RawQuery, "starting_after="):
+	case s.midway:
 		return numbered || keepalive
 	}
 	return numbered && keepalive
@@ -100,10 +101,14 @@ func (s *response) resume(next *http.Request, state transport.State) error {
 		if err := appendID(next.URL, s.id); err != nil {
 			return err
 		}
-	case string(member(readBody(s.request), "stream")) != "true":
+	case string(member(readBody(s.request), "stream")) == "true":
 		// openai-go asks for a stream in the body of its GET. Any other GET may be another service's.
+	case state.Header != nil:
 		return onceMoved(s.request, streamAfter)(next, state)
+	case !strings.Contains(next.URL.RawQuery, "stream=true") && !gets(s.request, "/v1/responses", ""):
+		return nil // too many services have such a path to move a saved cursor on no other sign
 	}
+	s.midway = s.midway || state.Header == nil
 	return streamAfter(next, state)
 }
 

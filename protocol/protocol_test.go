@@ -113,8 +113,11 @@ func run(t *testing.T, exchanges map[string]exchange) {
 			}
 			server := ssetest.NewServer(ssetest.Script{
 				Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-					w.Header().Set("Content-Type", "text/event-stream")
-					io.WriteString(w, <-texts)
+					text := <-texts
+					if w.Header().Set("Content-Type", "text/event-stream"); strings.HasPrefix(text, `{"status"`) {
+						w.Header().Set("Content-Type", "application/json")
+					}
+					io.WriteString(w, text)
 				}),
 				Plan: func(n int, _ *http.Request) ssetest.Fault {
 					if n >= len(x.conns) {
@@ -307,6 +310,7 @@ func TestLangGraph(t *testing.T) {
 	join := at("/threads/t/runs/r/stream?stream_mode=values")
 	run1 := http.Header{"Content-Location": {"/threads/t/runs/r"}}
 	const post, again = "POST /threads/t/runs/stream", "/threads/t/runs/r/stream"
+	const cancels, status = post + ` {"on_disconnect": "cancel"}`, "/threads/t/runs/r"
 	const metadata, end = "event: metadata\ndata: {\"run_id\":\"r\"}\n\n", "event: end\ndata: {}\n\n"
 	run(t, map[string]exchange{
 		"resumes":              {request: "POST /threads/t/runs/stream", back: join, conns: []string{one + "⚡", two + end}, resumes: []string{"/threads/t/runs/r/stream?stream_mode=values 1"}},
@@ -318,6 +322,31 @@ func TestLangGraph(t *testing.T) {
 		"finished and deleted": {request: post, back: run1, conns: []string{one, "404"}, resumes: []string{again + " 1"}},
 		"lost in a restart": {
 			request: post, back: run1, conns: []string{one, "503", "404"}, resumes: []string{again + " 1", again + " 1"}, err: transport.ErrExpired,
+		},
+		"cancelled by a drop": {
+			request: cancels, back: run1, conns: []string{one + "⚡", two + end, `{"status":"interrupted"}`}, want: one + two + end,
+			resumes: []string{again + " 1", status + " 2"}, err: transport.ErrNotResumable, says: "on_disconnect",
+		},
+		"cancelled by a clean cut, with no end event": {
+			request: cancels, back: run1, conns: []string{one, two, `{"status":"interrupted"}`}, want: one + two,
+			resumes: []string{again + " 1", status + " 2"}, err: transport.ErrNotResumable,
+		},
+		"cancelled and deleted": {
+			request: cancels, back: run1, conns: []string{one + "⚡", end, "404"}, resumes: []string{again + " 1", status + " 1"}, err: transport.ErrNotResumable,
+		},
+		"cancelled behind a proxy": {
+			request: cancels, oneShot: true, back: run1, conns: []string{one + "⚡", end, `{"status":"interrupted"}`}, want: one + end,
+			resumes: []string{again + " 1", status + " 1"}, err: transport.ErrNotResumable,
+		},
+		"finished before the drop could cancel it": {
+			request: cancels, back: run1, conns: []string{one + "⚡", two + end, `{"status":"success","kwargs":"` + strings.Repeat("x", 70_000) + `"}`},
+			want: one + two + end, resumes: []string{again + " 1", status + " 2"},
+		},
+		"would cancel, and is whole":         {request: cancels, back: run1, conns: []string{one + end}},
+		"would cancel, and has no end event": {request: cancels, back: join, conns: []string{one, ""}, resumes: []string{again + "?stream_mode=values 1"}},
+		"dropped twice behind a proxy": {
+			request: post + " {}", oneShot: true, back: run1, conns: []string{one + "⚡", two + "⚡", end, "404"},
+			resumes: []string{again + " 1", again + " 2", status + " 2"},
 		},
 		"no end event":   {request: post, back: join, conns: []string{one, ""}, resumes: []string{again + "?stream_mode=values 1"}},
 		"an error":       {request: post, back: join, conns: []string{one + "event: error\ndata: {}\n\n"}},
@@ -385,6 +414,15 @@ func TestFeeds(t *testing.T) {
 			resumes: []string{"/?from=0", "/?from=a%26b+%23%C3%A9 a&b #é", "/"},
 		},
 		"eventsource": {protocol: protocol.EventSource(), request: "GET /", conns: []string{"503", data("a"), data("a") + "⚡", "204"}, resumes: []string{"/", "/", "/"}},
+	})
+}
+
+// The SDK reports such an event, so the stream has ended properly.
+func TestAModelServersOwnError(t *testing.T) {
+	failed := choice("0", "null") + data(`{"error":{"code":500,"message":"x"}}`)
+	run(t, map[string]exchange{
+		"llama.cpp": {request: "POST /v1/chat/completions {}", conns: []string{failed}},
+		"vLLM":      {request: "POST /v1/chat/completions {}", conns: []string{failed + done}},
 	})
 }
 

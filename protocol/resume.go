@@ -31,8 +31,7 @@ func refuse(why string) resumeFunc {
 // onceMoved uses resume once the stream has moved the cursor. Until then it sends
 // the GET r again as it was, because the stream may be another service's.
 //
-// A State with no Header is not a stream's. It comes from a program that calls
-// Resume itself, to start from a cursor that it has saved.
+// A State with no Header has a saved cursor, which is no use unless it is put in its place.
 func onceMoved(r *http.Request, resume resumeFunc) resumeFunc {
 	return func(next *http.Request, s transport.State) error {
 		if s.Header == nil || s.Cursor != request.Cursor(r) {

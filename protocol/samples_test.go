@@ -166,6 +166,8 @@ var answers = []sample{
 		stream: runStarted + "▶" + part("TEXT_MESSAGE_CONTENT") + part("RUN_FINISHED") + "✓" + part("CUSTOM") + "✓" + runStarted + part("RUN_ERROR") + "✓"},
 	{name: "the AI SDK", api: "ai-sdk", request: "POST /api/chat {}", back: uiStream,
 		stream: "▶" + part("start") + part("error") + "✓" + part("text-delta") + part("finish-step") + part("finish") + "✓" + part("data-usage") + "✓" + done + "✓"},
+	{name: "the AI SDK, a tool after an error", api: "ai-sdk", request: "POST /api/chat {}", back: uiStream,
+		stream: "▶" + part("error") + "✓" + part("tool-input-available") + part("tool-output-available") + part("finish") + "✓"},
 	{name: "the AI SDK, by GET", api: "ai-sdk", request: "GET /api/chat/c/stream", back: uiStream,
 		stream: "▶" + part("text-delta") + part("abort") + "✓"},
 }

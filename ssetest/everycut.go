@@ -4,6 +4,14 @@ import (
 	"fmt"
 	"reflect"
 	"testing"
+	"time"
+)
+
+// A client that waits slowPause before it reconnects still has its production delay.
+// That is borne only if all the cuts together take less than longestTest.
+const (
+	slowPause   = 2500 * time.Millisecond
+	longestTest = time.Minute
 )
 
 // EveryCut checks that a drop makes no difference to a client. It calls read
@@ -11,15 +19,20 @@ import (
 // response's body, with a new server that cuts it there. The test fails at the
 // first offset where read returns an error or a result that is not deeply equal
 // to the uncut one. The script's own Faults and Plan are not used.
+//
+// The client should reconnect at once. If it waits for seconds, so that all the cuts
+// would take over a minute, the test fails at the start and says so.
 func EveryCut[T any](t testing.TB, script Script, cut Cut, read func(*Server) (T, error)) {
 	t.Helper()
 	script.Plan = nil
+	var pause time.Duration
 	run := func(fault Fault) (result T, size int, err error) {
 		script.Faults = []Fault{fault}
 		server := NewServer(script)
 		defer server.Close()
 		result, err = read(server)
 		server.Close() // the handler may still be counting
+		pause = server.pause
 		if len(server.sent) > 0 {
 			size = server.sent[0]
 		}
@@ -36,6 +49,12 @@ func EveryCut[T any](t testing.TB, script Script, cut Cut, read func(*Server) (T
 		return
 	}
 	for at := range size + 1 {
+		// Only the first two runs count, so that a busy machine cannot fail a later one.
+		if total := pause * time.Duration(size+1); at <= 1 && pause >= slowPause && total > longestTest {
+			t.Errorf("ssetest: the client waits %v before it reconnects, so %d cuts would take %v or more. "+
+				"Take the wait out for this test; with Stitch, set Policy.Delay to -1", pause.Round(100*time.Millisecond), size+1, total.Round(time.Second))
+			return
+		}
 		got, _, err := run(Fault{Cut: cut, At: at})
 		switch {
 		case err != nil:

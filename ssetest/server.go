@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // A Server plays a Script on a loopback port.
@@ -31,6 +32,8 @@ type Server struct {
 	requests []Request
 	sent     []int // bytes of body, for each request
 	closed   bool
+	latest   time.Time     // when the last request came
+	pause    time.Duration // the longest time between two
 }
 
 // A Request is one that a Server received.
@@ -152,6 +155,10 @@ func (s *Server) record(r *http.Request, body []byte) (int, bool) {
 		return 0, false
 	}
 	s.serving.Add(1)
+	if len(s.requests) > 0 {
+		s.pause = max(s.pause, time.Since(s.latest))
+	}
+	s.latest = time.Now()
 	u := *r.URL
 	s.requests = append(s.requests, Request{r.Method, &u, r.Header.Clone(), body, s.script.cursor(r)})
 	s.sent = append(s.sent, 0)

@@ -130,6 +130,19 @@ func (r *recorder) Errorf(format string, args ...any) {
 	r.failures = append(r.failures, fmt.Sprintf(format, args...))
 }
 
+func TestEveryCutNamesTheCureForASlowClient(t *testing.T) {
+	t.Parallel()
+	r, runs := &recorder{TB: t}, 0
+	ssetest.EveryCut(r, ssetest.Script{Events: ssetest.Numbered(3)}, ssetest.Destroy, func(s *ssetest.Server) (string, error) {
+		runs++
+		_, body, err := get(t.Context(), transport.Wrap(s.Client(), transport.Policy{}), s.URL, "")
+		return body, err
+	})
+	require.Len(t, r.failures, 1)
+	assert.Contains(t, r.failures[0], "set Policy.Delay to -1")
+	assert.Equal(t, 1, runs)
+}
+
 // naive takes each id as soon as it has seen the line, as many clients do.
 func naive(server *ssetest.Server) ([]string, error) {
 	var data []string

@@ -27,6 +27,8 @@ const (
 	gotFatal                // any other final failure
 )
 
+func (k answerKind) isFinal() bool { return k >= gotDeclined }
+
 // An answer is what came of one attempt.
 type answer struct {
 	kind    answerKind
@@ -92,9 +94,10 @@ func classifyStatus(c *call, resp *http.Response) (answerKind, *problem) {
 	retry, checkErr := checkRetry(c, resp, nil)
 	p := &problem{sentinelOf(checkErr, ErrRejected), withCheckError(statusError(resp.StatusCode), checkErr), failure.CheckRetry}
 	kind := gotDeclined
-	switch resp.StatusCode {
-	case http.StatusNotFound, http.StatusGone:
+	if meansExpired(resp.StatusCode) {
 		p.sentinel = sentinelOf(checkErr, ErrExpired)
+	}
+	switch resp.StatusCode {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
 		kind = gotDenied
 		p.remedy = failure.RenewToken
@@ -107,6 +110,8 @@ func classifyStatus(c *call, resp *http.Response) (answerKind, *problem) {
 	}
 	return kind, p
 }
+
+func meansExpired(status int) bool { return status == http.StatusNotFound || status == http.StatusGone }
 
 func withCheckError(cause, checkErr error) error {
 	if checkErr == nil {

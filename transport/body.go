@@ -143,7 +143,7 @@ func (b *body) advance(p []byte) int {
 
 // needsFraming reports whether anything is gained by holding back half an event.
 func (b *body) needsFraming() bool {
-	return b.progress.awaitsEndMark() || b.route.exists(b.progress.matcher.rules)
+	return b.progress.awaitsEndMark() || b.progress.needsEachCursor() || b.route.exists(b.progress.matcher.rules)
 }
 
 func (b *body) frame(p []byte) int {
@@ -192,6 +192,9 @@ func (b *body) disconnected() {
 	if now.end != terminalMark {
 		d.next, d.obstacle = b.route.plan(now)
 	}
+	if d.next == nil && b.call.followsFeed(now.rules) {
+		now.needsEndMark = true // a close that cannot be followed up must not pass for the end
+	}
 	if b.recovery.madeProgress(&d, now) {
 		b.retrier.reset()
 	}
@@ -237,10 +240,11 @@ func (b *body) reconnect(next *resumption, why action) {
 		}
 		retire := errors.Is(o.cause, errIdle) && b.conn.resp.ProtoMajor == 2
 		got = b.dialer.ask(ctx, cancel, next, now.rules, retire)
+		o.refused = got.refusal.response()
+		got.kind = b.retrier.weigh(got.kind, o.refused)
 		a = b.recovery.onAnswer(got, now)
 		b.retrier.noteRefusal(got.refusal)
 		o.cause = a.cause
-		o.refused = got.refusal.response()
 		return a.step == retry
 	})
 	if err != nil {
@@ -268,7 +272,7 @@ func (b *body) adopt(conn *connection, now *snapshot) {
 	}
 	b.reporter.reconnected()
 	b.recovery.connected(now)
-	if b.framer.begun { // or else there is nothing to repeat
+	if b.framer.begun || now.duplicates > 0 { // or else there is nothing to repeat
 		fromStart := false
 		if b.progress.mayOpenWithState() {
 			found, read := conn.lookAhead(&b.progress.filter)

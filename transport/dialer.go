@@ -88,7 +88,7 @@ func (d *dialer) send(ctx context.Context, req *http.Request, retire bool) (*htt
 	if err := d.call.prepare(req); err != nil {
 		return nil, &unsentError{problem: userProblem(err, ErrRejected)}
 	}
-	resp, err := sender{d.call.transport.base(), policy.silenceLimit()}.send(req, retire)
+	resp, err := d.call.sender().send(req, retire)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,8 @@
 // The code that reads the response body does not change. It gets the same events
 // with a drop as without one, or an [*Error] that says the stream is partial.
 //
+// To follow a feed, also across your own restarts, use [Feed] and [Events].
+//
 // # The model
 //
 // A 200 response of type text/event-stream gets a new Body; every other response
@@ -38,7 +40,7 @@
 // SSE has no mark for the end. So a GET whose events have ids is probed once when
 // it closes: it ends one delay and one request later than without Stitch, and a
 // server that ignores Last-Event-ID does its work again. Rules.Terminal or
-// [CloseEnd] turns that off. A feed that must never end wants [CloseReconnect].
+// [CloseEnd] turns that off. A feed that must never end wants [Feed].
 //
 // A clean cut can be told from the end only if the API has a terminal event and
 // Stitch knows of it. Summary.Presumed says when it could not.

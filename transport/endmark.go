@@ -25,7 +25,7 @@ func (m endMark) after(b *sse.Block, rules *Rules) endMark {
 		return mayEndMark
 	case b.Data == nil && b.Type == nil:
 		return m // an id alone
-	case saysDone(b):
+	case saysDone(b) && rules.Reopens == nil: // such rules follow the end by themselves
 		return doneMark
 	}
 	return noMark

@@ -46,8 +46,9 @@ func (r *reason) Error() string { return r.text }
 
 func (r *reason) Unwrap() error { return r.is }
 
-// Error is what Read returns when a stream ends partial. [errors.Is] finds one
-// of the sentinels and the cause in it, but never [io.EOF].
+// Error is what Read returns when a stream ends partial, and RoundTrip when the rules
+// refuse a saved cursor. [errors.Is] finds one of the sentinels and the cause in
+// it, but never [io.EOF].
 type Error struct {
 	// Cursor is where to take the stream up again.
 	Cursor string
@@ -83,6 +84,10 @@ type problem struct {
 
 func notResumable(why string, remedy failure.Remedy) *problem {
 	return &problem{ErrNotResumable, fmt.Errorf("it %w, as %s", ErrNotResumable, why), remedy}
+}
+
+func tooLarge(limit int) *problem {
+	return &problem{ErrEventTooLarge, fmt.Errorf("over %d bytes", limit), failure.MaxEventSize}
 }
 
 // userProblem is an error from one of the user's functions.

@@ -15,9 +15,6 @@ var (
 	errOversize = errors.New("a block is over the limit")
 )
 
-// burstEvents spreads the cost of a burst thinly, and keeps its array small on the stack.
-const burstEvents = 32
-
 // A framer turns a connection's bytes into whole blocks in the caller's buffer.
 // It holds back the unfinished block, and leaves out those that progress rejects.
 type framer struct {
@@ -136,10 +133,10 @@ func (f *framer) filter(dst, src []byte, prog *progress) (used, out int, err err
 // their size. It cannot leave one out, so it stands aside while one could be a duplicate.
 func (f *framer) burst(buf []byte, prog *progress) (size int) {
 	// Asking CanBurst first saves clearing the array for each small read.
-	if prog.filter.Active() || !f.scanner.CanBurst() {
+	if prog.mayRepeat() || !f.scanner.CanBurst() {
 		return 0
 	}
-	var room [burstEvents]sse.SimpleEvent
+	var room [sse.BurstEvents]sse.SimpleEvent
 	for {
 		rest := buf[size:]
 		events := f.scanner.Burst(rest, room[:])

@@ -15,6 +15,10 @@ type Attempt struct {
 	// Probe says that nothing is known to be missing: the server closed the stream
 	// cleanly, and the attempt asks whether that was the end.
 	Probe bool
+	// Status is that of the answer to the attempt before; 0 if there was none.
+	Status int
+	// Protocol is the Name of the rules that the stream goes by.
+	Protocol string
 }
 
 // Connection describes a connection that has been made.

@@ -3,6 +3,8 @@ package transport
 import (
 	"net/http"
 	"slices"
+
+	"github.com/stitch/stitch/internal/request"
 )
 
 // A matcher knows which rules a stream goes by. A path is only a hint, so a
@@ -21,7 +23,11 @@ func askProtocols(p *Policy, req *http.Request, room []*Rules) (rules *Rules, ca
 		if protocol == nil {
 			continue
 		}
-		switch offered := protocol(req); {
+		offered := protocol(req)
+		if p.Endless && offered != nil && !offered.AnyPath && request.IsGET(req) {
+			offered = offered.endless()
+		}
+		switch {
 		case offered == nil:
 		case offered.needsEvidence():
 			room = append(room, offered)

@@ -19,6 +19,9 @@ type Policy struct {
 	Protocols []Protocol
 	// Rules apply to the streams that no protocol claims. Zero means standard SSE.
 	Rules Rules
+	// Endless takes every GET for a feed, whichever rules it goes by: they get
+	// RetryConnect, and CloseReconnect unless they say CloseEnd. [Feed] sets it.
+	Endless bool
 
 	// Delay is the wait before the first attempt of an outage. The server's
 	// retry field replaces it. Zero means Rules.Delay, or else 3 s; negative, no wait.
@@ -32,6 +35,10 @@ type Policy struct {
 	// or for a relay's stream as many as five minutes take; negative, none;
 	// math.MaxInt, no bound.
 	MaxAttempts int
+	// MaxRefusals is how many final answers in a row end a stream. Until then, such
+	// an answer, or an error from Prepare or Rules.Verify, is tried again. A 410 is
+	// always believed. Zero means 1.
+	MaxRefusals int
 	// Backoff replaces the doubling. It is given the number of failed attempts, from 1.
 	Backoff retryablehttp.Backoff
 	// CheckRetry replaces the choice of which failed attempts are tried again.
@@ -43,7 +50,8 @@ type Policy struct {
 	// NoContent says what a 204 in answer to a reconnect means.
 	NoContent NoContentAction
 	// IdleTimeout is the silence, while the caller waits in Read, that counts as
-	// a drop. It also bounds the wait for a reconnect's response. Zero means never.
+	// a drop. It also bounds the wait for a reconnect's response, and under
+	// Rules.RetryConnect for the first. Zero means never.
 	IdleTimeout time.Duration
 	// EventTimeout is like IdleTimeout, but only an event restarts it. Set it to
 	// catch a server that sends heartbeats and nothing else. Zero means never.
@@ -60,7 +68,7 @@ type Policy struct {
 	Jar http.CookieJar
 	// Prepare edits each reconnect, for example to give it a fresh token. It runs
 	// only for the origin of the caller's own request, never for one that a redirect
-	// led to. An error is final.
+	// led to. An error is final; see MaxRefusals.
 	Prepare func(*http.Request) error
 
 	// OnConnect is called for each connection of a wrapped stream. For the first,
@@ -124,6 +132,9 @@ func (p Policy) withDefaults(limiter *rate.Limiter) *Policy {
 	p.Limiter = cmp.Or(p.Limiter, limiter)
 	if p.Backoff == nil {
 		p.Backoff = doubling
+	}
+	if p.Endless {
+		p.Rules = *p.Rules.endless()
 	}
 	return &p
 }

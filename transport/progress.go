@@ -41,7 +41,9 @@ type progress struct {
 	judge
 	cursor cursor
 	filter replay.Filter
+	saved  savedEvent
 	counts counts
+	trail  *cursorTrail // set by Events
 }
 
 // A snapshot is a stream's progress at one moment.
@@ -72,6 +74,9 @@ func newProgress(c *call, m matcher, r *route) progress {
 		p.cursor.value = r.mark.Append(nil)
 	}
 	p.cursor.follow(m.rules.Cursor, p.hasLocation)
+	if rules := p.rules(); r.exists(rules) {
+		p.saved = newSavedEvent(savedCursor(c.req, rules))
+	}
 	return p
 }
 
@@ -97,6 +102,12 @@ func (p *progress) rules() *Rules {
 func (p *progress) mayOpenWithState() bool {
 	return p.filter.OpenedWithState() && p.cursor.isID() && len(p.cursor.value) > 0 && !p.matcher.rules.AllowGaps
 }
+
+// mayRepeat reports whether the next block could be one that the caller has had.
+func (p *progress) mayRepeat() bool { return p.filter.Active() || p.saved.expected() }
+
+// needsEachCursor reports whether Events is waiting for cursors that only the rules can find.
+func (p *progress) needsEachCursor() bool { return p.trail != nil && !p.cursor.isID() }
 
 // resumed starts looking for duplicates, on a new connection.
 func (p *progress) resumed(fromStart bool) {
@@ -156,8 +167,14 @@ func (p *progress) acceptFields(b *sse.Block) replay.Verdict {
 		}
 		p.cursor.advance(b, next)
 	}
+	if p.saved.expected() && p.saved.take(next, b.IsEvent()) {
+		verdict = replay.Duplicate // the judge and the filter have learnt from it all the same
+	}
 	if b.IsEvent() {
 		p.counts.add(1, verdict)
+		if verdict == replay.New && p.needsEachCursor() {
+			p.trail.add(p.counts.events, p.cursor.value)
+		}
 	}
 	if rule := p.matcher.rules.Heartbeat; p.countHeartbeats && rule != nil && b.IsEvent() && rule(eventOf(b)) {
 		p.counts.heartbeats++

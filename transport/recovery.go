@@ -238,8 +238,7 @@ func (r *recovery) onBadBlock(err error, s *snapshot) action {
 	case oversize && s.end == terminalMark:
 		return action{step: finish}
 	case oversize:
-		cause := fmt.Errorf("over %d bytes", r.policy.MaxEventSize)
-		return action{step: fail, problem: &problem{ErrEventTooLarge, cause, failure.MaxEventSize}}
+		return action{step: fail, problem: tooLarge(r.policy.MaxEventSize)}
 	case pending.step == probe && !s.marked:
 		return action{step: finish}
 	case pending.step == confirm:

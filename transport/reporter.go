@@ -54,6 +54,12 @@ func (r *reporter) deliveredCursor() string {
 	return string(r.cursor)
 }
 
+func (r *reporter) protocolName() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.protocol
+}
+
 // disconnected starts an outage, for a step that makes attempts.
 func (r *reporter) disconnected(why step) {
 	r.mu.Lock()
@@ -96,6 +102,7 @@ func (r *reporter) confirm() {
 func (r *reporter) attempt(a Attempt) {
 	c := r.call
 	a.Cause = redact(a.Cause, c.req)
+	a.Protocol = r.protocolName()
 	level := slog.LevelInfo
 	msg := "stitch: reconnecting"
 	if a.Probe {
@@ -176,10 +183,7 @@ func (r *reporter) log(level slog.Level, msg string, attrs ...slog.Attr) {
 		return
 	}
 	attrs = append(attrs, slog.String("host", c.req.URL.Host))
-	r.mu.Lock()
-	protocol := r.protocol
-	r.mu.Unlock()
-	if protocol != "" {
+	if protocol := r.protocolName(); protocol != "" {
 		attrs = append(attrs, slog.String("protocol", protocol))
 	}
 	c.policy.Logger.LogAttrs(c.req.Context(), level, msg, attrs...)

@@ -31,6 +31,7 @@ type retrier struct {
 	reporter *reporter
 
 	attempts int           // in a row, without progress
+	finals   int           // the final answers in a row among them
 	refusal  *refusal      // the last one among them
 	firstAt  time.Time     // when the first of them was made
 	span     time.Duration // from then to the last
@@ -60,7 +61,11 @@ func (r *retrier) run(o *outage, try func(ctx context.Context, cancel context.Ca
 		if !first || !o.immediate {
 			wait = o.backoff.wait(r.attempts+1, o.refused)
 		}
-		r.reporter.attempt(Attempt{Number: r.attempts + 1, Cause: o.cause, Wait: wait, Cursor: o.cursor, Probe: o.probe})
+		attempt := Attempt{Number: r.attempts + 1, Cause: o.cause, Wait: wait, Cursor: o.cursor, Probe: o.probe}
+		if o.refused != nil {
+			attempt.Status = o.refused.StatusCode
+		}
+		r.reporter.attempt(attempt)
 
 		ctx, cancel := r.caller.beginAttempt()
 		if err := r.pause(ctx, wait); err != nil {
@@ -86,6 +91,20 @@ func (r *retrier) count() {
 	}
 	r.attempts++
 	r.span = time.Since(r.firstAt)
+}
+
+// weigh counts an answer, whose response may be nil, and returns what to take it for.
+// A final one is transient until Policy.MaxRefusals have come in a row.
+func (r *retrier) weigh(kind answerKind, resp *http.Response) answerKind {
+	if !kind.isFinal() {
+		r.finals = 0
+		return kind
+	}
+	r.finals++
+	if r.finals >= r.policy.MaxRefusals || (resp != nil && resp.StatusCode == http.StatusGone) {
+		return kind
+	}
+	return gotTransient
 }
 
 // noteRefusal keeps a refusal for the error, should the stream end partial.

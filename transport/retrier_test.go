@@ -68,7 +68,7 @@ func TestWaits(t *testing.T) {
 				assert.Equal(t, 503, e.Response.StatusCode)
 				assertWaits(t, *times, tc.want...)
 				for i, a := range attempts {
-					assert.Equal(t, transport.Attempt{Number: i + 1, Cause: a.Cause, Wait: (*times)[i+1].Sub((*times)[i]), Cursor: "1"}, a)
+					assert.Equal(t, transport.Attempt{Number: i + 1, Cause: a.Cause, Wait: (*times)[i+1].Sub((*times)[i]), Cursor: "1", Status: 503 * min(i, 1)}, a)
 				}
 				assert.ErrorIs(t, attempts[0].Cause, io.ErrUnexpectedEOF)
 			})

@@ -23,7 +23,8 @@ type RoundTripper struct {
 }
 
 // New returns a RoundTripper that sends its requests through base, or through
-// [http.DefaultTransport] if base is nil.
+// [http.DefaultTransport] if base is nil. If base is retryablehttp's, it retries
+// the caller's requests, and not Stitch's attempts.
 func New(base http.RoundTripper, p Policy) *RoundTripper {
 	p.Protocols = slices.Clone(p.Protocols)
 	policy := p.withDefaults(rate.NewLimiter(defaultRate, defaultBurst))
@@ -49,7 +50,7 @@ func Wrap(c *http.Client, p Policy) *http.Client {
 // RoundTrip implements [http.RoundTripper]. It does not modify req.
 func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 	if sentByStitch(req) {
-		return t.base().RoundTrip(req)
+		return withoutRetries(t.base()).RoundTrip(req)
 	}
 	c := call{transport: t, policy: t.policyFor(req), req: req}
 	var room [8]*Rules
@@ -57,7 +58,7 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 	hinted := cmp.Or(firstHinted(candidates), rules)
 	c.claimed = hinted != &c.policy.Rules
 
-	resp, err := c.connect(hinted, rules)
+	resp, err := c.open(hinted, rules)
 	if err != nil || req.Method == http.MethodHead || !isStream(resp) {
 		return resp, err
 	}
@@ -82,7 +83,8 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 // Cursor returns the place that a stream has reached with the bytes that have been
 // read from resp.Body, or "" if it has none or Stitch did not wrap it. Save it once
 // you have dealt with all of those bytes, and send it as Last-Event-ID to go on
-// after a restart. A buffered reader is ahead of the events that it has given you.
+// after a restart. A buffered reader is ahead of the events that it has given you;
+// [Events] gives each with its own cursor.
 func Cursor(resp *http.Response) string {
 	if b := wrappedBody(resp); b != nil {
 		return b.reporter.deliveredCursor()
@@ -123,16 +125,27 @@ type call struct {
 	policy    *Policy
 	req       *http.Request
 	claimed   bool // the request points to a protocol
+	// opening is sent in place of req, if the rules have moved its saved cursor.
+	opening *http.Request
 }
 
-// connect makes the first connection, by the first of these rules that wants it retried, if any does.
-func (c *call) connect(choices ...*Rules) (*http.Response, error) {
-	for _, rules := range choices {
-		if retriesConnect(c, rules) {
-			return connectWithRetries(*c, rules)
+// open makes the first connection. hinted are the rules that the request points
+// to, and others those that hold without evidence.
+func (c *call) open(hinted, others *Rules) (*http.Response, error) {
+	if hinted.Resume != nil || hinted.Verify != nil {
+		if cursor := savedCursor(c.req, hinted); cursor != "" {
+			return c.connectFrom(cursor, hinted, others)
 		}
 	}
-	return c.transport.base().RoundTrip(c.req)
+	return c.connect(hinted, others)
+}
+
+// first returns the first request as it is sent.
+func (c *call) first() *http.Request { return cmp.Or(c.opening, c.req) }
+
+// sender returns what sends Stitch's own attempts.
+func (c *call) sender() sender {
+	return sender{withoutRetries(c.transport.base()), c.policy.silenceLimit()}
 }
 
 // prepare lets the user edit a request, if it goes to the origin that the caller asked.

@@ -40,7 +40,7 @@ func newRoute(c *call, rules *Rules, resp *http.Response) route {
 		r.header = resp.Header.Clone() // the caller may change its own
 	}
 	if ref := resp.Header.Get("Content-Location"); ref != "" {
-		if u, err := c.req.URL.Parse(ref); err == nil && origin.Same(u, c.req.URL) {
+		if u, err := c.first().URL.Parse(ref); err == nil && origin.Same(u, c.req.URL) {
 			r.location = u
 		}
 	}
@@ -95,6 +95,10 @@ func (r *route) choose(s *snapshot) (*resumption, *problem) {
 	if r.usesLocation {
 		return r.atLocation(s), nil
 	}
+	if opening := r.call.opening; opening != nil && s.cursor == request.Cursor(r.call.req) && request.IsGET(opening) && request.CanRewind(opening) {
+		// The saved cursor still holds, and rules that wait for evidence would not move it again.
+		return r.resend(opening.Clone(opening.Context()), s.cursor), nil
+	}
 	obstacle := sentOnce(s.rules)
 	if s.rules.Resume != nil {
 		next := r.sameRequest(s.cursor)
@@ -132,10 +136,14 @@ func sentOnce(rules *Rules) *problem {
 	return notResumable("sending its request again could repeat the work", failure.Resend)
 }
 
+func leavesOrigin() *problem {
+	return notResumable("the request for the rest leaves the origin", failure.Resume)
+}
+
 // checked makes a request from Rules.Resume fit to be sent any number of times.
 func (r *route) checked(next *resumption) (*resumption, *problem) {
 	if next.req.URL == nil || !origin.Same(next.req.URL, r.call.req.URL) {
-		return nil, notResumable("the request for the rest leaves the origin", failure.Resume)
+		return nil, leavesOrigin()
 	}
 	if err := request.MakeRewindable(next.req); err != nil {
 		return nil, userProblem(err, ErrNotResumable)
@@ -166,6 +174,11 @@ func (r *route) sameRequest(cursor string) *resumption {
 	if cursor != "" {
 		req.Header.Set(request.CursorHeader, cursor)
 	}
+	return r.resend(req, cursor)
+}
+
+// resend takes a copy of a request that has been sent before.
+func (r *route) resend(req *http.Request, cursor string) *resumption {
 	if r.call.policy.Jar != nil {
 		setCookies(req.Header, r.ownCookies)
 	}

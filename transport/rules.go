@@ -58,9 +58,14 @@ type Rules struct {
 	// Last-Event-ID set, into the request that continues the stream. It must stay
 	// within the origin, and returns ErrNotResumable if there is no such request.
 	// Nil means that a GET is sent again as it was.
+	//
+	// It also puts a saved cursor in its place. That is the Last-Event-ID of the
+	// caller's own GET, or of another request under Resend. next then keeps its
+	// method and body, s has no Header, and ErrNotResumable sends the request as it is.
 	Resume func(next *http.Request, s State) error
-	// Verify sees each answer to a reconnect, after redirects, before anything else
-	// does. It may read the body of a refusal, but not that of a stream. An error
+	// Verify sees each answer to a reconnect or to a saved cursor, after redirects,
+	// before anything else does.
+	// It may read the body of a refusal, but not that of a stream. An error
 	// is final, and counts as ErrRejected unless it wraps another sentinel.
 	Verify func(resp *http.Response, s State) error
 
@@ -97,7 +102,7 @@ type Event struct{ ID, Type, Data []byte }
 type State struct {
 	// Cursor is the place to resume from; empty if there is none.
 	Cursor string
-	// Header is the first response's.
+	// Header is the first response's; nil until that has come.
 	Header http.Header
 }
 

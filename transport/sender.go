@@ -22,7 +22,7 @@ type sender struct {
 	idle time.Duration // Policy.silenceLimit
 }
 
-// send makes one request of a reconnect. retire says that the stream has just
+// send makes one request. retire says that the stream has just
 // timed out over HTTP/2.
 //
 // net/http would go on using that connection, dead or not, and closing its socket
@@ -72,6 +72,10 @@ func (s sender) roundTrip(req *http.Request, reused *atomic.Bool) (*http.Respons
 	if err != nil {
 		cancel()
 		return nil, err
+	}
+	if resp.Body == nil || resp.StatusCode == http.StatusSwitchingProtocols {
+		cancel() // the request is over, and an upgraded connection must stay writable
+		return resp, nil
 	}
 	resp.Body = cancelOnClose{resp.Body, cancel}
 	return resp, nil

@@ -15,9 +15,8 @@ import (
 // A checkpoint is a file that holds one line: the cursor.
 type checkpoint struct {
 	file         string // with links resolved, since it is replaced by renaming
-	start        string // the cursor that the file had
 	stream       *http.Response
-	streamCursor string // as last seen; empty at first if start went into the query
+	streamCursor string // as last seen
 }
 
 // openCheckpoint reads the file, and makes req ask for what follows its cursor.
@@ -33,41 +32,20 @@ func openCheckpoint(name string, req *http.Request, policy *transport.Policy) (*
 	if err != nil {
 		return nil, usagef("the checkpoint cannot be read: %v", err)
 	}
-	c := &checkpoint{file: file, start: strings.Trim(string(trimText(text)), " \t\r\n")}
-	if hasControl(c.start) {
+	c := &checkpoint{file: file}
+	start := strings.Trim(string(trimText(text)), " \t\r\n")
+	if hasControl(start) {
 		return nil, usagef("%s is not a checkpoint, which is one line of text", name)
 	}
 	// Better to learn now than after the first event has been printed.
-	if err := c.write(c.start); err != nil {
+	if err := c.write(start); err != nil {
 		return nil, usagef("%v", err)
 	}
 
-	if c.start == "" {
-		return c, nil
-	}
-	if err := askAfter(req, c.start, policy.RulesFor(req)); err != nil {
-		return nil, usagef("the checkpoint cannot be used: %v", err)
+	if start != "" {
+		req.Header.Set("Last-Event-ID", start)
 	}
 	return c, nil
-}
-
-// askAfter makes req ask for what follows cursor.
-func askAfter(req *http.Request, cursor string, rules *transport.Rules) error {
-	req.Header.Set("Last-Event-ID", cursor)
-	if rules.Resume == nil {
-		return nil
-	}
-	next := req.Clone(req.Context())
-	err := rules.Resume(next, transport.State{Cursor: cursor})
-	if err == nil {
-		*req = *next
-	}
-	if rules.Recognize != nil {
-		// Only the path points to these rules. Another service there goes by the header.
-		req.Header.Set("Last-Event-ID", cursor)
-		return nil
-	}
-	return err
 }
 
 // resolveFile returns the regular file that name leads to, and creates it if there is none.
@@ -86,15 +64,10 @@ func resolveFile(name string) (string, error) {
 	return filepath.EvalSymlinks(name)
 }
 
-// follow starts on the first answer. After a saved cursor that is a resume too, so the protocol judges it.
-func (c *checkpoint) follow(resp *http.Response, policy *transport.Policy) error {
+// follow starts on the first answer.
+func (c *checkpoint) follow(resp *http.Response) {
 	c.stream = resp
 	c.streamCursor = transport.Cursor(resp)
-	verify := policy.RulesFor(resp.Request).Verify
-	if c.start == "" || verify == nil {
-		return nil
-	}
-	return verify(resp, transport.State{Cursor: c.start, Header: resp.Header})
 }
 
 // save is called once all that has been read of the stream is printed.

@@ -67,17 +67,19 @@ func tail(ctx context.Context, args []string, c *console) error {
 		policy.CheckRedirect = request.checkRedirect
 	}
 	resp, err := consume.Open(transport.Wrap(request.client(http.DefaultTransport), *policy), req, c.secrets)
-	if errors.Is(err, consume.ErrNoContent) {
+	switch refused, isRefused := errors.AsType[*transport.Error](err); {
+	case errors.Is(err, consume.ErrNoContent):
 		return nil
-	}
-	if err != nil {
+	case isRefused && errors.Is(err, transport.ErrNotResumable):
+		return usagef("the saved cursor cannot be used: %s", explain(refused.Err, flags))
+	case isRefused:
+		return errors.New(explain(refused.Err, flags))
+	case err != nil:
 		return err
 	}
 	defer resp.Body.Close()
 	if out.checkpoint != nil {
-		if err := out.checkpoint.follow(resp, policy); err != nil {
-			return err
-		}
+		out.checkpoint.follow(resp)
 	}
 
 	err = out.copy(resp.Body, policy.MaxEventSize)
@@ -104,10 +106,10 @@ type printer struct {
 }
 
 func (p *printer) copy(body io.Reader, limit int) error {
-	reader := consume.Reader{Limit: limit, Block: p.add, Pause: p.flush}
+	reader := sse.Reader{Limit: limit, Block: p.add, Pause: p.flush}
 	err := reader.Read(body)
 	switch {
-	case errors.Is(err, consume.ErrBlockTooLarge):
+	case errors.Is(err, sse.ErrBlockTooLarge):
 		// The transport holds nothing back of a stream that it cannot resume, so it sets no limit.
 		what := fmt.Errorf("%w: over %d bytes", transport.ErrEventTooLarge, limit)
 		return &transport.Error{Events: p.progress.events.Load(), Err: &failure.Error{What: what, Remedy: failure.MaxEventSize}}

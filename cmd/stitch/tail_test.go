@@ -120,6 +120,17 @@ func TestCheckpointWithACursorOfTheAPIsOwn(t *testing.T) {
 	assert.Equal(t, "1\n", string(saved))
 }
 
+func TestACheckpointThatTheRulesRefuse(t *testing.T) {
+	server := start(t, ssetest.Script{Events: ssetest.Numbered(2), Faults: []ssetest.Fault{{Header: http.Header{"Last-Event-Id": {"earliest"}}}}})
+	r := stitch("tail", server.URL+"/.well-known/mercure", "--checkpoint", file(t, "1\n"))
+	assert.Equal(t, result{code: exitFailed, err: r.err}, r)
+	assert.Contains(t, r.err, "no longer has")
+
+	r = stitch("tail", server.URL+"/tasks/t:subscribe", "-H", "A2A-Version: 1.0", "--checkpoint", file(t, "1\n"))
+	assert.Equal(t, exitUsage, r.code, r.err)
+	assert.Len(t, server.Requests(), 1)
+}
+
 // counting is a feed that goes on, from its cursor, for longer than a test reads.
 func counting(t *testing.T) string {
 	return start(t, ssetest.Script{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -38,7 +38,7 @@ func run() error {
 	var handled []string
 	errCrash := errors.New("crash")
 	for _, most := range []int{2, 100} {
-		err := followSaved(context.Background(), server.URL, func(data string) error {
+		err := follow(context.Background(), server.URL, func(data string) error {
 			if len(handled) == most {
 				return errCrash
 			}

@@ -5,6 +5,9 @@ import "time"
 // keptTail is the largest buffer that a Splitter keeps once it is empty.
 const keptTail = 4 << 10
 
+// worthBurst is the least input for which a burst repays setting it up.
+const worthBurst = 512
+
 // A Splitter is a Scanner that holds the unfinished block itself, for callers
 // that are handed a stream piece by piece. The zero value is ready to use.
 type Splitter struct {
@@ -24,7 +27,17 @@ func (s *Splitter) Feed(p []byte, each func(*Block) error) error {
 	b := &s.block
 	defer func() { *b = Block{} }() // it points into p
 	rest := p
-	for s.scanner.Next(rest, b) {
+	for {
+		if len(rest) >= worthBurst && s.scanner.CanBurst() {
+			size, err := s.burst(rest, each)
+			if err != nil {
+				return err
+			}
+			rest = rest[size:]
+		}
+		if !s.scanner.Next(rest, b) {
+			break
+		}
 		rest = rest[len(b.Raw):]
 		if err := each(b); err != nil {
 			return err
@@ -38,6 +51,30 @@ func (s *Splitter) Feed(p []byte, each func(*Block) error) error {
 	}
 	s.tail = append(s.tail[:0], rest...)
 	return nil
+}
+
+// burst is a faster way through the simple events at the start of buf, and returns their size.
+func (s *Splitter) burst(buf []byte, each func(*Block) error) (size int, err error) {
+	var room [BurstEvents]SimpleEvent
+	b := &s.block
+	*b = Block{}
+	for {
+		rest := buf[size:]
+		events := s.scanner.Burst(rest, room[:])
+		if len(events) == 0 {
+			return size, nil
+		}
+		from := 0
+		for i := range events {
+			b.Raw = rest[from:events[i].End]
+			b.ID, b.Type, b.Data = events[i].Fields(rest)
+			from = events[i].End
+			if err := each(b); err != nil {
+				return size, err
+			}
+		}
+		size += from
+	}
 }
 
 // Pending returns the size of the unfinished block.

@@ -1,7 +1,12 @@
 package apis
 
 import (
+	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"regexp"
 	"strings"
 	"testing"
@@ -52,6 +57,32 @@ func TestLangGraphsServer(t *testing.T) {
 	events, err = run(plain(t), s.url, "false")
 	assert.NoError(t, err, "without Stitch, the cut run passes for whole")
 	assert.Equal(t, cut, events)
+
+	// With on_disconnect: "cancel", the run that is joined ends early, and as a whole one does.
+	target, err := url.Parse(s.url)
+	require.NoError(t, err)
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport, proxy.ErrorLog = stitched(t).Transport, log.New(io.Discard, "", 0)
+	front := httptest.NewServer(proxy)
+	defer front.Close()
+	long := func(client *http.Client, base, onDisconnect string) (words int, err error) {
+		_, thread, err := post(t, client, base+"/threads", "{}", nil)
+		require.NoError(t, err)
+		_, text, err := post(t, client, base+"/threads/"+matches(`"thread_id":\s*"(.+?)"`, thread)+"/runs/stream",
+			`{"assistant_id":"speaker","input":{"words":["Hello"`+strings.Repeat(`,"World"`, 99)+`]},"stream_mode":"custom",`+
+				`"stream_resumable":true,"on_disconnect":"`+onDisconnect+`"}`, nil)
+		return strings.Count(text, "event: custom"), err
+	}
+	for base, client := range map[string]*http.Client{s.url: stitched(t), s.server.URL: stitched(t), front.URL: plain(t)} {
+		s.dieAfter(first)
+		words, err := long(client, base, "cancel")
+		assert.Less(t, words, 100)
+		assert.Error(t, err, "a cancelled run passed for whole after %d words", words)
+	}
+	s.dieAfter(first)
+	words, err := long(plain(t), front.URL, "continue")
+	assert.NoError(t, err)
+	assert.Equal(t, 100, words)
 
 	// A run with no thread has no ids.
 	const stateless = `{"assistant_id":"speaker","input":{"words":["Hello","World"]},"stream_mode":"custom"}`

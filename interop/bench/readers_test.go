@@ -31,6 +31,7 @@ var (
 	// The peers parse, so Stitch is also measured with a consumer that does.
 	readers = []reader{
 		stitch, {"stitch+lines", body(true, scanLines)},
+		{"stitch+Events", body(true, readEvents)}, {"Events", body(false, readEvents)},
 		{"go-sse", body(false, readGoSSE)}, {"launchdarkly", body(false, readLaunchDarkly)},
 		{"r3labs", readR3labs}, {"openai-go", body(false, readOpenAI)},
 	}
@@ -105,4 +106,14 @@ func readOpenAI(resp *http.Response) (size int, err error) {
 		size += len(decoder.Event().Data) - 1 // it keeps a line end
 	}
 	return size, decoder.Err()
+}
+
+func readEvents(resp *http.Response) (size int, err error) {
+	for m, err := range transport.Events(resp) {
+		if err != nil {
+			return size, err
+		}
+		size += len(m.Data)
+	}
+	return size, nil
 }

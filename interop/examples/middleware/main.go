@@ -1,5 +1,5 @@
 // Middleware layers Stitch with other transports. What every connection needs,
-// a token and a span, goes below it; what retries the first request goes above.
+// a token and a span, goes below it; retryablehttp may go above, or right below.
 package main
 
 import (

@@ -5,6 +5,9 @@ import (
 	"strings"
 )
 
+const repeatsAfterRestart = "After a restart from a saved cursor, Stitch drops the cursor's own event if that comes first; " +
+	"if the server goes further back, those events repeat."
+
 // advise writes the Policy for what was seen and for the rules that were given,
 // and says what that Policy leaves to the user.
 func advise(report Report, seen *recording, given Given) (policy, advice string) {
@@ -25,7 +28,10 @@ func advise(report Report, seen *recording, given Given) (policy, advice string)
 	case report.Verdict == NoCursor:
 		advice = "A drop is reported as partial. For a live feed set Rules.AllowGaps; for a finite stream, put stitch relay in front."
 	case seen.ending == stillOpen && !known:
-		advice = "If this feed must never end, set Rules.Close to transport.CloseReconnect."
+		advice = "If this feed must never end, start from transport.Feed()."
+	}
+	if report.Verdict == Replays {
+		advice = strings.TrimSpace(repeatsAfterRestart + " " + advice)
 	}
 	return "transport.Policy{" + strings.Join(fields, ", ") + "}", advice
 }

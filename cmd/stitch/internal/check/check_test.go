@@ -114,6 +114,7 @@ func TestVerdicts(t *testing.T) {
 			assert.Contains(t, got.Reason, tc.says)
 			assert.Contains(t, got.Policy, tc.policy)
 			assert.Equal(t, tc.requests, requests)
+			assert.Equal(t, tc.verdict == Replays, strings.Contains(got.Advice, "After a restart"), got.Advice)
 		})
 	}
 }

@@ -102,7 +102,7 @@ func record(req *http.Request, o Options) (*recording, error) {
 	r.cursor = newCursorFinder(&r.policy, r.request, r.header)
 	began := time.Now()
 	var cutLater *time.Timer
-	reader := consume.Reader{Limit: recordingSize, Block: r.add, Pause: func() error {
+	reader := sse.Reader{Limit: recordingSize, Block: r.add, Pause: func() error {
 		if cutLater == nil && r.hasEnough() {
 			cutLater = time.AfterFunc(o.Watch-time.Since(began), cut)
 		}
@@ -120,7 +120,7 @@ func record(req *http.Request, o Options) (*recording, error) {
 		if rest := reader.Splitter.Rest(); rest.IsEvent() {
 			r.count(&rest)
 		}
-	case ctx.Err() != nil, errors.Is(err, errRecordingFull), errors.Is(err, consume.ErrBlockTooLarge):
+	case ctx.Err() != nil, errors.Is(err, errRecordingFull), errors.Is(err, sse.ErrBlockTooLarge):
 		r.ending = stillOpen
 	default:
 		r.ending = dropped

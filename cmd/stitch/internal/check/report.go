@@ -20,7 +20,7 @@ const (
 
 var verdictText = map[Verdict]string{
 	Exact:    "resumes exactly",
-	Replays:  "replays, and Stitch removes the repeats",
+	Replays:  "replays, and Stitch removes the repeats while it runs",
 	Loses:    "ignores the cursor and loses events",
 	NoCursor: "has no cursor",
 	Unknown:  "could not tell",

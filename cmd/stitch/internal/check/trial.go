@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/consume"
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
@@ -102,7 +103,9 @@ func (t *trial) run() error {
 			stop(errNoResumesLeft)
 		}
 	}
-	resp, err := transport.New(t, policy).RoundTrip(t.seen.request.WithContext(ctx))
+	first := t.seen.request.Clone(ctx)
+	request.Delete(first.Header, request.CursorHeader) // the recording is to be played whole, with no repeat left out
+	resp, err := transport.New(t, policy).RoundTrip(first)
 	if err != nil {
 		return err
 	}
@@ -110,7 +113,7 @@ func (t *trial) run() error {
 	if _, err := io.CopyN(io.Discard, resp.Body, int64(len(t.played))); err != nil {
 		return err
 	}
-	reader := consume.Reader{Limit: recordingSize, Block: t.compare}
+	reader := sse.Reader{Limit: recordingSize, Block: t.compare}
 	return reader.Read(resp.Body)
 }
 

@@ -1,3 +1,5 @@
+// Package consume holds what stitch tail and stitch check both do to a stream:
+// open it, and put it into words.
 package consume
 
 import (
@@ -6,17 +8,16 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
 )
 
-// A refusal's body is read for readTime, up to readSize, and quoted up to quoteSize.
+// A refusal's body is read for readTime, up to readSize.
 const (
-	readTime  = time.Second
-	readSize  = 64 << 10
-	quoteSize = 300
+	readTime = time.Second
+	readSize = 64 << 10
 )
 
 // ErrNoContent is a server's way to say that a stream has nothing left.
@@ -45,21 +46,12 @@ func Open(client *http.Client, req *http.Request, secrets http.Header) (*http.Re
 	return nil, fmt.Errorf("the server answered %d %s%s", resp.StatusCode, http.StatusText(resp.StatusCode), Quote(resp, secrets))
 }
 
-// Quote returns a colon and the start of a refusal, which usually says what to
-// mend. It returns nothing for a refusal with no body.
+// Quote reads the start of a refusal, and returns it as [failure.Quote] does.
 func Quote(resp *http.Response, secrets http.Header) string {
 	giveUp := time.AfterFunc(readTime, func() { _ = resp.Body.Close() })
 	defer giveUp.Stop()
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, readSize)) // whatever came is enough
-	// It is scrubbed before it is shortened, which could leave half a secret unrecognised.
-	text := strings.TrimSpace(sse.Scrub(string(body), secrets))
-	if len(text) > quoteSize {
-		text = text[:quoteSize] + "…"
-	}
-	if text == "" {
-		return ""
-	}
-	return ": " + text
+	return failure.Quote(body, secrets)
 }
 
 // WithoutURL takes off the wrapper in which net/http quotes a URL and its query.

@@ -1,12 +1,8 @@
-// Package consume holds what stitch tail and stitch check both do to a stream:
-// open it, read it block by block, and put it into words.
-package consume
+package sse
 
 import (
 	"errors"
 	"io"
-
-	"github.com/stitch/stitch/internal/sse"
 )
 
 // ErrBlockTooLarge means that an unfinished block has outgrown Reader.Limit.
@@ -17,12 +13,12 @@ type Reader struct {
 	// Limit bounds an unfinished block, in bytes.
 	Limit int
 	// Block is given each finished block, which is valid during the call only.
-	Block func(*sse.Block) error
+	Block func(*Block) error
 	// Pause, if set, is called after the blocks of each read, before the next may wait.
 	Pause func() error
 
 	// Splitter has the unfinished block and the retry field once Read has returned.
-	Splitter sse.Splitter
+	Splitter Splitter
 }
 
 // Read returns the first error of body or of the Reader's functions. A clean end is io.EOF.
