@@ -33,7 +33,7 @@ func (c *call) asCallers(resp *http.Response, err error) (*http.Response, error)
 
 // retriesConnect reports whether Rules.RetryConnect covers a request.
 func retriesConnect(c *call, rules *Rules) bool {
-	return rules.RetryConnect && c.policy.MaxAttempts >= 0 && request.IsGET(c.first()) && request.CanRewind(c.req) &&
+	return rules.RetryConnect && c.policy.MaxAttempts >= 0 && request.IsGET(c.first()) && request.CanRewind(c.first()) &&
 		(c.policy.Endless || rules != &c.policy.Rules || sse.Accepts(c.req.Header))
 }
 

@@ -82,9 +82,11 @@ type dispatcher struct {
 }
 
 func newDispatcher(resp *http.Response, yield func(Message, error) bool) *dispatcher {
-	d := &dispatcher{yield: yield, wrapped: wrappedBody(resp), trail: new(cursorTrail), limit: DefaultMaxEventSize}
+	d := &dispatcher{yield: yield, trail: new(cursorTrail), limit: DefaultMaxEventSize}
 	d.lastID = request.Cursor(requestOf(resp))
-	if b := d.wrapped; b != nil {
+	// A request that was made from another stream's context has that stream's mark.
+	if b := wrappedBody(resp); b != nil && b.first.Request.URL == resp.Request.URL {
+		d.wrapped = b
 		b.progress.trail = d.trail
 		d.events = b.progress.counts.events
 		d.lastID = string(b.progress.cursor.id())

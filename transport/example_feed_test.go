@@ -2,7 +2,6 @@ package transport_test
 
 import (
 	"fmt"
-	"log"
 	"net/http"
 	"time"
 
@@ -25,7 +24,7 @@ func ExampleFeed() {
 	policy.IdleTimeout = 2 * time.Minute // about three of the server's heartbeats
 	resp, err := transport.Wrap(nil, policy).Do(req)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for m, err := range transport.Events(resp) {
 		fmt.Println(m.Data, "at", m.Cursor, err)
@@ -42,7 +41,7 @@ func ExampleEvents() {
 
 	resp, err := http.Get(server.URL)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	for m, err := range transport.Events(resp) {
 		fmt.Printf("%q %v\n", m, err)

@@ -63,10 +63,9 @@ type Rules struct {
 	// caller's own GET, or of another request under Resend. next then keeps its
 	// method and body, s has no Header, and ErrNotResumable sends the request as it is.
 	Resume func(next *http.Request, s State) error
-	// Verify sees each answer to a reconnect or to a saved cursor, after redirects,
-	// before anything else does.
-	// It may read the body of a refusal, but not that of a stream. An error
-	// is final, and counts as ErrRejected unless it wraps another sentinel.
+	// Verify sees each answer to a reconnect or to a saved cursor, after redirects and
+	// before anything else does. It may read the body of a refusal, but not that of a
+	// stream. An error is final, and counts as ErrRejected unless it wraps another sentinel.
 	Verify func(resp *http.Response, s State) error
 
 	// Close says what a clean end between events means.
