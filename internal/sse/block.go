@@ -2,6 +2,8 @@
 // the WHATWG HTML standard defines it: bytes in, block boundaries and fields out.
 package sse
 
+import "bytes"
+
 // Kind says what a Block holds.
 type Kind uint8
 
@@ -45,6 +47,20 @@ func (b *Block) AppendData(dst []byte) []byte {
 		}
 	}
 	return dst[:len(dst)-1]
+}
+
+// AppendText appends the block's lines that are not SSE to dst, each with an LF.
+// Lines of white space are left out.
+func (b *Block) AppendText(dst []byte) []byte {
+	if b.Kind != Text && b.Kind != Fields {
+		return dst
+	}
+	for line := range lines(b.Raw) {
+		if name, _ := field(line); name == noField && line[0] != ':' && len(bytes.TrimSpace(line)) > 0 {
+			dst = append(append(dst, line...), '\n')
+		}
+	}
+	return dst
 }
 
 // JoinedData returns all of the block's data. It allocates only for Multiline.

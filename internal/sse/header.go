@@ -45,6 +45,12 @@ func Accepts(h http.Header) bool {
 	return false
 }
 
+// MayAccept is false only for a request that names the types it wants, and no event stream.
+func MayAccept(h http.Header) bool {
+	accept := strings.Join(h.Values("Accept"), ",")
+	return accept == "" || strings.Contains(accept, "*") || Accepts(h)
+}
+
 // shortestSecret keeps header values such as "1" from blanking ordinary words.
 const shortestSecret = 6
 
