@@ -1,8 +1,6 @@
 package relay
 
 import (
-	"bytes"
-	"context"
 	"encoding/json"
 	"net/http"
 	"net/url"
@@ -66,7 +64,7 @@ func (c *chatRoutes) nameOf(r *http.Request, body []byte) string {
 	var fields struct {
 		ID string `json:"id"`
 	}
-	if !c.allows(r) || json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), &fields) != nil {
+	if !c.allows(r) || json.Unmarshal(body, &fields) != nil {
 		return ""
 	}
 	return fields.ID
@@ -108,16 +106,7 @@ func (c *chatRoutes) serve(w http.ResponseWriter, r *http.Request) bool {
 	case follows:
 		c.finder.follow(w, r, name)
 	default:
-		c.stop(w, r, name)
+		c.finder.serveStop(w, r, name)
 	}
 	return true
-}
-
-func (c *chatRoutes) stop(w http.ResponseWriter, r *http.Request, name string) {
-	// The page may be closed right after its Stop button was pressed.
-	if err := c.finder.stopName(context.WithoutCancel(r.Context()), c.finder.owner(r), name); err != nil {
-		c.finder.refuser.refuse(w, r, err)
-		return
-	}
-	c.finder.sender.sendNothing(w, r)
 }

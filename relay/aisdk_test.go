@@ -2,6 +2,7 @@ package relay_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -243,23 +244,34 @@ func TestChatIDsAndOtherRoutes(t *testing.T) {
 
 func TestAStopAtAnyMomentLeavesOneWholeTurn(t *testing.T) {
 	withChat(t, func(t *testing.T, near, far relay.Options) {
-		ended := results(&near)
-		home := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		ended, reached := results(&near), make(chan struct{})
+		// The stop races with the event that the request names. With "waits", it must win against [DONE].
+		home := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "text/event-stream")
 			for _, data := range []string{"a", "b", "[DONE]"} {
+				if data == r.Header.Get("Races") {
+					reached <- struct{}{}
+				}
+				if data == "[DONE]" && r.Header.Get("Waits") == "true" {
+					<-r.Context().Done()
+				}
 				time.Sleep(300 * time.Microsecond)
 				io.WriteString(w, "data: "+data+"\n\n")
 			}
 		}), near)
 		away := serve(t, nil, far)
-		for i := range 50 {
-			asked := home.later("POST", "", turn, ann...)
-			time.Sleep(time.Duration(i) * 80 * time.Microsecond)
+		for i := range 48 {
+			waits := i%2 == 0
+			asked := home.later("POST", "", turn, append([]string{"Races", []string{"a", "b", "[DONE]"}[i%3], "Waits", fmt.Sprint(waits)}, ann...)...)
+			<-reached
 			tab := away.later("GET", "/c/stream", "", ann...)
 			away.stop(ann...)
 
 			got, result := (<-asked).rest(), <-ended
 			require.True(t, result.Complete)
+			if waits {
+				require.Contains(t, got, aborted)
+			}
 			if result.Err == nil {
 				require.Equal(t, "a b [DONE] ∎", got)
 			} else {

@@ -23,22 +23,33 @@ type reservation struct {
 	size  int64
 }
 
-// grow adds to a reservation, if there is room. It must leave as
-// much free as the owner's other bodies take, so no owner can crowd the rest out.
+// hasRoom reports whether a reservation could grow by more.
+func (b *bodyBudget) hasRoom(r *reservation, more int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.fits(r, more)
+}
+
+// grow adds to a reservation, if there is room.
 func (b *bodyBudget) grow(r *reservation, more int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var leave int64
-	if b.shared {
-		leave = b.byOwner[r.owner] - r.size
-	}
-	if b.limit-b.used-more < leave {
+	if !b.fits(r, more) {
 		return false
 	}
 	b.used += more
 	b.byOwner[r.owner] += more
 	r.size += more
 	return true
+}
+
+// fits leaves as much free as the owner's other bodies take, so that no owner can crowd the rest out.
+func (b *bodyBudget) fits(r *reservation, more int64) bool {
+	var leave int64
+	if b.shared {
+		leave = b.byOwner[r.owner] - r.size
+	}
+	return b.limit-b.used-more >= leave
 }
 
 // release gives a reservation back. It may be called again.

@@ -29,7 +29,8 @@ func (c *call) serve(handler http.Handler, r *http.Request) {
 		}
 		c.response.end(aborted)
 		c.run.cancel(nil)
-		_ = c.body.Close() // it cannot fail
+		_ = c.run.unfinished.set(0) // only growing can fail
+		c.body.cleanUp()
 		close(c.returned)
 		c.conclude()
 	}()
@@ -44,10 +45,14 @@ func (c *call) conclude() {
 
 	result := c.run.awaitResult()
 	passedThrough := c.response.mode == passing && (c.run.producer == nil || errors.Is(result.Err, errNoStream))
-	if c.run.options.OnEnd == nil || passedThrough {
+	if passedThrough {
 		return
 	}
-	result.Events, result.Bytes = c.response.recorded()
+	result.Events, result.Bytes = c.run.events.Load(), c.run.bytes.Load()
+	c.run.log.ended(c.run, result, c.response.protocol())
+	if c.run.options.OnEnd == nil {
+		return
+	}
 	defer func() {
 		if p := recover(); p != nil {
 			c.run.log.panicked(c.run.ctx, "relay: OnEnd panicked", p)

@@ -42,6 +42,10 @@ func (a allowedOrigins) setHeader(h http.Header, r *http.Request) {
 }
 
 func (a allowedOrigins) answerPreflight(w http.ResponseWriter, r *http.Request) {
+	defer w.WriteHeader(http.StatusNoContent)
+	if !a.allows(r) {
+		return
+	}
 	h := w.Header()
 	a.setHeader(h, r)
 	h.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
@@ -50,5 +54,4 @@ func (a allowedOrigins) answerPreflight(w http.ResponseWriter, r *http.Request) 
 		h.Set("Access-Control-Allow-Headers", strings.Join(names, ", "))
 	}
 	h.Set("Access-Control-Max-Age", "600")
-	w.WriteHeader(http.StatusNoContent)
 }

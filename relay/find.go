@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"net/http"
 	"net/url"
@@ -16,11 +17,12 @@ import (
 // A finder serves the requests about an earlier run, which it finds by its
 // location, its key or its name. It never calls the handler.
 type finder struct {
-	store   store.Backend
-	owner   func(*http.Request) string
-	pulse   time.Duration
-	sender  *sender
-	refuser *refuser
+	store    store.Backend
+	identify func(*http.Request) (asker, error)
+	pulse    time.Duration
+	sender   *sender
+	refuser  *refuser
+	log      logger
 
 	resumes atomic.Int64
 }
@@ -28,45 +30,68 @@ type finder struct {
 // serve answers r if it is a resume or a stop, and reports whether it was.
 func (f *finder) serve(w http.ResponseWriter, r *http.Request) bool {
 	if r.Method == http.MethodDelete {
-		// A page may be closed right after it has sent a stop.
-		r = r.WithContext(context.WithoutCancel(r.Context()))
+		r = outlastingItsClient(r)
 	}
 	at, err := placeOf(r)
 	key, hasKey := rawParam(r.URL, keyParam)
 	switch {
 	case err != nil:
+		f.refuser.refuse(w, r, err)
 	case at.Stream != "":
-		err = f.servePlace(w, r, at)
+		r = about(r, at.Stream)
+		f.answer(w, r, func(who asker) error { return f.servePlace(w, r, who, at) })
 	case hasKey && r.Method == http.MethodDelete:
-		err = f.stopKey(w, r, key)
+		f.answer(w, r, func(who asker) error { return f.stopKey(w, r, who, key) })
 	default:
 		return false
-	}
-	if err != nil {
-		f.refuser.refuse(w, r, err)
 	}
 	return true
 }
 
-func (f *finder) servePlace(w http.ResponseWriter, r *http.Request, at wire.Place) error {
+// outlastingItsClient is for a stop: a page may be closed right after it has sent one.
+func outlastingItsClient(r *http.Request) *http.Request {
+	return r.WithContext(context.WithoutCancel(r.Context()))
+}
+
+// answer finds out who is asking, and refuses r if that or serve fails.
+func (f *finder) answer(w http.ResponseWriter, r *http.Request, serve func(asker) error) {
+	who, err := f.identify(r)
+	if err == nil {
+		err = who.explain(serve(who))
+	}
+	if err != nil {
+		f.refuser.refuse(w, r, err)
+	}
+}
+
+// answerForName is like answer, but a name that is idle gets 204.
+func (f *finder) answerForName(w http.ResponseWriter, r *http.Request, serve func(asker) error) {
+	f.answer(w, r, func(who asker) error {
+		err := serve(who)
+		if errors.Is(err, store.ErrGone) && who.denied == nil {
+			f.sender.sendNothing(w, r)
+			return nil
+		}
+		return err
+	})
+}
+
+func (f *finder) servePlace(w http.ResponseWriter, r *http.Request, who asker, at wire.Place) error {
 	info, err := f.store.Describe(r.Context(), at.Stream)
 	if err != nil {
 		return err
 	}
 	// Another owner's stream must look just like one that does not exist.
-	if info.Owner != ownerDigest(f.owner(r)) || info.Header == nil || at.After > info.Count {
+	if !who.owns(info) || info.Header == nil || at.After > info.Count {
 		return store.ErrGone
 	}
 	maps.Copy(w.Header(), info.Header.Clone())
 
 	switch {
 	case r.Method == http.MethodDelete:
-		if err := f.store.Stop(r.Context(), at.Stream); err != nil {
-			return err
-		}
-		f.sender.sendNothing(w, r)
+		return f.stop(w, r, at.Stream)
 	case at.After < info.Count || info.State == store.Running:
-		f.resumes.Add(1)
+		f.noteResume(r, at)
 		f.sender.sendFrom(w, r, at, info.Bare)
 	case info.State == store.Complete:
 		setMark(w.Header(), r, at)
@@ -78,22 +103,7 @@ func (f *finder) servePlace(w http.ResponseWriter, r *http.Request, at wire.Plac
 	return nil
 }
 
-func (f *finder) stopKey(w http.ResponseWriter, r *http.Request, escaped string) error {
-	key, err := url.QueryUnescape(escaped)
-	if err != nil {
-		return badRequest.because(keyParam + " is not escaped as a query's value")
-	}
-	if err := checkKey(key); err != nil {
-		return err
-	}
-	label := labelDigest(f.owner(r), key)
-	if label == "" {
-		return store.ErrGone
-	}
-	stream, err := f.store.FindKey(r.Context(), label)
-	if err != nil {
-		return err
-	}
+func (f *finder) stop(w http.ResponseWriter, r *http.Request, stream string) error {
 	if err := f.store.Stop(r.Context(), stream); err != nil {
 		return err
 	}
@@ -101,8 +111,38 @@ func (f *finder) stopKey(w http.ResponseWriter, r *http.Request, escaped string)
 	return nil
 }
 
+func (f *finder) stopKey(w http.ResponseWriter, r *http.Request, who asker, escaped string) error {
+	key, err := url.QueryUnescape(escaped)
+	if err != nil {
+		return badRequest.because(keyParam + " is not escaped as a query's value")
+	}
+	if err := checkKey(key); err != nil {
+		return err
+	}
+	label := labelDigest(who.owner, key)
+	if label == "" {
+		return store.ErrGone
+	}
+	stream, err := f.store.FindKey(r.Context(), label)
+	if err != nil {
+		return err
+	}
+	return f.stop(w, r, stream)
+}
+
+// earlierRun returns the id of the run that a new one would join, or "".
+func (f *finder) earlierRun(ctx context.Context, run store.Run) (stream string) {
+	ctx, cancel := context.WithTimeout(ctx, quickAnswer)
+	defer cancel()
+	if run.Key != "" {
+		stream, _ = f.store.FindKey(ctx, run.Key) // after an error there is none to join
+	}
+	return stream
+}
+
 // join answers a request whose key belongs to an earlier run, once that run has answered.
 func (f *finder) join(w http.ResponseWriter, r *http.Request, stream, request string) {
+	r = about(r, stream)
 	info, err := f.store.Describe(r.Context(), stream)
 	if err == nil && info.Request != request && r.Method != http.MethodGet {
 		err = keyReused.because("this key was used for another request")
@@ -122,56 +162,65 @@ func (f *finder) join(w http.ResponseWriter, r *http.Request, stream, request st
 
 // follow answers with the run that has a name, or with 204 once the name is idle.
 func (f *finder) follow(w http.ResponseWriter, r *http.Request, name string) {
-	owner := f.owner(r)
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		stream, err := f.findName(r.Context(), owner, name)
-		if errors.Is(err, store.ErrGone) {
-			f.sender.sendNothing(w, r)
-			return
+	f.answerForName(w, r, func(who asker) error {
+		label := nameDigest(who.owner, name)
+		if label == "" {
+			return store.ErrGone
 		}
-		var info store.Info
-		if err == nil {
-			info, err = f.awaitHeader(r.Context(), stream)
-		}
-		if err == nil {
-			f.replay(w, r, stream, info)
-			return
-		}
-		if !errors.Is(err, store.ErrGone) {
-			f.refuser.refuse(w, r, err)
-			return
-		}
-		// The run has no stream to show, but is not idle: it may still be saving its answer.
-		select {
-		case <-time.After(pause):
-		case <-r.Context().Done():
-			f.refuser.refuse(w, r, r.Context().Err())
-			return
-		}
-	}
+		return poll(r.Context(), func() (done bool, err error) {
+			stream, err := f.store.FindName(r.Context(), label)
+			if err != nil {
+				return true, err
+			}
+			info, err := f.awaitHeader(r.Context(), stream)
+			if err == nil {
+				f.replay(w, about(r, stream), stream, info)
+			}
+			// A run with no stream to show is not idle yet: it may still be saving its answer.
+			return !errors.Is(err, store.ErrGone) && !errors.Is(err, ErrStopped), err
+		})
+	})
 }
 
+// serveStop answers a request to stop the runs that have a name.
+func (f *finder) serveStop(w http.ResponseWriter, r *http.Request, name string) {
+	r = outlastingItsClient(r)
+	f.answerForName(w, r, func(who asker) error {
+		err := f.stopName(r.Context(), who.owner, name)
+		if err == nil {
+			f.sender.sendNothing(w, r)
+		}
+		return err
+	})
+}
+
+// stopName returns ErrGone for a name that no run can have.
 func (f *finder) stopName(ctx context.Context, owner, name string) error {
-	stream, err := f.findName(ctx, owner, name)
-	if errors.Is(err, store.ErrGone) {
-		return nil
+	label := nameDigest(owner, name)
+	if label == "" {
+		return store.ErrGone
 	}
+	streams, err := f.store.RunsNamed(ctx, label)
 	if err != nil {
 		return err
 	}
-	return f.store.Stop(ctx, stream)
+	return stopAll(ctx, f.store, streams)
 }
 
-// findName returns ErrGone for a name that is idle, is another owner's, or could never be given.
-func (f *finder) findName(ctx context.Context, owner, name string) (stream string, err error) {
-	if owner == "" || name == "" || checkName(name) != nil {
-		return "", store.ErrGone
+func stopAll(ctx context.Context, backend store.Backend, streams []string) error {
+	for _, stream := range streams {
+		if err := backend.Stop(ctx, stream); err != nil {
+			return err
+		}
 	}
-	return f.store.FindName(ctx, labelDigest(owner, name))
+	return nil
 }
 
-// awaitHeader waits until a run has become a stream. It returns ErrGone if the run ends as none.
+// awaitHeader waits until a run has become a stream. If it ends as none, the
+// error is ErrStopped or ErrGone.
 func (f *finder) awaitHeader(ctx context.Context, stream string) (store.Info, error) {
+	f.sender.readers.Add(1)
+	defer f.sender.readers.Add(-1)
 	changed, release := f.store.Watch(stream)
 	defer release()
 	pulse := time.NewTicker(f.pulse)
@@ -179,8 +228,11 @@ func (f *finder) awaitHeader(ctx context.Context, stream string) (store.Info, er
 	for {
 		f.store.NoteReader(stream)
 		info, err := f.store.Describe(ctx, stream)
-		if err != nil || info.Header != nil {
+		switch {
+		case err != nil || info.Header != nil:
 			return info, err
+		case info.State != store.Running:
+			return info, ErrStopped // the store forgets any other run that was never opened
 		}
 		select {
 		case <-changed:
@@ -192,7 +244,16 @@ func (f *finder) awaitHeader(ctx context.Context, stream string) (store.Info, er
 }
 
 func (f *finder) replay(w http.ResponseWriter, r *http.Request, stream string, info store.Info) {
-	f.resumes.Add(1)
+	f.noteResume(r, wire.Place{Stream: stream})
 	maps.Copy(w.Header(), info.Header.Clone())
 	f.sender.sendFromStart(w, r, stream, info.Bare)
+}
+
+func (f *finder) noteResume(r *http.Request, at wire.Place) {
+	if r.Method == http.MethodHead {
+		return
+	}
+	f.resumes.Add(1)
+	f.store.NoteResume(at.Stream)
+	f.log.debug(r.Context(), "stream resumed", r, slog.Int64("after", at.After))
 }

@@ -20,7 +20,7 @@ const heartbeatHeader = "Stitch-Heartbeat"
 var unstored = []string{
 	"Set-Cookie", "Authorization", "Authentication-Info", "Proxy-Authentication-Info",
 	"Date", "Content-Length", "Content-Location", "Connection", "Keep-Alive", "Transfer-Encoding", "Trailer",
-	wire.MarkHeader, heartbeatHeader,
+	wire.MarkHeader, wire.RunHeader, heartbeatHeader,
 }
 
 func replaceHeader(dst, src http.Header) {
@@ -42,9 +42,23 @@ func storedHeader(all, outer http.Header) http.Header {
 
 // setMark tells a client where a response starts, and where to ask for the rest.
 func setMark(h http.Header, r *http.Request, at wire.Place) {
-	h.Set("Content-Location", location(r, at.Stream))
 	h.Set(wire.MarkHeader, at.String())
-	expose(h, "Content-Location", wire.MarkHeader)
+	h.Set(wire.RunHeader, logID(at.Stream))
+	expose(h, "Content-Location", wire.MarkHeader, wire.RunHeader)
+	h.Set("Content-Location", location(r, at.Stream, headerRoom-headerSize(h)))
+}
+
+// headerRoom is nginx's default buffer for a response's header, less the lines that
+// are added later. A larger header makes nginx take the relay for dead.
+const headerRoom = 4096 - 512
+
+func headerSize(h http.Header) (size int) {
+	for name, values := range h {
+		for _, value := range values {
+			size += len(name) + len(value) + len(": \r\n")
+		}
+	}
+	return size
 }
 
 // setStreamHeader adds the relay's own fields to a stream's header.

@@ -205,3 +205,13 @@ func (r *reply) rest() (out string) {
 	}
 	return out + "∎"
 }
+
+// wire returns the rest of the body with S for the stream's id, and then "∎" or "⚡".
+func (r *reply) wire() string {
+	text, err := io.ReadAll(r.lines)
+	end := "∎"
+	if err != nil {
+		end = "⚡"
+	}
+	return strings.ReplaceAll(string(text), r.id(""), "S.") + end
+}

@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"hash"
+	"net/http"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -49,12 +51,43 @@ func labelDigest(owner, label string) string {
 	return digest([]byte(owner), []byte(label))
 }
 
+// nameDigest is "" for a name that could never be given.
+func nameDigest(owner, name string) string {
+	if checkName(name) != nil {
+		return ""
+	}
+	return labelDigest(owner, name)
+}
+
+// requestDigest stands for what a request asks, so that a repeat of it can be known.
+func requestDigest(r *http.Request, body [][]byte) string {
+	sum := sha256.New()
+	addPart(sum, []byte(r.Method))
+	addPart(sum, []byte(r.URL.RequestURI()))
+	addPart(sum, body...)
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
 // digest stands for its parts in the store, which is to hold no credential.
 func digest(parts ...[]byte) string {
 	sum := sha256.New()
 	for _, part := range parts {
-		_, _ = fmt.Fprintf(sum, "%d:", len(part)) // a hash takes every write
-		sum.Write(part)
+		addPart(sum, part)
 	}
 	return hex.EncodeToString(sum.Sum(nil))
+}
+
+// addPart puts the part's length first, so that no two lists of parts look alike.
+func addPart(sum hash.Hash, pieces ...[]byte) {
+	_, _ = fmt.Fprintf(sum, "%d:", sizeOf(pieces)) // a hash takes every write
+	for _, piece := range pieces {
+		sum.Write(piece)
+	}
+}
+
+func sizeOf(pieces [][]byte) (size int) {
+	for _, piece := range pieces {
+		size += len(piece)
+	}
+	return size
 }

@@ -23,6 +23,10 @@ type Options struct {
 	// may read or stop it. For a request with no owner, the stream's random id is
 	// its only protection, and keys and names are ignored.
 	Owner func(*http.Request) string
+	// Authenticate takes the place of Owner where the check can fail, as when it asks
+	// another service. After a [*DeniedError] the request has no owner. After any other
+	// error it gets 503, and the handler is not called. That error is logged.
+	Authenticate func(*http.Request) (owner string, err error)
 	// Key returns the client's own id for a run, of at most 256 bytes. A request
 	// that repeats it joins that run. Nil means the Idempotency-Key header.
 	Key func(*http.Request) string
@@ -33,9 +37,17 @@ type Options struct {
 	// AISDK serves the chat routes of Vercel's AI SDK. The zero value serves none.
 	AISDK AISDK
 
-	// Terminal, if set, reports whether an event is the last of a complete stream.
-	// A handler that returns before it has left a partial stream. After it, the
-	// stream ends when the handler returns, or a second later at most.
+	// Protocols tell the relay how the streams of known APIs end, as they tell the
+	// transport: an answer that ends early is then partial. Set it to protocol.All() if
+	// the handler forwards a model's answer. Of a request's body over 16 KiB, the
+	// protocols get only JSON, without its long strings and deeply nested values.
+	Protocols []transport.Protocol
+	// Terminal, if set, reports whether an event is the last of a stream that no
+	// protocol claims. A handler that returns before it has left a partial stream.
+	//
+	// At a terminal event, of either kind, the stream is complete. It ends when the
+	// handler returns, or a second later at most. The handler may go on to save its
+	// answer: no stop cancels it any more, and what it still writes is ignored.
 	Terminal func(transport.Event) bool
 	// Bare reports whether a new request's stream is to hold the handler's events
 	// and nothing else: no id, retry field or heartbeat. Use it for SDKs that fail
@@ -82,6 +94,12 @@ type Options struct {
 	// Logger is told of refusals and partial streams. Nil means silence, except
 	// that a panic goes to slog.Default.
 	Logger *slog.Logger
+	// LogRuns gives every run one last line in the log, "stream ended", with its
+	// outcome, its request's path and how often it was resumed. At debug level, each
+	// start, resume and refusal has a line too. Leave it off if paths hold secrets.
+	LogRuns bool
+	// LogHeaders names the request headers that those lines quote, such as X-Request-Id.
+	LogHeaders []string
 }
 
 // A Store keeps a relay's streams. Get one from [NewMemoryStore] or from

@@ -5,120 +5,130 @@ import (
 	"cmp"
 	"errors"
 
+	"github.com/stitch/stitch/internal/ends"
 	"github.com/stitch/stitch/internal/sse"
-	"github.com/stitch/stitch/transport"
 )
 
 var (
 	errAborted    = errors.New("the handler aborted")
 	errHalfEvent  = errors.New("the handler returned in the middle of an event")
 	errNoTerminal = errors.New("the handler returned before the terminal event")
+	errEndsInText = errors.New("the stream ended in text that is not SSE")
 )
 
 // A recorder turns what a stream's handler writes into stored events.
 type recorder struct {
 	run      *run
+	judge    ends.Judge
 	splitter sse.Splitter
 
+	text        []byte   // lines that are not SSE, which go with the next event
 	batch       [][]byte // the events of the current write
 	batchBytes  int64
 	sawTerminal bool
-
-	events, bytes int64 // handed to the store
 }
 
 func (r *recorder) write(p []byte) error {
-	if err := r.run.writeErr(); err != nil {
-		return err
-	}
 	err := r.splitter.Feed(p, r.take)
-	if err == nil && !r.fits(r.splitter.Pending()) {
-		err = ErrTooLarge
+	if err == nil {
+		err = r.hold(r.splitter.Pending() + len(r.text))
 	}
 	// The events before a failure are still good.
-	err = cmp.Or(r.flush(), err)
-	if err != nil {
-		r.run.fail(err)
+	return cmp.Or(r.flush(), err)
+}
+
+// hold accounts for the bytes of an event that is not finished.
+func (r *recorder) hold(size int) error {
+	if !r.fits(size) {
+		return ErrTooLarge
 	}
-	return err
+	return r.run.unfinished.set(int64(size))
 }
 
 func (r *recorder) fits(more int) bool {
-	return r.bytes+r.batchBytes+int64(more) <= r.run.options.MaxStreamSize
+	return r.run.bytes.Load()+r.batchBytes+int64(more) <= r.run.options.MaxStreamSize
 }
 
-// take keeps a block's type and data. Ids, retries and heartbeats are the relay's to send.
+// take keeps a block's type, data and text. Ids, retries and heartbeats are the relay's to send.
 func (r *recorder) take(b *sse.Block) error {
+	if text := b.AppendText(r.text); len(text) > len(r.text) {
+		r.setText(text)
+	}
 	if b.Data == nil && b.Type == nil {
+		if b.Kind == sse.Text {
+			return r.judge.See(b)
+		}
 		return nil
 	}
-	data := b.JoinedData()
-	event := encodeEvent(b.Type, data)
+	if err := r.judge.See(b); err != nil {
+		return err
+	}
+	event := encodeEvent(r.text, b.Type, b.JoinedData())
 	if !r.fits(len(event)) {
 		return ErrTooLarge
 	}
 	r.add(event)
-	if !r.sawTerminal {
-		r.sawTerminal = r.isTerminal(transport.Event{ID: b.ID, Type: b.Type, Data: data})
-	}
+	r.sawTerminal = r.sawTerminal || r.judge.Terminated() || r.endsTurn(b)
 	return nil
+}
+
+// setText also tells the run, which may end at any moment, what follows its last event.
+func (r *recorder) setText(text []byte) {
+	r.text = text
+	r.run.trailer.Store(&text)
 }
 
 func (r *recorder) add(event []byte) {
 	r.batch = append(r.batch, event)
 	r.batchBytes += int64(len(event))
+	if r.text != nil {
+		r.setText(nil)
+	}
 }
 
-func (r *recorder) isTerminal(e transport.Event) bool {
-	if r.run.job.chatTurn && string(e.Data) == sse.Done {
-		return true
-	}
-	return r.run.options.Terminal != nil && r.run.options.Terminal(e)
+// endsTurn reports whether b is the last event of an AI SDK turn, whatever the judge knows.
+func (r *recorder) endsTurn(b *sse.Block) bool {
+	return r.run.job.chatTurn && !b.Multiline && string(b.Data) == sse.Done
 }
 
 func (r *recorder) flush() error {
 	if len(r.batch) == 0 {
 		return nil
 	}
-	defer r.dropBatch()
-	if err := r.run.producer.Append(r.batch); err != nil {
-		return cmp.Or(r.run.writeErr(), storeCause(err))
+	err := r.run.append(r.batch, r.batchBytes, r.sawTerminal)
+	if err == nil {
+		r.run.events.Add(int64(len(r.batch)))
 	}
-	r.events += int64(len(r.batch))
-	r.bytes += r.batchBytes
-	if r.sawTerminal {
-		r.run.reachTerminal()
-	}
-	return nil
-}
-
-func (r *recorder) dropBatch() {
 	clear(r.batch)
 	r.batch = r.batch[:0]
 	r.batchBytes = 0
+	return err
 }
 
 // end is called when the handler has returned. It returns nil if the stream is whole.
 func (r *recorder) end() error {
-	if err := r.run.writeErr(); err != nil {
-		return err
-	}
 	// Many handlers leave the blank line off their last event. But a proxy whose
 	// upstream died returns just as quietly, with half an event.
 	tail := r.splitter.Rest()
-	if sse.ShapeOf(&tail, true) == sse.HalfTail {
+	shape := sse.ShapeOf(&tail, true)
+	if shape == sse.HalfTail {
 		return errHalfEvent
 	}
-	if tail.IsEvent() {
+	whole := r.judge.EndsIn(&tail, shape) || r.endsTurn(&tail)
+	if tail.Kind == sse.Text || (whole && tail.IsEvent()) {
 		if err := r.take(&tail); err != nil {
 			return err
 		}
 	}
-	if r.run.options.Terminal != nil && !r.sawTerminal {
-		r.dropBatch()
+	switch err := r.flush(); {
+	case err != nil:
+		return err
+	case len(r.text) > 0:
+		return errEndsInText // no id follows it, so no client could tell that it had all of it
+	case !whole:
 		return errNoTerminal
 	}
-	return r.flush()
+	return nil
 }
 
 // endWith gives the stream its last events in the handler's place, unless it has had them.
@@ -127,20 +137,22 @@ func (r *recorder) endWith(data ...string) {
 		return
 	}
 	for _, text := range data {
-		r.add(encodeEvent(nil, []byte(text)))
+		r.add(encodeEvent(r.text, nil, []byte(text)))
 	}
 	r.sawTerminal = true
 	_ = r.flush() // if it fails, the stream is partial
 }
 
+const typeField, dataField = "event: ", "data: "
+
 // encodeEvent returns an event as it is stored: its lines, with no id and no blank line.
-func encodeEvent(eventType, data []byte) []byte {
-	const typeField, dataField = "event: ", "data: "
-	size := len(data) + (bytes.Count(data, []byte{'\n'})+1)*len(dataField) + 1
+// The text before it shares its block, since some SDKs fail on a block with no data.
+func encodeEvent(text, eventType, data []byte) []byte {
+	size := len(text) + len(data) + (bytes.Count(data, []byte{'\n'})+1)*len(dataField) + 1
 	if eventType != nil {
 		size += len(typeField) + len(eventType) + 1
 	}
-	event := make([]byte, 0, size)
+	event := append(make([]byte, 0, size), text...)
 	if eventType != nil {
 		event = appendLine(event, typeField, eventType)
 	}
@@ -150,6 +162,10 @@ func encodeEvent(eventType, data []byte) []byte {
 		}
 	}
 	return event
+}
+
+func opensWithText(event []byte) bool {
+	return !bytes.HasPrefix(event, []byte(dataField)) && !bytes.HasPrefix(event, []byte(typeField))
 }
 
 func appendLine(dst []byte, field string, value []byte) []byte {

@@ -2,10 +2,13 @@ package relay
 
 import (
 	"errors"
+	"log/slog"
+	"maps"
 	"net/http"
 	"sync/atomic"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/wire"
 )
 
 // A reason is one kind of refusal.
@@ -18,6 +21,9 @@ var (
 	badRequest   = reason{"bad_request", http.StatusBadRequest}
 	bodyStalled  = reason{"bad_request", http.StatusRequestTimeout}
 	forbidden    = reason{"forbidden", http.StatusForbidden}
+	unauthorized = reason{"denied", http.StatusUnauthorized}
+	deniedAccess = reason{"denied", http.StatusForbidden}
+	authDown     = reason{"auth_down", http.StatusServiceUnavailable}
 	keyFreed     = reason{"conflict", http.StatusConflict}
 	keyReused    = reason{"conflict", http.StatusUnprocessableEntity}
 	gone         = reason{"gone", http.StatusGone}
@@ -29,7 +35,7 @@ var (
 	shuttingDown = reason{"shutdown", http.StatusServiceUnavailable}
 
 	reasons = []reason{
-		badRequest, bodyStalled, forbidden, keyFreed, keyReused, gone, bodyTooLarge,
+		badRequest, bodyStalled, forbidden, unauthorized, deniedAccess, authDown, keyFreed, keyReused, gone, bodyTooLarge,
 		ownerLimit, bodyMemory, storeFull, storeDown, shuttingDown,
 	}
 )
@@ -45,6 +51,7 @@ func (r reason) temporary() bool {
 type refusal struct {
 	reason reason
 	text   string
+	header http.Header
 }
 
 func (r *refusal) Error() string { return r.text }
@@ -54,7 +61,16 @@ func refusalFor(err error) *refusal {
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		return refused
 	}
+	if denied, ok := errors.AsType[*DeniedError](err); ok {
+		refused := &refusal{unauthorized, denied.Error(), http.Header{"Www-Authenticate": denied.Challenges}}
+		if denied.Status == http.StatusForbidden {
+			refused.reason = deniedAccess
+		}
+		return refused
+	}
 	switch {
+	case errors.Is(err, errAuthDown):
+		return authDown.because(errAuthDown.Error())
 	case errors.Is(err, ErrStopped):
 		// Not a 5xx, at which an SDK would start the work again.
 		return gone.because(ErrStopped.Error())
@@ -64,8 +80,8 @@ func refusalFor(err error) *refusal {
 		return shuttingDown.because(ErrShutdown.Error())
 	case errors.Is(err, store.ErrGone):
 		return gone.because(store.ErrGone.Error())
-	case errors.Is(err, store.ErrOwnerLimit):
-		return ownerLimit.because(store.ErrOwnerLimit.Error())
+	case errors.Is(err, ErrOwnerLimit):
+		return ownerLimit.because(ErrOwnerLimit.Error())
 	case errors.Is(err, store.ErrFull):
 		return storeFull.because(store.ErrFull.Error())
 	}
@@ -89,9 +105,13 @@ func newRefuser(origins allowedOrigins, log logger) *refuser {
 
 func (f *refuser) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	refused := refusalFor(err)
-	// A client that left cut the store's call short, which is no fault of the store's.
-	if refused.reason != storeDown || r.Context().Err() == nil {
+	// A client that left cut the call short, which is no fault of the service that was called.
+	if (refused.reason != storeDown && refused.reason != authDown) || r.Context().Err() == nil {
 		f.record(r, refused.reason, err)
+	}
+	maps.Copy(w.Header(), refused.header)
+	if id := LogID(r.Context()); id != "" {
+		w.Header().Set(wire.RunHeader, id)
 	}
 	f.origins.setHeader(w.Header(), r)
 	w.Header().Set("Cache-Control", "no-store") // a 410 may be cached otherwise
@@ -104,7 +124,9 @@ func (f *refuser) refuse(w http.ResponseWriter, r *http.Request, err error) {
 func (f *refuser) record(r *http.Request, why reason, err error) {
 	f.counts[why.label].Add(1)
 	if why.temporary() {
-		f.log.warn(r.Context(), "relay: request refused", err)
+		f.log.warn(r.Context(), "relay: request refused", err, f.log.describe(r)...)
+	} else {
+		f.log.debug(r.Context(), "relay: request refused", r, slog.Int("status", why.status), slog.Any("cause", err))
 	}
 }
 

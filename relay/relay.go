@@ -2,9 +2,13 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"net/http"
+	"time"
 
+	"github.com/stitch/stitch/internal/ends"
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/transport"
 )
 
 // Relay is the middleware. Make one with [New].
@@ -26,18 +30,21 @@ type Relay struct {
 func New(next http.Handler, o Options) *Relay {
 	options := o.withDefaults()
 	backend := store.Unseal(options.Store)
-	log := logger{options.Logger}
+	log := newLogger(options)
 	origins := newAllowedOrigins(options.AllowOrigins)
+	judges := ends.Of(transport.New(nil, transport.Policy{Protocols: o.Protocols, Rules: transport.Rules{Terminal: o.Terminal}}))
+	// One event of the largest size must fit, however small the store's own memory is.
+	events := &eventBudget{limit: max(options.MaxStreamSize, backend.Stats().Limit)}
 
 	rl := &Relay{next: next, store: backend, origins: origins, runs: newRunSet()}
-	rl.bodies = newBodyBudget(options, o.Owner != nil)
+	rl.bodies = newBodyBudget(options, o.Owner != nil || o.Authenticate != nil)
 	rl.refuser = newRefuser(origins, log)
 	rl.sender = &sender{store: backend, origins: origins, pulse: options.pulse(), log: log}
-	rl.finder = &finder{store: backend, owner: options.Owner, pulse: options.pulse(), sender: rl.sender, refuser: rl.refuser}
+	rl.finder = &finder{store: backend, identify: options.identify, pulse: options.pulse(), sender: rl.sender, refuser: rl.refuser, log: log}
 	rl.chat = newChatRoutes(options.AISDK, origins, rl.finder)
 	rl.starter = &starter{
-		next: next, options: options, store: backend, chat: rl.chat,
-		runs: rl.runs, bodies: rl.bodies, finder: rl.finder, sender: rl.sender, refuser: rl.refuser,
+		shared: &shared{options: options, store: backend, judges: judges, eventBudget: events, log: log},
+		next:   next, chat: rl.chat, runs: rl.runs, bodies: rl.bodies, finder: rl.finder, sender: rl.sender, refuser: rl.refuser,
 	}
 	return rl
 }
@@ -71,16 +78,21 @@ func (rl *Relay) preflight(w http.ResponseWriter, r *http.Request) {
 // The stream is resumed and stopped at r's own path, so mount the handler that
 // calls Follow on a pattern with no method.
 func (rl *Relay) Follow(w http.ResponseWriter, r *http.Request, name string) {
-	if !rl.finder.serve(w, r) {
+	if r.Method == http.MethodOptions {
+		rl.origins.answerPreflight(w, r)
+	} else if !rl.finder.serve(w, r) {
 		rl.finder.follow(w, r, name)
 	}
 }
 
-// Stop stops the newest run that owner has under name, on any instance. It does
+// Stop stops every run that owner has under name, on any instance. It does
 // not wait for the handler to return. It fails only if the store does: an idle
 // name is no error.
 func (rl *Relay) Stop(ctx context.Context, owner, name string) error {
-	return rl.finder.stopName(ctx, owner, name)
+	if err := rl.finder.stopName(ctx, owner, name); !errors.Is(err, store.ErrGone) {
+		return err
+	}
+	return nil
 }
 
 // Shutdown refuses new work with 503, and waits until the running handlers and
@@ -101,7 +113,7 @@ func (rl *Relay) Ping(ctx context.Context) error { return rl.store.Ping(ctx) }
 type Stats struct {
 	// Running is the number of handlers that run, whether or not they send a stream.
 	Running int
-	// Readers is the number of clients that are being sent a stream.
+	// Readers is the number of clients that are being sent a stream, or wait for an earlier run's headers.
 	Readers int
 	// RequestMemory is the bytes that count against [Options.MaxRequestMemory].
 	RequestMemory int64
@@ -115,7 +127,7 @@ type Stats struct {
 	StoreFailures int64
 	// Refusals counts refused requests. Its keys are always bad_request, forbidden,
 	// conflict, gone, too_large, owner_limit, request_memory, store_full,
-	// store_down and shutdown.
+	// store_down, shutdown, denied and auth_down.
 	Refusals map[string]int64
 }
 
@@ -133,3 +145,19 @@ func (rl *Relay) Stats() Stats {
 		Refusals:         rl.refuser.totals(),
 	}
 }
+
+// A RunInfo describes a run that is under way. It holds no credential and no stream id.
+type RunInfo struct {
+	// LogID is what [LogID] returns for the run.
+	LogID string
+	// Path is that of its request, with no query.
+	Path    string
+	Started time.Time
+	// Ended is set once its stream has, while the handler or [Options.OnEnd] has yet to return.
+	Ended bool
+	// Events and Bytes measure what has been handed to the store.
+	Events, Bytes int64
+}
+
+// Runs lists the runs of this relay, oldest first. Other instances have their own.
+func (rl *Relay) Runs() []RunInfo { return rl.runs.list() }

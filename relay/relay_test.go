@@ -55,10 +55,12 @@ func TestWhatAClientGets(t *testing.T) {
 			r.Header.Del("Content-Length")
 			assert.Equal(t, cookie, r.Header.Get("Set-Cookie"))
 			r.Header.Del("Set-Cookie")
+			assert.Regexp(t, `^[0-9a-f]{12}$`, r.Header.Get("Stitch-Run"))
+			r.Header.Del("Stitch-Run")
 			assert.Equal(t, http.Header{
 				"Content-Type": {"text/event-stream; charset=utf-8"}, "Content-Location": {first.location()}, "X-Model": {"m"},
 				"Cache-Control": {"private, no-store"}, "X-Accel-Buffering": {"no"}, "Stitch-Cursor": {first.id("0")}, "Stitch-Heartbeat": {"10"},
-				"Access-Control-Expose-Headers": {"X-Model, Content-Location, Stitch-Cursor, Stitch-Heartbeat"}, "X-Request": {map[*reply]string{first: "1", again: "2"}[r]},
+				"Access-Control-Expose-Headers": {"X-Model, Content-Location, Stitch-Cursor, Stitch-Run, Stitch-Heartbeat"}, "X-Request": {map[*reply]string{first: "1", again: "2"}[r]},
 			}, r.Header)
 		}
 

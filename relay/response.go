@@ -11,6 +11,7 @@ import (
 
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/wire"
 )
 
 // A mode says where the handler's writes go. It changes once, from undecided.
@@ -34,7 +35,7 @@ type response struct {
 
 	mu       sync.Mutex
 	client   http.ResponseWriter // nil once streaming or refused
-	recorder recorder
+	recorder *recorder           // set once streaming
 
 	decided      chan struct{} // closed when mode and streamHeader are final
 	mode         mode
@@ -44,7 +45,7 @@ type response struct {
 func newResponse(w http.ResponseWriter, r *http.Request, run *run) *response {
 	return &response{
 		run: run, isHEAD: r.Method == http.MethodHead, header: w.Header().Clone(),
-		client: w, recorder: recorder{run: run}, decided: make(chan struct{}),
+		client: w, decided: make(chan struct{}),
 	}
 }
 
@@ -58,10 +59,10 @@ func (w *response) end(aborted bool) {
 	w.commit(http.StatusOK)
 	switch {
 	case w.mode == passing:
-		replaceHeader(w.client.Header(), w.header) // for its trailers
+		w.copyHeader() // for its trailers
 	case aborted:
 		w.run.close(errAborted)
-	default:
+	case w.run.writeErr() == nil:
 		w.run.close(cmp.Or(w.recorder.end(), errFinished))
 	}
 }
@@ -78,11 +79,14 @@ func (w *response) stopped() {
 	}
 }
 
-// recorded measures what has been handed to the store.
-func (w *response) recorded() (events, bytes int64) {
+// protocol names the API by whose rules the stream was judged, or returns "".
+func (w *response) protocol() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.recorder.events, w.recorder.bytes
+	if w.recorder == nil {
+		return ""
+	}
+	return w.recorder.judge.Protocol()
 }
 
 func (w *response) startsStream(status int) bool {
@@ -115,8 +119,14 @@ func (w *response) pass(cause error) {
 		return
 	}
 	w.run.awaitEnd(quickAnswer) // so that the key is free when the client tries again
-	replaceHeader(w.client.Header(), w.header)
+	w.copyHeader()
 	w.decide(passing)
+}
+
+// copyHeader gives the client the header of a response that passes through.
+func (w *response) copyHeader() {
+	replaceHeader(w.client.Header(), w.header)
+	w.client.Header().Set(wire.RunHeader, w.run.job.logID)
 }
 
 // decideStopped does not read the handler's header, which the handler may be changing.
@@ -140,6 +150,7 @@ func (w *response) stream(header http.Header) {
 		return
 	}
 	w.streamHeader = header
+	w.recorder = &recorder{run: w.run, judge: w.run.judges(w.run.job.judged, header)}
 	w.decide(streaming)
 }
 
@@ -203,10 +214,25 @@ func (w *response) Write(p []byte) (int, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err := w.recorder.write(p); err != nil {
+	if w.run.writeErr() != nil {
+		if err := w.lateWriteErr(); err != nil {
+			return 0, err
+		}
+		_ = w.run.unfinished.set(0) // only growing can fail
+	} else if err := w.recorder.write(p); err != nil {
+		w.run.fail(err)
 		return 0, err
 	}
 	return len(p), nil
+}
+
+// lateWriteErr is nil while the handler may write, and while it runs on after its last
+// event. A proxy would answer an error by cutting off an upstream that is still saving.
+func (w *response) lateWriteErr() error {
+	if w.run.isSaving() {
+		return nil
+	}
+	return w.run.writeErr()
 }
 
 func (w *response) Flush() { _ = w.FlushError() }
@@ -216,7 +242,7 @@ func (w *response) FlushError() error {
 	if w.passes(http.StatusOK) {
 		return http.NewResponseController(w.client).Flush()
 	}
-	return w.run.writeErr()
+	return w.lateWriteErr()
 }
 
 func (w *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {

@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 )
 
@@ -19,6 +20,9 @@ var (
 	// ErrStoreLost means that the store was down for too long, had no room for the
 	// stream, or lost it. The error's text says which.
 	ErrStoreLost = errors.New("the store cannot keep the stream")
+	// ErrOwnerLimit means that the handler began a stream while its owner had
+	// [Options.MaxPerOwner] running. See [Options.ExpectStream].
+	ErrOwnerLimit = errors.New("the owner has too many running streams")
 	// ErrTooLarge means that the stream passed [Options.MaxStreamSize].
 	ErrTooLarge = errors.New("the stream is larger than the relay's limit")
 )
@@ -45,6 +49,31 @@ type Result struct {
 	Duration time.Duration
 }
 
+const (
+	outcomeComplete = "complete"
+	outcomeStopped  = "stopped"
+)
+
+// Outcome says in one word how the run ended, for a log or a metric: complete,
+// stopped, abandoned, shutdown, store_lost, owner_limit or, for any other cause, partial.
+func (r Result) Outcome() string {
+	switch {
+	case errors.Is(r.Err, ErrStopped):
+		return outcomeStopped
+	case r.Complete:
+		return outcomeComplete
+	case errors.Is(r.Err, ErrAbandoned):
+		return "abandoned"
+	case errors.Is(r.Err, ErrShutdown):
+		return "shutdown"
+	case errors.Is(r.Err, ErrStoreLost):
+		return "store_lost"
+	case errors.Is(r.Err, ErrOwnerLimit):
+		return "owner_limit"
+	}
+	return "partial"
+}
+
 type streamIDKey struct{}
 
 // StreamID returns the id of a run's stream, given the context of its handler or
@@ -56,13 +85,21 @@ func StreamID(ctx context.Context) string {
 }
 
 // LogID returns a short digest of [StreamID], which is safe to log: it joins the
-// lines about one stream, and opens nothing. The relay's own lines have it as "stream".
+// lines about one stream, and opens nothing. The relay's own lines have it as "stream",
+// and the handler's request and the client's response as the header Stitch-Run.
 func LogID(ctx context.Context) string {
 	id := StreamID(ctx)
 	if id == "" {
 		return ""
 	}
-	return digest([]byte(id))[:12]
+	return logID(id)
+}
+
+func logID(stream string) string { return digest([]byte(stream))[:12] }
+
+// about returns r with a note of the stream that it is about, for the log and for Stitch-Run.
+func about(r *http.Request, stream string) *http.Request {
+	return r.WithContext(withStreamID(r.Context(), stream))
 }
 
 func withStreamID(ctx context.Context, id string) context.Context {

@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/stitch/stitch/internal/ends"
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/transport"
 )
 
 // terminalLinger is how long a stream stays open after its Terminal event, for a
@@ -21,6 +24,15 @@ var (
 	errNoStream = errors.New("the response is no stream")
 )
 
+// shared is what all runs of one relay use.
+type shared struct {
+	options     *Options
+	store       store.Backend
+	judges      ends.Source
+	eventBudget *eventBudget
+	log         logger
+}
+
 // A run is one call of the handler, and its entry in the store.
 //
 // Its writing and its handler end apart, and each has a context. A stopped
@@ -28,11 +40,9 @@ var (
 // stream is complete. Anyone may end the writing, with no wait; the first cause
 // counts, and the run's own goroutine then tells the store.
 type run struct {
-	options *Options
-	store   store.Backend
-	log     logger
-	job     job
-	began   time.Time
+	*shared
+	job   job
+	began time.Time
 	// onStop is called once a stop has ended the writing, before the store is told.
 	onStop func()
 
@@ -42,18 +52,34 @@ type run struct {
 
 	writing    context.Context
 	endWriting context.CancelCauseFunc
-	terminal   atomic.Bool // the last event has been handed to the store
+	ending     atomic.Bool // the last event is on its way to the store
+	terminal   atomic.Bool // and the store has taken it
+
+	// The handler's side writes these.
+	events, bytes atomic.Int64 // handed to the store
+	unfinished    unfinishedEvent
+	trailer       atomic.Pointer[[]byte]            // the text that follows the latest event
+	upstream      atomic.Pointer[transport.Summary] // from Upstream
 
 	producer store.Producer // nil until begin has succeeded
 	ended    chan struct{}  // closed once the store has been told of the end
 	result   Result         // set before ended is closed
 }
 
-func newRun(request context.Context, j job, options *Options, backend store.Backend) *run {
-	r := &run{options: options, store: backend, log: logger{options.Logger}, job: j, began: time.Now(), ended: make(chan struct{})}
-	values := withStreamID(context.WithoutCancel(request), j.spec.ID)
+type runKey struct{}
+
+func newRun(request context.Context, j job, s *shared) *run {
+	r := &run{shared: s, job: j, began: time.Now(), ended: make(chan struct{})}
+	r.unfinished.budget = s.eventBudget
+	values := context.WithValue(withStreamID(context.WithoutCancel(request), j.spec.ID), runKey{}, r)
 	r.ctx, r.cancel = context.WithCancelCause(values)
 	r.writing, r.endWriting = context.WithCancelCause(values)
+	return r
+}
+
+// runOf returns the run whose handler has ctx, or nil.
+func runOf(ctx context.Context) *run {
+	r, _ := ctx.Value(runKey{}).(*run)
 	return r
 }
 
@@ -105,19 +131,33 @@ func (r *run) fail(cause error) {
 	r.cancel(cause)
 }
 
-// reachTerminal notes that the stream is whole, whatever the handler does next.
-func (r *run) reachTerminal() {
-	if !r.terminal.Swap(true) {
+// append hands events to the store. With last, the stream is whole from then on,
+// whatever the handler does next.
+func (r *run) append(events [][]byte, size int64, last bool) error {
+	if last {
+		r.ending.Store(true) // first, since a reader may answer the event with a stop at once
+	}
+	if err := r.producer.Append(events); err != nil {
+		return cmp.Or(r.writeErr(), storeCause(err))
+	}
+	r.bytes.Add(size)
+	if last && !r.terminal.Swap(true) {
 		time.AfterFunc(terminalLinger, func() { r.close(errFinished) })
 	}
+	return nil
 }
+
+// isSaving reports whether the stream is whole, and its handler is allowed to run on.
+func (r *run) isSaving() bool { return r.terminal.Load() && r.ctx.Err() == nil }
 
 func (r *run) stop() {
 	switch {
-	case r.options.StopGrace <= 0, r.job.chatTurn, r.terminal.Load():
+	case r.ending.Load(): // there is nothing left to stop, and the handler may be saving its answer
+	case r.options.StopGrace <= 0, r.job.chatTurn:
 		r.fail(ErrStopped)
 	case r.ctx.Err() == nil:
 		r.cancel(ErrStopped)
+		r.log.debug(r.ctx, "stream stopped, and in its grace", nil)
 		time.AfterFunc(r.options.StopGrace, func() { r.close(ErrStopped) })
 	}
 }
@@ -169,16 +209,24 @@ func (r *run) storeEnd() {
 	result := r.resultSoFar()
 	ctx, cancel := r.storeContext()
 	defer cancel()
+	if text := r.trailer.Load(); text != nil && len(*text) > 0 {
+		r.producer.SetTrailer(clipText(*text))
+	}
 	// If the store cannot be told, the lease lapses and the stream is partial.
 	if err := r.producer.Finish(ctx, result.Complete); err != nil && result.Complete {
 		result.Complete = false
 		result.Err = cmp.Or(result.Err, storeCause(err))
 		r.cancel(result.Err)
 	}
-	if !result.Complete && !errors.Is(result.Err, errNoStream) {
-		r.log.warn(ctx, "relay: stream left partial", result.Err)
-	}
 	r.result = result
+}
+
+// clipText shortens lines of text to what the store keeps after a last event.
+func clipText(text []byte) []byte {
+	if len(text) <= store.MaxTrailer {
+		return text
+	}
+	return slices.Concat(text[:store.MaxTrailer-1], []byte("\n"))
 }
 
 func (r *run) resultSoFar() Result {
@@ -186,8 +234,23 @@ func (r *run) resultSoFar() Result {
 	if cause := r.writeErr(); !errors.Is(cause, errFinished) {
 		result.Err = cause
 	}
+	if broke := r.upstreamSummary().Err; broke != nil && errors.Is(result.Err, errAborted) {
+		result.Err = fmt.Errorf("the upstream broke off: %w", broke)
+	}
 	result.Complete = result.Err == nil || r.terminal.Load()
 	return result
+}
+
+func (r *run) upstreamSummary() transport.Summary {
+	return *cmp.Or(r.upstream.Load(), &transport.Summary{})
+}
+
+// resumes is for a run whose result is known.
+func (r *run) resumes() int64 {
+	if r.producer == nil {
+		return 0
+	}
+	return r.producer.Resumes()
 }
 
 // awaitResult is for a run whose writing has ended.
@@ -224,8 +287,11 @@ func (r *run) release() {
 
 // storeCause turns an error of the store's into one that users can test for.
 func storeCause(err error) error {
-	if errors.Is(err, store.ErrStopped) {
+	switch {
+	case errors.Is(err, store.ErrStopped):
 		return ErrStopped
+	case errors.Is(err, store.ErrOwnerLimit):
+		return ErrOwnerLimit
 	}
 	return fmt.Errorf("%w: %w", ErrStoreLost, err)
 }

@@ -2,6 +2,8 @@ package relay
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 )
@@ -47,6 +49,22 @@ func (s *runSet) count() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.runs)
+}
+
+func (s *runSet) list() []RunInfo {
+	s.mu.Lock()
+	runs := slices.Collect(maps.Keys(s.runs))
+	s.mu.Unlock()
+
+	slices.SortFunc(runs, func(a, b *run) int { return a.began.Compare(b.began) })
+	list := make([]RunInfo, len(runs))
+	for i, r := range runs {
+		list[i] = RunInfo{
+			LogID: LogID(r.ctx), Path: r.job.path, Started: r.began,
+			Ended: r.writeErr() != nil, Events: r.events.Load(), Bytes: r.bytes.Load(),
+		}
+	}
+	return list
 }
 
 func (s *runSet) drain(ctx context.Context) error {

@@ -143,8 +143,10 @@ func (c *copier) copyUntil(ctx context.Context) (answered bool, err error) {
 		case out.at.After != page.Count: // the store has lost events
 			return true, errPartial
 		case page.State == store.Partial:
+			out.write(page.Trailer)
 			return true, errPartial
 		case page.State == store.Complete:
+			out.write(page.Trailer)
 			return true, out.err
 		}
 		out.flush()

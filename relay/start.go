@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"log/slog"
 	"net/http"
 	"time"
 
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/wire"
 )
 
 // quickAnswer is how long a client is kept waiting for a store that is down,
@@ -21,6 +24,10 @@ type job struct {
 	owner, name string
 	chatTurn    bool // it is a POST to AISDK.Path
 	forStream   bool // it is plainly for a stream
+
+	judged      *http.Request // the request, for Options.Protocols
+	logID, path string
+	described   []slog.Attr // the request, for the log
 }
 
 // findable reports whether a client that got no headers can still come back to the run.
@@ -28,9 +35,8 @@ func (j *job) findable() bool { return j.spec.Key != "" || j.spec.Name != "" }
 
 // A starter serves the requests that ask for no earlier stream.
 type starter struct {
+	*shared
 	next    http.Handler
-	options *Options
-	store   store.Backend
 	chat    *chatRoutes
 	runs    *runSet
 	bodies  *bodyBudget
@@ -48,8 +54,24 @@ func (s *starter) start(w http.ResponseWriter, r *http.Request) {
 	case takenBy != "":
 		s.finder.join(w, r, takenBy, c.run.job.spec.Request)
 	default:
-		go c.serve(s.next, c.body.forHandler(c.run.ctx))
+		s.log.debug(c.run.ctx, "stream started", r)
+		handlers := c.body.forHandler(c.run.ctx)
+		handlers.Header.Set(wire.RunHeader, c.run.job.logID)
+		go c.serve(s.next, handlers)
+		defer keepUploads(r, c)
 		s.attend(w, r, c)
+	}
+}
+
+// keepUploads stops net/http from removing the files of a form that middleware has
+// parsed, if the handler still runs. The call removes them, by its own copy of the form.
+func keepUploads(r *http.Request, c *call) {
+	select {
+	case <-c.returned:
+	default:
+		if r.MultipartForm != nil {
+			r.MultipartForm.File = nil
+		}
 	}
 }
 
@@ -60,7 +82,7 @@ func (s *starter) admit(w http.ResponseWriter, r *http.Request) (c *call, takenB
 	admitted := false // stays so if a function in Options panics
 	defer func() {
 		if !admitted {
-			_ = body.Close() // it cannot fail
+			body.cleanUp()
 		}
 	}()
 
@@ -68,10 +90,14 @@ func (s *starter) admit(w http.ResponseWriter, r *http.Request) (c *call, takenB
 	if err != nil {
 		return nil, "", err
 	}
-	run := newRun(r.Context(), j, s.options, s.store)
+	run := newRun(r.Context(), j, s.shared)
 	c = &call{run: run, response: newResponse(w, r, run), body: body, runs: s.runs, returned: make(chan struct{})}
 	run.onStop = c.response.stopped
 	if err := s.runs.add(run); err != nil {
+		// A drain refuses new work, and a request that joins a run is none.
+		if takenBy = s.finder.earlierRun(r.Context(), j.spec); takenBy != "" {
+			return c, takenBy, nil
+		}
 		return nil, "", err
 	}
 	if j.forStream {
@@ -87,14 +113,22 @@ func (s *starter) admit(w http.ResponseWriter, r *http.Request) (c *call, takenB
 // examine loads the body, and asks the functions in Options about the request.
 func (s *starter) examine(r *http.Request, body *requestBody) (job, error) {
 	o := s.options
-	j := job{owner: o.Owner(body.forOption()), chatTurn: s.chat.isTurn(r)}
+	who, err := o.identify(body.forOption())
+	if err != nil {
+		return job{}, err
+	}
+	j := job{owner: who.owner, chatTurn: s.chat.isTurn(r), path: request.LogPath(r), described: s.log.describe(r)}
 	if err := body.load(j.owner); err != nil {
 		return j, err
+	}
+	fields := outline(body.pieces)
+	if len(o.Protocols) > 0 {
+		j.judged = body.forProtocols(fields)
 	}
 	var key string
 	if j.owner != "" && r.Method != http.MethodHead {
 		key = o.Key(body.forOption())
-		j.name = s.nameOf(body, j.chatTurn)
+		j.name = s.nameOf(body, fields, j.chatTurn)
 	}
 	if err := cmp.Or(checkKey(key), checkName(j.name)); err != nil {
 		return j, err
@@ -107,22 +141,23 @@ func (s *starter) examine(r *http.Request, body *requestBody) (job, error) {
 		Name:  labelDigest(j.owner, j.name),
 		Bare:  o.Bare != nil && o.Bare(body.forOption()),
 		// With any of these a stopped stream can be complete, so the run must decide.
-		Grace:       o.StopGrace > 0 || o.Terminal != nil || j.chatTurn,
+		Grace:       o.StopGrace > 0 || o.Terminal != nil || len(o.Protocols) > 0 || j.chatTurn,
 		Keep:        o.Keep,
 		MaxPerOwner: o.MaxPerOwner,
 	}
+	j.logID = logID(j.spec.ID)
 	if key != "" {
-		j.spec.Request = digest([]byte(r.Method), []byte(r.URL.RequestURI()), body.data)
+		j.spec.Request = requestDigest(r, body.pieces)
 	}
-	j.forStream = j.findable() || j.chatTurn || sse.Accepts(r.Header) || asksForStream(body.data) ||
+	j.forStream = j.findable() || j.chatTurn || sse.Accepts(r.Header) || asksForStream(fields) ||
 		(o.ExpectStream != nil && o.ExpectStream(body.forOption()))
 	return j, nil
 }
 
-func (s *starter) nameOf(body *requestBody, chatTurn bool) string {
+func (s *starter) nameOf(body *requestBody, fields []byte, chatTurn bool) string {
 	switch {
 	case chatTurn:
-		return s.chat.nameOf(body.forOption(), body.data)
+		return s.chat.nameOf(body.forOption(), fields)
 	case s.options.Name != nil:
 		return s.options.Name(body.forOption())
 	}
@@ -147,7 +182,7 @@ func (s *starter) attend(w http.ResponseWriter, r *http.Request, c *call) {
 		replaceHeader(w.Header(), c.response.streamHeader)
 		s.sender.sendFromStart(w, r, spec.ID, spec.Bare)
 	case refused:
-		s.refuser.refuse(w, r, c.run.writeErr())
+		s.refuser.refuse(w, about(r, spec.ID), c.run.writeErr())
 	default:
 		select {
 		case <-c.returned:

@@ -131,7 +131,7 @@ func TestAHandlerThatLingersAfterItsTerminalEvent(t *testing.T) {
 		"abandoned": func(*site, *reply) error { return relay.ErrAbandoned },
 		"stopped": func(s *site, r *reply) error {
 			s.do("DELETE", r.location(), "")
-			return relay.ErrStopped
+			return relay.ErrAbandoned // a stop does not cancel a handler that may be saving
 		},
 		"shut down": func(s *site, _ *reply) error {
 			ctx, cancel := context.WithCancel(context.Background())

@@ -43,6 +43,7 @@ func newEventWriter(w http.ResponseWriter, at wire.Place, bare bool) *eventWrite
 //
 // Others give an id to the next data line, and know a repeat by it. For them every
 // event follows the id of the one before, so a response's first needs that line too.
+// So does an event that opens with text, which a client would hand over by itself.
 func (e *eventWriter) writeEvent(event []byte) {
 	if e.bare {
 		e.at.After++
@@ -50,7 +51,7 @@ func (e *eventWriter) writeEvent(event []byte) {
 		e.write(blankLine)
 		return
 	}
-	if !e.hasSentID() {
+	if !e.hasSentID() || opensWithText(event) {
 		e.writeID("\n")
 	}
 	e.at.After++

@@ -116,15 +116,12 @@ func (r *relayJudge) See(b *sse.Block) error {
 
 func (r *relayJudge) Terminated() bool { return r.judge.end == terminalMark }
 
-func (r *relayJudge) End(tail *sse.Block, shape sse.Shape) error {
+func (r *relayJudge) EndsIn(tail *sse.Block, shape sse.Shape) bool {
 	j := &r.judge
 	j.seeTail(tail, shape)
 	e := ending{clean: true, tail: shape, end: j.end, needsEndMark: j.needsEndMark(), way: noWay}
 	e.lastTail = shape >= sse.PlausibleTail && isLastEvent(tail, r.rules())
-	if e.decide() == fail {
-		return causeOf(&disconnect{}, &e)
-	}
-	return nil
+	return e.decide() == finishWithTail
 }
 
 func (r *relayJudge) Protocol() string { return r.rules().Name }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
@@ -10,6 +11,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/stitch/stitch/relay"
 )
 
 const (
@@ -22,7 +25,8 @@ const (
 
 // health is what /readyz goes by.
 type health struct {
-	draining atomic.Bool
+	worksWithoutStore bool
+	draining          atomic.Bool
 	// storeDownSince is when the first of the latest failed pings was sent; nil while the store answers.
 	storeDownSince atomic.Pointer[time.Time]
 }
@@ -33,7 +37,7 @@ func (h *health) unready() error {
 	switch {
 	case h.draining.Load():
 		return errors.New("draining")
-	case since != nil && time.Since(*since) >= storeOutageLimit:
+	case since != nil && time.Since(*since) >= storeOutageLimit && !h.worksWithoutStore:
 		return errors.New("the store does not answer")
 	}
 	return nil
@@ -67,7 +71,7 @@ func (h *health) watchStore(ctx context.Context, ping func(context.Context) erro
 	}
 }
 
-func adminHandler(h *health, m *metrics) http.Handler {
+func adminHandler(h *health, m *metrics, runs func() []relay.RunInfo) http.Handler {
 	ok := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
 	// The patterns have no method, since haproxy's default check sends OPTIONS.
 	mux := http.NewServeMux()
@@ -80,5 +84,25 @@ func adminHandler(h *health, m *metrics) http.Handler {
 		ok(w, r)
 	})
 	mux.Handle("/metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
+	if runs != nil {
+		mux.HandleFunc("GET /streams", func(w http.ResponseWriter, _ *http.Request) { listRuns(w, runs()) })
+	}
 	return mux
+}
+
+func listRuns(w http.ResponseWriter, runs []relay.RunInfo) {
+	type entry struct {
+		Run     string    `json:"run"`
+		Path    string    `json:"path"`
+		Started time.Time `json:"started"`
+		Ended   bool      `json:"ended"`
+		Events  int64     `json:"events"`
+		Bytes   int64     `json:"bytes"`
+	}
+	list := make([]entry, len(runs))
+	for i, run := range runs {
+		list[i] = entry{run.LogID, run.Path, run.Started, run.Ended, run.Events, run.Bytes}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(list) // it fails only if the client has left
 }

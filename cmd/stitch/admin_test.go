@@ -84,7 +84,7 @@ func TestLogsAndMetrics(t *testing.T) {
 	} {
 		upstream := start(t, ssetest.Script{Events: ssetest.Numbered(3), Faults: []ssetest.Fault{drop, {}, drop, {Status: 403}}})
 		server, url, admin := listenWithAdmin(t, command, "--to", upstream.URL, "--log-format", "JSON", "--on-close", "end")
-		whole := send(t, "GET", url+"/secret-path?secret-query", "Authorization", "secret-key")
+		whole := send(t, "GET", url+"/path?secret-query", "Authorization", "secret-key")
 		readAll(t, whole)
 		awaitLog(t, server, `"end":"complete"`)
 		_, err := io.ReadAll(send(t, "GET", url).Body)

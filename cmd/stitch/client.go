@@ -9,10 +9,6 @@ import (
 	"github.com/stitch/stitch/internal/origin"
 )
 
-type roundTripFunc func(*http.Request) (*http.Response, error)
-
-func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
 // client keeps cookies, and follows redirects as --location says.
 func (f *requestFlags) client(base http.RoundTripper) *http.Client {
 	jar, _ := cookiejar.New(nil) // it has no error to return

@@ -50,7 +50,7 @@ func (c *console) fail(err error)      { c.tell(slog.LevelError, err.Error()) }
 func (c *console) tell(level slog.Level, message string) {
 	line := harmless(strings.Join(strings.Fields(sse.Scrub(message, c.secrets)), " "))
 	if c.asJSON {
-		newLogger(c).Log(context.Background(), level, line)
+		newLogger(c, slog.LevelInfo, nil).Log(context.Background(), level, line)
 		return
 	}
 	c.aboveStatus(func() { _, _ = fmt.Fprintln(c.err, "stitch:", line) }) // there is nowhere to report a failure

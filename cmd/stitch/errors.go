@@ -3,10 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/relay"
 )
 
 const (
@@ -56,13 +58,16 @@ var remedies = map[failure.Remedy]struct{ flag, text string }{
 
 // explain says what happened, and then which of a command's flags would help.
 func explain(err error, flags *pflag.FlagSet) string {
+	if errors.Is(err, relay.ErrTooLarge) {
+		return "it is larger than --max-stream-size"
+	}
 	failed, ok := errors.AsType[*failure.Error](err)
 	if !ok {
 		return err.Error()
 	}
-	remedy, ok := remedies[failed.Remedy]
-	if !ok || flags.Lookup(remedy.flag) == nil {
-		return failed.What.Error()
+	reworded := failed.What.Error()
+	if remedy, ok := remedies[failed.Remedy]; ok && flags.Lookup(remedy.flag) != nil {
+		reworded = fmt.Sprintf("%s (%s)", reworded, remedy.text)
 	}
-	return fmt.Sprintf("%v (%s)", failed.What, remedy.text)
+	return strings.Replace(err.Error(), failed.Error(), reworded, 1)
 }

@@ -1,16 +1,20 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"log"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/stitch/stitch/internal/origin"
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
@@ -19,9 +23,13 @@ import (
 type forwarder struct {
 	server *server
 	// mayStream says where to ask for no compression, since a compressed stream cannot be resumed.
+	// Nil means nowhere.
 	mayStream func(*http.Request) bool
 	// logID returns the id that joins the log lines of a request's stream.
-	logID func(context.Context) string
+	logID      func(context.Context) string
+	logHeaders []string
+	// forApplication is set where clients take this server for the upstream itself.
+	forApplication, preserveHost bool
 }
 
 // upstreamTransport leaves compression to the client and the upstream.
@@ -32,13 +40,7 @@ func upstreamTransport() *http.Transport {
 	return base
 }
 
-// acceptsStream is false only for a request that names the types it wants, and no event stream.
-func acceptsStream(r *http.Request) bool {
-	accept := strings.Join(r.Header.Values("Accept"), ",")
-	return accept == "" || strings.Contains(accept, "*") || sse.Accepts(r.Header)
-}
-
-func (f *forwarder) handler(via http.RoundTripper) http.Handler {
+func (f forwarder) handler(via http.RoundTripper) http.Handler {
 	return &httputil.ReverseProxy{
 		Transport:      via,
 		Rewrite:        f.rewrite,
@@ -49,7 +51,7 @@ func (f *forwarder) handler(via http.RoundTripper) http.Handler {
 	}
 }
 
-func (f *forwarder) rewrite(r *httputil.ProxyRequest) {
+func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 	// ReverseProxy has tidied these away, but the request is to pass unchanged.
 	r.Out.URL.RawQuery = r.In.URL.RawQuery
 	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
@@ -58,28 +60,63 @@ func (f *forwarder) rewrite(r *httputil.ProxyRequest) {
 		}
 	}
 	r.SetURL(f.server.upstream)
-	if f.mayStream(r.Out) {
+	if f.forApplication {
+		request.NoteOrigin(r.Out.Header, r.In)
+	}
+	if f.preserveHost {
+		r.Out.Host = r.In.Host
+	}
+	if f.mayStream != nil && f.mayStream(r.Out) {
 		r.Out.Header.Set("Accept-Encoding", "identity")
 	}
 }
 
-func (f *forwarder) answered(resp *http.Response) error {
+func (f forwarder) answered(resp *http.Response) error {
 	f.server.metrics.answers.WithLabelValues(strconv.Itoa(resp.StatusCode)).Inc()
-	if sse.IsStream(resp.StatusCode, resp.Header) && sse.Encoded(resp.Header) {
+	if f.forApplication {
+		hideUpstream(resp, f.server.upstream)
+	}
+	if f.mayStream != nil && sse.IsStream(resp.StatusCode, resp.Header) && sse.Encoded(resp.Header) {
 		f.log(resp.Request.Context(), slog.LevelWarn, "the upstream compressed a stream, which will not resume")
 	}
 	return nil
 }
 
-func (f *forwarder) unanswered(w http.ResponseWriter, r *http.Request, err error) {
+// hideUpstream turns a Location that names the upstream into a path alone. The client
+// then keeps the scheme and host that it used, whatever lies between it and us.
+func hideUpstream(resp *http.Response, upstream *url.URL) {
+	location, err := url.Parse(resp.Header.Get("Location"))
+	if err != nil || location.Host == "" {
+		return
+	}
+	// A server that trusts X-Forwarded-Proto puts that scheme before its own address.
+	if strings.EqualFold(location.Scheme, resp.Request.Header.Get("X-Forwarded-Proto")) || location.Scheme == "" {
+		location.Scheme = upstream.Scheme
+	}
+	rest, ok := strings.CutPrefix(location.EscapedPath(), strings.TrimSuffix(upstream.EscapedPath(), "/"))
+	if !origin.Same(location, upstream) || !ok || (rest != "" && rest[0] != '/') {
+		return
+	}
+	if strings.HasPrefix(rest, "//") {
+		rest = "/." + rest // or it would name another host
+	}
+	after := url.URL{RawQuery: location.RawQuery, Fragment: location.Fragment, RawFragment: location.RawFragment}
+	resp.Header.Set("Location", cmp.Or(rest, "/")+after.String())
+}
+
+func (f forwarder) unanswered(w http.ResponseWriter, r *http.Request, err error) {
 	if r.Context().Err() == nil {
 		f.server.metrics.unanswered.Inc()
-		f.log(r.Context(), slog.LevelWarn, "the upstream failed", slog.String("cause", sse.Scrub(err.Error(), r.Header)))
+		attrs := []slog.Attr{slog.String("cause", sse.Scrub(err.Error(), r.Header))}
+		if f.forApplication {
+			attrs = append(request.LogAttrs(r, f.logHeaders), attrs...)
+		}
+		f.log(r.Context(), slog.LevelWarn, "the upstream failed", attrs...)
 	}
 	http.Error(w, "stitch: the upstream did not answer", http.StatusBadGateway)
 }
 
-func (f *forwarder) attempt(ctx context.Context, a transport.Attempt) {
+func (f forwarder) attempt(ctx context.Context, a transport.Attempt) {
 	if a.Probe {
 		return // nothing is known to be wrong
 	}
@@ -88,13 +125,13 @@ func (f *forwarder) attempt(ctx context.Context, a transport.Attempt) {
 		slog.Int("attempt", a.Number), milliseconds("wait_ms", a.Wait), slog.String("cause", a.Cause.Error()))
 }
 
-func (f *forwarder) connected(_ context.Context, c transport.Connection) {
+func (f forwarder) connected(_ context.Context, c transport.Connection) {
 	if c.Number > 1 && !c.Probe {
 		f.server.metrics.reconnects.Inc()
 	}
 }
 
-func (f *forwarder) log(ctx context.Context, level slog.Level, message string, attrs ...slog.Attr) {
+func (f forwarder) log(ctx context.Context, level slog.Level, message string, attrs ...slog.Attr) {
 	f.server.log.LogAttrs(ctx, level, message, append([]slog.Attr{slog.String("stream", f.logID(ctx))}, attrs...)...)
 }
 

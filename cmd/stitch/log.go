@@ -1,44 +1,34 @@
 package main
 
 import (
-	"context"
 	"log/slog"
+
+	"github.com/spf13/pflag"
 )
 
-// The ways in which a stream ends, as logs and metrics name them.
+// The ways in which a proxy's stream ends, as logs and metrics name them.
 const (
-	endComplete  = "complete"
-	endPartial   = "partial"
-	endLeft      = "client_left"
-	endStopped   = "stopped"
-	endAbandoned = "abandoned"
-	endShutdown  = "shutdown"
-	endStoreLost = "store_lost"
+	endComplete = "complete"
+	endPartial  = "partial"
+	endLeft     = "client_left"
 )
+
+var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn}
 
 // newLogger returns a server's log. As text, its entries are messages like any
-// other, which have no time.
-func newLogger(c *console) *slog.Logger {
-	if c.asJSON {
-		return slog.New(slog.NewJSONHandler(c.err, nil))
-	}
-	return slog.New(slog.NewTextHandler(c, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-		if a.Key == slog.TimeKey {
+// other, which have no time. With flags, an error's remedy is put in their terms.
+func newLogger(c *console, level slog.Level, flags *pflag.FlagSet) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if err, ok := a.Value.Any().(error); ok && flags != nil {
+			return slog.String(a.Key, explain(err, flags))
+		}
+		if a.Key == slog.TimeKey && !c.asJSON {
 			return slog.Attr{}
 		}
 		return a
-	}}))
-}
-
-// logEnd writes the line for a stream's end. As text, only an end that is a fault gets one.
-func (s *server) logEnd(ctx context.Context, id, end string, attrs ...slog.Attr) {
-	level := slog.LevelWarn
-	if end == endComplete || end == endLeft || end == endStopped {
-		if !s.console.asJSON {
-			return
-		}
-		level = slog.LevelInfo
+	}}
+	if c.asJSON {
+		return slog.New(slog.NewJSONHandler(c.err, options))
 	}
-	attrs = append([]slog.Attr{slog.String("stream", id), slog.String("end", end)}, attrs...)
-	s.log.LogAttrs(ctx, level, "stream ended", attrs...)
+	return slog.New(slog.NewTextHandler(c, options))
 }

@@ -132,6 +132,13 @@ func TestWrongUsageGetsOneLine(t *testing.T) {
 		"--ai-sdk wants":          {"relay", "--to", url, "--ai-sdk", "api/chat"},
 		"--owner-cookie wants":    {"relay", "--to", url, "--owner-cookie", "session=secret"},
 		"--owner-header wants":    {"relay", "--to", url, "--owner-header", "X-Key: secret"},
+		"want paths such as":      {"relay", "--to", url, "--paths", "/chat,api/*"},
+		"--terminal-path needs":   {"relay", "--to", url, "--terminal-path", "/chat"},
+		"--auth-url: ":            {"relay", "--to", url, "--auth-url", "ftp://secret@127.0.0.1"},
+		"--auth-url takes no":     {"relay", "--to", url, "--auth-url", "http://me:secret@127.0.0.1"},
+		"takes no --owner-header": {"relay", "--to", url, "--auth-url", url, "--owner-cookie", "session"},
+		"needs --auth-url":        {"relay", "--to", url, "--auth-user-header", "X-Id"},
+		"holds a credential":      {"relay", "--to", url, "--log-header", "x-request-id, cookie"},
 		"--redis wants":           {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:x"},
 	} {
 		r := stitch(args...)

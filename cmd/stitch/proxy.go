@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -42,15 +43,15 @@ func proxy(ctx context.Context, args []string, c *console) error {
 		s.drain = briefDrain
 	}
 
-	forward := &forwarder{
+	forward := forwarder{
 		server:    s,
-		mayStream: func(r *http.Request) bool { return acceptsStream(r) || policy.RulesFor(r) != &policy.Rules },
+		mayStream: func(r *http.Request) bool { return sse.MayAccept(r.Header) || policy.RulesFor(r) != &policy.Rules },
 		logID:     func(ctx context.Context) string { return exchangeOf(ctx).id },
 	}
 	s.metrics.expectEnds(endComplete, endPartial, endLeft)
 	policy.OnAttempt = forward.attempt
 	policy.OnConnect = forward.connected
-	policy.OnEnd = func(ctx context.Context, summary transport.Summary) { reportProxyEnd(ctx, s, summary, flags) }
+	policy.OnEnd = func(ctx context.Context, summary transport.Summary) { reportProxyEnd(ctx, s, summary) }
 	handler := fullDuplex(withExchange(forward.handler(transport.New(upstreamTransport(), *policy))))
 
 	err := s.serve(ctx, handler, func(context.Context) error { return nil })
@@ -62,7 +63,7 @@ func proxy(ctx context.Context, args []string, c *console) error {
 	return err
 }
 
-func reportProxyEnd(ctx context.Context, s *server, summary transport.Summary, flags *pflag.FlagSet) {
+func reportProxyEnd(ctx context.Context, s *server, summary transport.Summary) {
 	exchange := exchangeOf(ctx)
 	took := time.Since(exchange.began)
 	attrs := []slog.Attr{
@@ -71,15 +72,15 @@ func reportProxyEnd(ctx context.Context, s *server, summary transport.Summary, f
 		slog.Int("reconnects", summary.Reconnects),
 		milliseconds("duration_ms", took),
 	}
-	end := endComplete
+	end, level := endComplete, slog.LevelInfo
 	if partial, ok := errors.AsType[*transport.Error](summary.Err); ok {
-		end = endPartial
-		attrs = append(attrs, slog.String("cause", explain(partial.Err, flags)))
+		end, level = endPartial, slog.LevelWarn
+		attrs = append(attrs, slog.Any("cause", partial.Err))
 	} else if summary.Err != nil {
 		end = endLeft
 	}
 	s.metrics.streamEnded(end, summary.Events, took)
-	s.logEnd(ctx, exchange.id, end, attrs...)
+	s.endLog.LogAttrs(ctx, level, "stream ended", append([]slog.Attr{slog.String("stream", exchange.id), slog.String("end", end)}, attrs...)...)
 }
 
 // An exchange is one request to the proxy, as its log lines need it.

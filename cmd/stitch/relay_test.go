@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -173,11 +172,6 @@ func TestRelayNamesChatsByCookie(t *testing.T) {
 	assert.Len(t, upstream.Requests(), 2)
 }
 
-func TestAnOwnerStaysWhatEarlierVersionsStored(t *testing.T) {
-	r := &http.Request{Header: http.Header{"Authorization": {"Bearer a"}, "X-Api-Key": {"b"}, "Cookie": {"session=c"}}}
-	assert.Equal(t, "Bearer a\nb\n", (&ownerFlags{headers: []string{"Authorization", "X-Api-Key"}}).of(r))
-}
-
 func TestRelayLimits(t *testing.T) {
 	upstream, _ := thinking(t)
 	_, url := listen(t, "relay", "--to", upstream.URL, "--max-request-size", "5", "--max-per-owner", "1")
@@ -191,17 +185,18 @@ func TestRelayLimits(t *testing.T) {
 func TestRelayStopGrace(t *testing.T) {
 	for grace, whole := range map[string]bool{"1m": true, "10ms": false, "0": false} {
 		upstream, finish := thinking(t)
-		server, url := listen(t, "relay", "--to", upstream.URL, "--stop-grace", grace, "--terminal-data", "last", "--log-format", "json")
+		server, url := listen(t, "relay", "--to", upstream.URL, "--stop-grace", grace, "--terminal-data", "last", "--log-format", "json", "--log-level", "debug")
 		running := send(t, "POST", url)
 		assert.Equal(t, 204, send(t, "DELETE", url+running.Header.Get("Content-Location")).StatusCode)
 		if whole {
-			time.Sleep(100 * time.Millisecond) // for the stop to reach the run
+			awaitLog(t, server, "in its grace")
 			finish()
 		}
 		body, err := io.ReadAll(running.Body)
 		assert.Equal(t, whole, err == nil, grace)
 		assert.Equal(t, whole, strings.Contains(string(body), "data: last"), grace)
 		awaitLog(t, server, `"stream ended"`)
+		assert.Contains(t, server.Log(), `"end":"stopped"`, grace)
 	}
 }
 

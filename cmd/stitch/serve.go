@@ -12,11 +12,12 @@ import (
 	"os/signal"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/stitch/stitch/relay"
 )
 
 const (
@@ -24,6 +25,8 @@ const (
 	defaultDrainDelay = 7 * time.Second
 	// lastWriteTime lets the readers of streams that outlasted the drain take what was stored.
 	lastWriteTime = 250 * time.Millisecond
+	// passingTime is what requests outside --paths get, once all else has finished.
+	passingTime = 2 * time.Second
 )
 
 // The ways in which a drain runs out of time.
@@ -40,22 +43,26 @@ type server struct {
 	drain      time.Duration
 	drainDelay time.Duration
 
-	console *console
-	log     *slog.Logger
-	health  health
-	metrics *metrics
-	open    atomic.Int64 // requests being answered
+	console  *console
+	logLevel slog.Level
+	log      *slog.Logger
+	endLog   *slog.Logger // for the ends of streams
+	health   health
+	metrics  *metrics
+	runs     func() []relay.RunInfo // nil for a proxy
+	open     openRequests
 }
 
 // newServer adds the flags of the commands that serve.
 func newServer(flags *pflag.FlagSet, listen string, c *console) *server {
 	s := &server{listen: listen, drain: time.Minute, drainDelay: defaultDrainDelay, console: c}
-	s.metrics = newMetrics(&s.health, &s.open)
+	s.metrics = newMetrics(&s.health, &s.open.all)
 	flags.String("to", "", "the upstream's base `URL`")
 	flags.StringVar(&s.listen, "listen", listen, "the `address` to listen on; a port alone means loopback")
 	flags.StringVar(&s.admin, "admin", "", "serve /healthz, /readyz and /metrics at this `address`; a port alone means loopback")
 	flags.Func("log-format", "log in this `format`: text, or json with a line for each stream's end (default text)",
 		setChoice(&c.asJSON, map[string]bool{"text": false, "json": true}))
+	flags.Func("log-level", "log from this `level` up: debug, info or warn (default info)", setChoice(&s.logLevel, logLevels))
 	flags.Func("drain-delay", "with --admin, the `time` that new work is still taken after SIGTERM (default 7s; at most half of --drain)",
 		setDuration(&s.drainDelay))
 	return s
@@ -65,7 +72,11 @@ func (s *server) parse(flags *pflag.FlagSet, args []string, help string) error {
 	if err := parse(flags, args, help, s.console); err != nil {
 		return err
 	}
-	s.log = newLogger(s.console)
+	s.log = newLogger(s.console, s.logLevel, flags)
+	s.endLog = s.log
+	if !s.console.asJSON && !flags.Changed("log-level") {
+		s.endLog = newLogger(s.console, slog.LevelWarn, flags) // at a terminal, only an end that is a fault gets a line
+	}
 	// pflag would quote a value that it refuses, and this one may hold a password.
 	to := flags.Lookup("to").Value.String()
 	if to == "" || flags.NArg() > 0 {
@@ -114,7 +125,7 @@ func (s *server) serve(interrupt context.Context, handler http.Handler, finishSt
 	defer public.Close()
 	s.console.say(fmt.Sprintf("listening on http://%s for %s://%s", address, s.upstream.Scheme, s.upstream.Host))
 	if s.admin != "" {
-		admin, address, err := s.start(s.admin, adminHandler(&s.health, s.metrics), failed)
+		admin, address, err := s.start(s.admin, adminHandler(&s.health, s.metrics, s.runs), failed)
 		if err != nil {
 			return err
 		}
@@ -165,23 +176,41 @@ func (s *server) finish(deadline context.Context, public *http.Server, finishStr
 		deadline, cancel = context.WithTimeout(context.WithoutCancel(deadline), lastWriteTime)
 		defer cancel()
 	}
+	listening, stop := context.WithCancel(deadline)
+	defer stop()
+	go func() {
+		defer stop()
+		awaitZero(listening, s.open.own)
+		moment, cancel := context.WithTimeout(listening, passingTime)
+		defer cancel()
+		awaitZero(moment, s.open.ordinary.Load)
+		awaitZero(listening, s.open.own)
+		time.Sleep(lastWriteTime) // net/http writes the end of a response after its handler has returned
+	}()
 	// Shutdown's error would also count a connection that has sent no request.
-	_ = public.Shutdown(deadline)
+	_ = public.Shutdown(listening)
 	switch {
 	case streamsErr != nil:
 		return errStreamsCut
-	case s.open.Load() > 0:
+	case s.open.own() > 0:
 		return errReadersCut
 	}
 	return nil
+}
+
+// awaitZero polls, as http.Server.Shutdown does, until the count is zero or ctx ends.
+func awaitZero(ctx context.Context, count func() int64) {
+	for count() > 0 && ctx.Err() == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 // track counts the open requests. During a drain it has each connection closed
 // after its answer, so that none is closed later under a new request.
 func (s *server) track(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s.open.Add(1)
-		defer s.open.Add(-1)
+		s.open.all.Add(1)
+		defer s.open.all.Add(-1)
 		if s.health.draining.Load() && r.Header.Get("Upgrade") == "" {
 			w.Header().Set("Connection", "close")
 		}

@@ -16,9 +16,9 @@ type Judge interface {
 	See(*sse.Block) error
 	// Terminated reports whether the terminal event has come. Nothing can spoil the stream after that.
 	Terminated() bool
-	// End takes the unfinished block in which the stream has ended cleanly. It
-	// returns nil if the stream is whole with that block, which See may then be given.
-	End(tail *sse.Block, shape sse.Shape) error
+	// EndsIn takes the unfinished block in which the stream has ended cleanly. It
+	// reports whether that block, which may be empty, is a proper end. See may then be given it.
+	EndsIn(tail *sse.Block, shape sse.Shape) bool
 	// Protocol names the API whose rules apply, or returns "".
 	Protocol() string
 }

@@ -208,7 +208,7 @@ func (m *Memory) end(s *memoryStream, state State) {
 		delete(m.keys, s.run.Key)
 		s.run.Key = "" // another run may take it
 	}
-	if s.header == nil {
+	if s.header == nil && !s.progress().Stopped {
 		m.forget(s)
 	} else {
 		s.expires = time.Now().Add(s.run.Keep)

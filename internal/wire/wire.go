@@ -11,6 +11,8 @@ const (
 	// MarkHeader marks a response as a relay's stream. Its value is the Place at
 	// which the response starts.
 	MarkHeader = "Stitch-Cursor"
+	// RunHeader has an id of the run that is safe to show, in the handler's request and in the response.
+	RunHeader = "Stitch-Run"
 	// StreamParam is the query parameter that names a stream in its location.
 	StreamParam = "stitch_stream"
 	// AfterParam is the query parameter that says how many events a client has.

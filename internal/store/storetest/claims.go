@@ -178,7 +178,6 @@ func (s suite) oneWinnerOfIDOrName(t *testing.T) {
 }
 
 func (s suite) stoppedUnopened(t *testing.T) {
-	t.Skip("the relay would wait for the headers of such a run")
 	for _, grace := range []bool{false, true} {
 		run := withKey(rand.Text())
 		run.Grace = grace

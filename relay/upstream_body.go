@@ -1,4 +1,4 @@
-package main
+package relay
 
 import (
 	"errors"
@@ -11,20 +11,17 @@ import (
 	"github.com/stitch/stitch/transport"
 )
 
-// settleTails judges what follows the last blank line of an upstream's stream,
-// where the transport and the relay above it would go wrong:
-//
-//   - In a body that only its connection's close ends, half a line is a drop. The
-//     relay would store it, since it cannot know how the body was framed.
-//   - A last event that lacks only its blank line gets it. The transport would send
-//     a GET again to look for the rest, each time, and so run it without end.
-//
-// forGETs is the policy of the transport above, or nil if that repeats no request.
-func settleTails(base http.RoundTripper, forGETs *transport.Policy) http.RoundTripper {
+// watchBodies looks at an upstream's streams below the transport, where it can still
+// be seen how they are framed, and how much of an event the transport holds back.
+// forGETs is that transport's policy, or nil if it repeats no request.
+func watchBodies(base http.RoundTripper, forGETs *transport.Policy) http.RoundTripper {
 	return roundTripFunc(func(r *http.Request) (*http.Response, error) {
 		resp, err := base.RoundTrip(r)
 		if err != nil || !sse.IsStream(resp.StatusCode, resp.Header) || sse.Encoded(resp.Header) {
 			return resp, err
+		}
+		if run := runOf(r.Context()); run != nil {
+			resp.Body = &chargedBody{ReadCloser: resp.Body, run: run}
 		}
 		delimited := sse.Delimited(resp)
 		if delimited && forGETs == nil {
@@ -40,6 +37,21 @@ func settleTails(base http.RoundTripper, forGETs *transport.Policy) http.RoundTr
 	})
 }
 
+// A chargedBody counts what it reads as part of its run's unfinished event.
+type chargedBody struct {
+	io.ReadCloser
+	run *run
+}
+
+func (b *chargedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if full := b.run.unfinished.add(int64(n)); full != nil {
+		b.run.fail(full)
+		return 0, full
+	}
+	return n, err
+}
+
 // mayEndWith reports whether a close after this event would be the stream's end.
 func mayEndWith(policy *transport.Policy, resp *http.Response, b *sse.Block) bool {
 	event := transport.Event{ID: b.ID, Type: b.Type, Data: b.JoinedData()}
@@ -50,6 +62,12 @@ func mayEndWith(policy *transport.Policy, resp *http.Response, b *sse.Block) boo
 	return rules.Close == transport.CloseEnd
 }
 
+// A tailSettler deals with what follows a stream's last blank line:
+//
+//   - In a body that only its connection's close ends, half a line is a drop. The
+//     relay would store it, since it cannot know how the body was framed.
+//   - A last event that lacks only its blank line gets it. The transport would send
+//     a GET again to look for the rest, each time, and so run it without end.
 type tailSettler struct {
 	io.ReadCloser
 	delimited bool
