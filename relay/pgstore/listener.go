@@ -1,0 +1,83 @@
+package pgstore
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/stitch/stitch/internal/store/driver"
+)
+
+func (postgres) Node(context.Context, string) (string, error) { return "", nil }
+
+// Listen sends no LISTEN through a pooler, where it would stay with the server's
+// session, and bring notifications to whichever client had that next.
+func (p postgres) Listen(ctx context.Context, _ string) (driver.Listener, error) {
+	l := &listener{db: p.database}
+	err := p.withConn(ctx, func(c *conn) error {
+		if !c.direct {
+			return nil
+		}
+		var channel string
+		if err := c.QueryRow(ctx, p.sql["channel"]).Scan(&channel); err != nil {
+			return err
+		}
+		if _, err := c.Exec(ctx, "LISTEN "+pgx.Identifier{channel}.Sanitize()); err != nil {
+			return err
+		}
+		l.conn = c.keep()
+		return nil
+	})
+	return l, err
+}
+
+// A listener hears of all streams on one channel. A notification is "ping", or "changed" or "stopped" and some ids.
+type listener struct {
+	db   *database
+	conn *pgx.Conn // nil behind a pooler: it hears nothing, so the engine polls
+}
+
+func (*listener) Subscribe(context.Context, []driver.Topic, []driver.Topic) (bool, error) {
+	return true, nil
+}
+
+func (l *listener) Ping(ctx context.Context) error {
+	if l.conn == nil {
+		return nil
+	}
+	return l.db.run(ctx, l.db.statement("ping"))
+}
+
+func (l *listener) Receive(ctx context.Context) (notices []driver.Notice, err error) {
+	if l.conn == nil {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	notification, err := l.conn.WaitForNotification(ctx)
+	if notification == nil {
+		return nil, err
+	}
+	kind, ids, _ := strings.Cut(notification.Payload, " ")
+	if kind == "ping" {
+		return []driver.Notice{{Kind: driver.Pong}}, nil
+	}
+	for id := range strings.FieldsSeq(ids) {
+		notices = append(notices, driver.Notice{Kind: driver.Changed, Topic: driver.Topic{ID: id}})
+		if kind == "stopped" {
+			notices = append(notices, driver.Notice{Kind: driver.Changed, Topic: driver.Topic{ID: id, Stops: true}})
+		}
+	}
+	return notices, nil
+}
+
+func (*listener) Interrupt() {}
+
+func (l *listener) Close() {
+	if l.conn != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+		defer cancel()
+		_ = l.conn.Close(ctx) // its socket is closed in any case
+	}
+}

@@ -1,0 +1,1 @@
+SELECT channel FROM stitch_schema

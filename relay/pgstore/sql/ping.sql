@@ -1,0 +1,1 @@
+SELECT pg_notify(channel, 'ping') FROM stitch_schema
