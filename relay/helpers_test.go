@@ -19,6 +19,7 @@ import (
 	"github.com/stitch/stitch/internal/program"
 	"github.com/stitch/stitch/internal/whatwg"
 	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/relay/pgstore"
 	"github.com/stitch/stitch/relay/redisstore"
 )
 
@@ -34,14 +35,21 @@ func redisStore(t *testing.T, server *program.Redis) relay.Store {
 	return s
 }
 
+func postgresStore(t *testing.T, server *program.Postgres) relay.Store {
+	s := pgstore.New(program.PostgresPool(t, server.URL()), pgstore.Options{})
+	t.Cleanup(func() { s.Close() })
+	return s
+}
+
 // withEachStore gives a test options whose owner is the X-User header.
 func withEachStore(t *testing.T, test func(*testing.T, relay.Options)) {
 	t.Run("memory", func(t *testing.T) { test(t, options(relay.NewMemoryStore(0))) })
 	t.Run("redis", func(t *testing.T) { test(t, options(redisStore(t, program.StartRedis(t)))) })
+	t.Run("postgres", func(t *testing.T) { test(t, options(postgresStore(t, program.StartPostgres(t)))) })
 }
 
 // withTwoInstances gives a test the options of two relays that share their streams.
-// On Redis they share nothing else.
+// On a database they share nothing else.
 func withTwoInstances(t *testing.T, test func(t *testing.T, near, far relay.Options)) {
 	t.Run("memory", func(t *testing.T) {
 		o := options(relay.NewMemoryStore(0))
@@ -50,6 +58,10 @@ func withTwoInstances(t *testing.T, test func(t *testing.T, near, far relay.Opti
 	t.Run("redis", func(t *testing.T) {
 		server := program.StartRedis(t)
 		test(t, options(redisStore(t, server)), options(redisStore(t, server)))
+	})
+	t.Run("postgres", func(t *testing.T) {
+		server := program.StartPostgres(t)
+		test(t, options(postgresStore(t, server)), options(postgresStore(t, server)))
 	})
 }
 

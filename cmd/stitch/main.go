@@ -23,6 +23,7 @@ Usage:
   stitch check URL       find out whether and how an endpoint resumes
   stitch proxy --to URL  give a program in any language resumption
   stitch relay --to URL  make an upstream's streams resumable
+  stitch postgres-sql    print the SQL that makes the relay's tables
   stitch version         print the version
 
 Examples:
@@ -68,6 +69,8 @@ func dispatch(ctx context.Context, args []string, c *console) error {
 		return proxy(ctx, args[1:], c)
 	case "relay":
 		return serveRelay(ctx, args[1:], c)
+	case "postgres-sql":
+		return printPostgresSQL(args[1:], c)
 	case "version", "--version":
 		return printVersion(c)
 	case "help", "-h", "--help":

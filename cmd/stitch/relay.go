@@ -23,6 +23,7 @@ readers finish.
 Examples:
   stitch relay --to https://api.openai.com
   stitch relay --to http://127.0.0.1:8000 --redis redis://127.0.0.1:6379 --admin 9485
+  stitch relay --to http://127.0.0.1:8000 --postgres postgres://app@127.0.0.1/app
   stitch relay --to http://127.0.0.1:8000 --paths /chat --auth-url http://127.0.0.1:8000/auth
   stitch relay --to http://127.0.0.1:3000 --ai-sdk /api/chat --owner-cookie session
 `
@@ -45,18 +46,12 @@ func serveRelay(ctx context.Context, args []string, c *console) error {
 	}
 
 	options := f.options
-	options.Store = relay.NewMemoryStore(f.memory)
-	if f.redis.url != "" {
-		streams, err := f.redis.open(ctx)
-		if err != nil {
-			return err
-		}
-		defer streams.close()
-		for _, warning := range streams.warnings {
-			c.warn(warning)
-		}
-		options.Store = streams.Store
+	streams, closeStore, err := f.store.open(ctx, c)
+	if err != nil {
+		return err
 	}
+	defer closeStore()
+	options.Store = streams
 	options.Logger = s.endLog
 	options.OnEnd = newRunEnds(s, &f).ended
 	options.Protocols = f.protocols(policy)

@@ -14,9 +14,8 @@ import (
 // relayFlags are those that only stitch relay has.
 type relayFlags struct {
 	options relay.Options
-	redis   redisFlags
+	store   storeFlags
 	owner   ownerFlags
-	memory  int64
 
 	paths, terminalPaths prefixes
 	preserveHost         bool
@@ -28,8 +27,7 @@ func (f *relayFlags) add(flags *pflag.FlagSet) {
 	o := &f.options
 	flags.Func("paths", "relay only requests under these `prefixes`, and pass the others on (default all)", f.paths.set)
 	flags.BoolVar(&f.preserveHost, "preserve-host", false, "give the upstream the client's Host header")
-	f.redis.add(flags)
-	flags.Func("memory", "without --redis, store at most this many `bytes` (default 256M)", setSize(&f.memory))
+	f.store.add(flags)
 	flags.String("auth-url", "", "ask this `URL` who sent each request, in place of --owner-header")
 	flags.StringVar(&f.userHeader, "auth-user-header", "X-User", "the `name` of the header in which --auth-url names the user")
 	f.owner.add(flags)
@@ -65,7 +63,7 @@ func (f *relayFlags) settle(flags *pflag.FlagSet) error {
 	// Google's APIs ask for a stream so, where others have "stream": true in the body.
 	o.ExpectStream = func(r *http.Request) bool { return r.URL.Query().Get("alt") == "sse" }
 
-	for _, settle := range []func(*pflag.FlagSet) error{f.owner.settle, f.settleChat, f.settleHooks, f.settleLog, f.redis.settle} {
+	for _, settle := range []func(*pflag.FlagSet) error{f.owner.settle, f.settleChat, f.settleHooks, f.settleLog, f.store.settle} {
 		if err := settle(flags); err != nil {
 			return err
 		}
