@@ -34,9 +34,6 @@ type AISDK struct {
 // abortedTurn is the data of the events with which the SDK ends an aborted turn.
 var abortedTurn = []string{`{"type":"abort"}`, sse.Done}
 
-// aiSDKHeader marks the SDK's streams. By it a client knows that an abort is no stop.
-const aiSDKHeader = "X-Vercel-Ai-Ui-Message-Stream"
-
 // chatRoutes serves AISDK's routes. A nil one has none.
 type chatRoutes struct {
 	path       string // escaped, with no slash at its end
@@ -56,7 +53,11 @@ func newChatRoutes(preset AISDK, origins allowedOrigins, f *finder) *chatRoutes 
 }
 
 func (c *chatRoutes) isTurn(r *http.Request) bool {
-	return c != nil && r.Method == http.MethodPost && strings.TrimSuffix(r.URL.EscapedPath(), "/") == c.path
+	return r.Method == http.MethodPost && c.isAtPath(r)
+}
+
+func (c *chatRoutes) isAtPath(r *http.Request) bool {
+	return c != nil && strings.TrimSuffix(r.URL.EscapedPath(), "/") == c.path
 }
 
 // nameOf returns a turn's chat id. A body that has none is the handler's to refuse.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
+
+	"github.com/stitch/stitch/internal/wire"
 )
 
 // A call runs the handler in a goroutine of its own, and cleans up after it.
@@ -15,6 +17,17 @@ type call struct {
 
 	returned chan struct{} // closed when the handler has returned, and panicked is set
 	panicked any
+}
+
+// request returns the handler's.
+func (c *call) request() *http.Request {
+	r := c.body.forHandler(c.run.ctx)
+	r.Header.Del(wire.StreamHeader) // it opens the stream, and an upstream may log it
+	r.Header.Set(wire.RunHeader, c.run.job.logID)
+	if c.run.job.anyAnswer {
+		r.Header.Set("Accept-Encoding", "identity")
+	}
+	return r
 }
 
 func (c *call) serve(handler http.Handler, r *http.Request) {
@@ -34,7 +47,12 @@ func (c *call) serve(handler http.Handler, r *http.Request) {
 		close(c.returned)
 		c.conclude()
 	}()
-	handler.ServeHTTP(c.response, r)
+	if err := replaceEarlierRuns(c.run); err != nil {
+		c.run.fail(err)
+		c.response.refuse()
+	} else {
+		handler.ServeHTTP(c.response, r)
+	}
 	aborted = false
 }
 

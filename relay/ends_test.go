@@ -31,9 +31,9 @@ func TestTextThatIsNotSSE(t *testing.T) {
 			"{\n  \"error\": 503\n}":                    "{\n  \"error\": 503\n}\n⚡",
 			"it broke\r\n\r\n":                          "it broke\n⚡",
 			`{"error":{"co`:                             "⚡",
-			"error: {\"code\":500}\n\ndata: [DONE]\n\n": "id: S.1\nerror: {\"code\":500}\ndata: [DONE]\nid: S.2\n\n∎",
-			"data: [DONE]\n: beat\nseq: 2\n\n \n":       "id: S.1\nseq: 2\ndata: [DONE]\nid: S.2\n\n∎",
-			"data: [DONE]\n\nbye\n":                     "data: [DONE]\nid: S.2\n\nbye\n∎",
+			"error: {\"code\":500}\n\ndata: [DONE]\n\n": "id: S.1\nerror: {\"code\":500}\ndata: [DONE]\nid: S.2\n\n:end S.2\n∎",
+			"data: [DONE]\n: beat\nseq: 2\n\n \n":       "id: S.1\nseq: 2\ndata: [DONE]\nid: S.2\n\n:end S.2\n∎",
+			"data: [DONE]\n\nbye\n":                     "data: [DONE]\nid: S.2\n\nbye\n:end S.2\n∎",
 		} {
 			j.say("a").write(after).finish()
 			first := home.do("POST", "", "")

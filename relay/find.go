@@ -19,6 +19,7 @@ import (
 type finder struct {
 	store    store.Backend
 	identify func(*http.Request) (asker, error)
+	isChat   func(*http.Request) bool // whether a request is at AISDK.Path
 	pulse    time.Duration
 	sender   *sender
 	refuser  *refuser
@@ -82,25 +83,54 @@ func (f *finder) servePlace(w http.ResponseWriter, r *http.Request, who asker, a
 		return err
 	}
 	// Another owner's stream must look just like one that does not exist.
-	if !who.owns(info) || info.Header == nil || at.After > info.Count {
+	if !who.owns(info) || at.After > info.Count {
 		return store.ErrGone
+	}
+	if info.Header == nil && info.State == store.Running && r.Method != http.MethodDelete {
+		if info, err = f.awaitHeaderBriefly(r, at.Stream, info); err != nil {
+			return err
+		}
 	}
 	maps.Copy(w.Header(), info.Header.Clone())
 
-	switch {
+	switch format := formatOf(info); {
 	case r.Method == http.MethodDelete:
 		return f.stop(w, r, at.Stream)
+	case info.Header == nil && info.State == store.Running:
+		f.sender.sendNotYet(w, r, at, f.isChat(r))
 	case at.After < info.Count || info.State == store.Running:
 		f.noteResume(r, at)
-		f.sender.sendFrom(w, r, at, info.Bare)
+		f.sender.sendFrom(w, r, at, format)
 	case info.State == store.Complete:
-		setMark(w.Header(), r, at)
+		setMark(w.Header(), r, at, format)
 		f.sender.sendNothing(w, r)
+	case info.Stopped:
+		setMark(w.Header(), r, at, format)
+		return ErrStopped
 	default:
-		setMark(w.Header(), r, at)
+		setMark(w.Header(), r, at, format)
 		return gone.because("the stream ended partial, and has no more")
 	}
 	return nil
+}
+
+// awaitHeaderBriefly returns what is known of a run after a wait that no balancer would cut.
+func (f *finder) awaitHeaderBriefly(r *http.Request, stream string, before store.Info) (store.Info, error) {
+	if r.Method == http.MethodHead {
+		return before, nil
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), maxHeartbeatGap)
+	defer cancel()
+	switch info, err := f.awaitHeader(ctx, stream); {
+	case err == nil && info.Owner != before.Owner:
+		return info, store.ErrGone // the run was forgotten, and another owner has taken its id
+	case err == nil, errors.Is(err, ErrStopped):
+		return info, nil
+	case ctx.Err() != nil && r.Context().Err() == nil:
+		return before, nil
+	default:
+		return info, err
+	}
 }
 
 func (f *finder) stop(w http.ResponseWriter, r *http.Request, stream string) error {
@@ -135,23 +165,41 @@ func (f *finder) earlierRun(ctx context.Context, run store.Run) (stream string) 
 	ctx, cancel := context.WithTimeout(ctx, quickAnswer)
 	defer cancel()
 	if run.Key != "" {
-		stream, _ = f.store.FindKey(ctx, run.Key) // after an error there is none to join
+		if stream, err := f.store.FindKey(ctx, run.Key); err == nil {
+			return stream
+		}
 	}
-	return stream
+	if run.Request != "" { // or else the id is new
+		if _, err := f.store.Describe(ctx, run.ID); err == nil {
+			return run.ID
+		}
+	}
+	return ""
 }
 
-// join answers a request whose key belongs to an earlier run, once that run has answered.
-func (f *finder) join(w http.ResponseWriter, r *http.Request, stream, request string) {
+// join answers a request whose key or id belongs to an earlier run, once that run has answered.
+func (f *finder) join(w http.ResponseWriter, r *http.Request, stream string, run store.Run) {
+	mismatch := func(info store.Info) error {
+		switch byID := stream == run.ID; {
+		case byID && (info.Owner != run.Owner || info.Request != run.Request):
+			return conflict.because("this stream id is taken")
+		case info.Owner != run.Owner:
+			return store.ErrGone
+		case info.Request != run.Request && r.Method != http.MethodGet:
+			return keyReused.because("this key was used for another request")
+		}
+		return nil
+	}
 	r = about(r, stream)
 	info, err := f.store.Describe(r.Context(), stream)
-	if err == nil && info.Request != request && r.Method != http.MethodGet {
-		err = keyReused.because("this key was used for another request")
-	}
-	if err == nil && info.Header == nil {
+	if err == nil && mismatch(info) == nil && info.Header == nil {
 		info, err = f.awaitHeader(r.Context(), stream)
 	}
+	if err == nil {
+		err = mismatch(info)
+	}
 	if errors.Is(err, store.ErrGone) {
-		err = keyFreed.because("the request that had this key was not answered with a stream; the key is free again")
+		err = conflict.because("the first request with this key or id was not answered with a stream; it is free again")
 	}
 	if err != nil {
 		f.refuser.refuse(w, r, err)
@@ -173,6 +221,9 @@ func (f *finder) follow(w http.ResponseWriter, r *http.Request, name string) {
 				return true, err
 			}
 			info, err := f.awaitHeader(r.Context(), stream)
+			if err == nil && !who.owns(info) {
+				err = store.ErrGone
+			}
 			if err == nil {
 				f.replay(w, about(r, stream), stream, info)
 			}
@@ -246,7 +297,7 @@ func (f *finder) awaitHeader(ctx context.Context, stream string) (store.Info, er
 func (f *finder) replay(w http.ResponseWriter, r *http.Request, stream string, info store.Info) {
 	f.noteResume(r, wire.Place{Stream: stream})
 	maps.Copy(w.Header(), info.Header.Clone())
-	f.sender.sendFromStart(w, r, stream, info.Bare)
+	f.sender.sendFromStart(w, r, stream, formatOf(info))
 }
 
 func (f *finder) noteResume(r *http.Request, at wire.Place) {

@@ -12,15 +12,11 @@ import (
 	"github.com/stitch/stitch/internal/wire"
 )
 
-// heartbeatHeader gives the most seconds between a stream's heartbeats. A stream
-// without it has none, so its silence says nothing about the connection.
-const heartbeatHeader = "Stitch-Heartbeat"
-
 // unstored are the headers that are a credential, or hold for one response only.
 var unstored = []string{
 	"Set-Cookie", "Authorization", "Authentication-Info", "Proxy-Authentication-Info",
 	"Date", "Content-Length", "Content-Location", "Connection", "Keep-Alive", "Transfer-Encoding", "Trailer",
-	wire.MarkHeader, wire.RunHeader, heartbeatHeader,
+	wire.MarkHeader, wire.OffsetHeader, wire.RunHeader, wire.HeartbeatHeader, wire.OutcomeHeader,
 }
 
 func replaceHeader(dst, src http.Header) {
@@ -41,10 +37,15 @@ func storedHeader(all, outer http.Header) http.Header {
 }
 
 // setMark tells a client where a response starts, and where to ask for the rest.
-func setMark(h http.Header, r *http.Request, at wire.Place) {
-	h.Set(wire.MarkHeader, at.String())
+func setMark(h http.Header, r *http.Request, at wire.Place, f format) {
 	h.Set(wire.RunHeader, logID(at.Stream))
-	expose(h, "Content-Location", wire.MarkHeader, wire.RunHeader)
+	if f.byByte {
+		h.Del(wire.MarkHeader) // an upstream's own would make a client take the answer for events
+		h.Set(wire.OffsetHeader, at.String())
+		return
+	}
+	h.Del(wire.OffsetHeader)
+	h.Set(wire.MarkHeader, at.String())
 	h.Set("Content-Location", location(r, at.Stream, headerRoom-headerSize(h)))
 }
 
@@ -62,24 +63,46 @@ func headerSize(h http.Header) (size int) {
 }
 
 // setStreamHeader adds the relay's own fields to a stream's header.
-func setStreamHeader(h http.Header, bare bool) {
-	if h.Get("Content-Type") == "" {
-		h.Set("Content-Type", sse.MediaType)
-	}
+func setStreamHeader(h http.Header, at wire.Place, f format) {
 	h.Del("Content-Length")
 	h.Del("Trailer")
 	h.Del("Transfer-Encoding") // "identity" would make a broken connection look like the end
+	h.Del(wire.HeartbeatHeader)
 	h.Set("Cache-Control", "private, no-store")
+	// These ask nginx, and any intermediary that knows RFC 10036, not to buffer.
 	h.Set("X-Accel-Buffering", "no")
-	if h.Get(aiSDKHeader) != "" {
-		expose(h, aiSDKHeader)
+	h.Set("Incremental", "?1")
+
+	switch {
+	case f.byByte && h.Get("Content-Type") == "":
+		h["Content-Type"] = nil // or net/http would guess, and differently on each resume
+	case h.Get("Content-Type") == "":
+		h.Set("Content-Type", sse.MediaType)
 	}
-	if bare {
-		h.Del(heartbeatHeader)
-		return
+	if f.length >= 0 && f.byByte {
+		h.Set(wire.LengthHeader, strconv.FormatInt(f.length, 10))
+		h.Set("Content-Length", strconv.FormatInt(f.length-at.After, 10))
 	}
-	h.Set(heartbeatHeader, strconv.Itoa(int(maxHeartbeatGap/time.Second)))
-	expose(h, heartbeatHeader)
+	if f.hasOwnLines() {
+		setHeartbeat(h)
+	}
+}
+
+func setHeartbeat(h http.Header) {
+	h.Set(wire.HeartbeatHeader, strconv.Itoa(int(maxHeartbeatGap/time.Second)))
+}
+
+// forClients are the headers that a client of the relay reads.
+var forClients = []string{
+	"Content-Location", wire.MarkHeader, wire.OffsetHeader, wire.LengthHeader,
+	wire.RunHeader, wire.HeartbeatHeader, wire.OutcomeHeader, wire.AISDKHeader,
+}
+
+// exposeOwn exposes those of them that h has.
+func exposeOwn(h http.Header) {
+	if names := slices.DeleteFunc(slices.Clone(forClients), func(name string) bool { return h.Get(name) == "" }); len(names) > 0 {
+		expose(h, names...)
+	}
 }
 
 // expose lets a page of another origin read some more of a response's headers.

@@ -227,3 +227,5 @@ func (r *reply) wire() string {
 	}
 	return strings.ReplaceAll(string(text), r.id(""), "S.") + end
 }
+
+func (r *reply) endLine(n string) string { return ":end " + r.id(n) + "\n" }

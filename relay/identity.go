@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -17,10 +16,16 @@ import (
 // maxLabelSize bounds a key or a name.
 const maxLabelSize = 256
 
-func newStreamID() string {
-	var id [wire.IDBytes]byte
-	rand.Read(id[:])
-	return hex.EncodeToString(id[:])
+// chosenID returns the id that r's client has chosen for its stream, or "".
+func chosenID(r *http.Request) (string, error) {
+	ids := r.Header.Values(wire.StreamHeader)
+	switch {
+	case len(ids) == 0:
+		return "", nil
+	case len(ids) > 1 || !wire.IsStreamID(ids[0]):
+		return "", badRequest.because(wire.StreamHeader + " must be one id of 32 hex digits, in lower case")
+	}
+	return ids[0], nil
 }
 
 func checkKey(key string) error {

@@ -31,7 +31,7 @@ func TestEveryAnswerSaysWhereItStarts(t *testing.T) {
 			assert.Contains(t, r.Header.Get("Access-Control-Expose-Headers"), "Content-Location, Stitch-Cursor")
 			assert.Equal(t, c.rest, r.rest(), c)
 		}
-		assert.Equal(t, "id: "+first.id("2")+"\ndata: c\nid: "+first.id("3")+"\n\n", s.do("GET", first.location()+"&stitch_after=2", "").text())
+		assert.Equal(t, "id: "+first.id("2")+"\ndata: c\nid: "+first.id("3")+"\n\n"+first.endLine("3"), s.do("GET", first.location()+"&stitch_after=2", "").text())
 		assert.Equal(t, 204, s.do("GET", first.location()+"&stitch_after=3", "").StatusCode)
 		assert.Equal(t, 410, s.do("GET", first.location()+"&stitch_after=4", "").StatusCode)
 		for _, after := range []string{"", "-1", "x", "1.5", "%zz", strings.Repeat("9", 20)} {

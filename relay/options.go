@@ -34,6 +34,8 @@ type Options struct {
 	// most 256 bytes of text, or "" for none. Each request is still a run of its
 	// own. [Relay.Follow] and [Relay.Stop] find the newest by its name.
 	Name func(*http.Request) string
+	// Overlap says what a run does if another still has its name. Zero lets both run.
+	Overlap Overlap
 	// AISDK serves the chat routes of Vercel's AI SDK. The zero value serves none.
 	AISDK AISDK
 
@@ -53,11 +55,16 @@ type Options struct {
 	// and nothing else: no id, retry field or heartbeat. Use it for SDKs that fail
 	// on those. Stitch's clients still resume such a stream; EventSource cannot.
 	Bare func(*http.Request) bool
+	// Answers reports whether a new request's answer is to be stored, and resumed by
+	// byte, if it is a 200 but no event stream: JSON lines, audio, or one slow JSON
+	// body. The handler is asked for no content coding. Nil stores event streams only.
+	Answers func(*http.Request) bool
 	// ExpectStream reports whether a request is for a stream, so that the relay can
 	// refuse it, if it must, before the handler runs. A request is taken to be one
-	// anyway if it has a key or a name, accepts text/event-stream, or has
-	// "stream": true in its JSON. Any other is refused once the handler's headers
-	// show a stream, and the handler is then cancelled.
+	// anyway if it has a key, a name or an id of its client's choosing, is picked by
+	// Answers, accepts text/event-stream, or has "stream": true in its JSON.
+	// Any other is refused once the handler's headers show a stream, and
+	// the handler is then cancelled.
 	ExpectStream func(*http.Request) bool
 	// AllowOrigins lists the origins, such as "https://app.example", whose pages
 	// may use the relay with credentials. The relay adds CORS headers to streams,
@@ -78,7 +85,7 @@ type Options struct {
 	Keep time.Duration
 	// Abandon is how long a handler runs on with no reader. Zero means 2 min.
 	Abandon time.Duration
-	// MaxStreamSize bounds one stream's events, in bytes. Zero means 64 MiB.
+	// MaxStreamSize bounds one stream's events, or one answer, in bytes. Zero means 64 MiB.
 	MaxStreamSize int64
 	// MaxRequestSize bounds a request's body, which is read before the handler
 	// runs, since the handler may outlive its connection. Zero means 32 MiB.

@@ -66,7 +66,7 @@ func TestHeartbeatsGoOnThroughAnOutage(t *testing.T) {
 
 		backend.downFor(10500 * time.Millisecond)
 		j.say("b").finish()
-		assert.Equal(t, strings.Repeat(":\n", 10)+"data: b\nid: "+first.id("2")+"\n\n", first.text())
+		assert.Equal(t, strings.Repeat(":\n", 10)+"data: b\nid: "+first.id("2")+"\n\n"+first.endLine("2"), first.text())
 	})
 }
 

@@ -16,8 +16,17 @@ var (
 	errEndsInText = errors.New("the stream ended in text that is not SSE")
 )
 
-// A recorder turns what a stream's handler writes into stored events.
-type recorder struct {
+// A recorder stores what a stream's handler writes. After an error, the run must end.
+type recorder interface {
+	write(p []byte) error
+	// end is called when the handler has returned. It returns nil if the stream is whole.
+	end() error
+	// protocol names the API by whose rules the stream is judged, or returns "".
+	protocol() string
+}
+
+// An eventRecorder turns an event stream into stored events.
+type eventRecorder struct {
 	run      *run
 	judge    ends.Judge
 	splitter sse.Splitter
@@ -28,7 +37,7 @@ type recorder struct {
 	sawTerminal bool
 }
 
-func (r *recorder) write(p []byte) error {
+func (r *eventRecorder) write(p []byte) error {
 	err := r.splitter.Feed(p, r.take)
 	if err == nil {
 		err = r.hold(r.splitter.Pending() + len(r.text))
@@ -38,19 +47,19 @@ func (r *recorder) write(p []byte) error {
 }
 
 // hold accounts for the bytes of an event that is not finished.
-func (r *recorder) hold(size int) error {
+func (r *eventRecorder) hold(size int) error {
 	if !r.fits(size) {
 		return ErrTooLarge
 	}
 	return r.run.unfinished.set(int64(size))
 }
 
-func (r *recorder) fits(more int) bool {
+func (r *eventRecorder) fits(more int) bool {
 	return r.run.bytes.Load()+r.batchBytes+int64(more) <= r.run.options.MaxStreamSize
 }
 
 // take keeps a block's type, data and text. Ids, retries and heartbeats are the relay's to send.
-func (r *recorder) take(b *sse.Block) error {
+func (r *eventRecorder) take(b *sse.Block) error {
 	if text := b.AppendText(r.text); len(text) > len(r.text) {
 		r.setText(text)
 	}
@@ -73,12 +82,12 @@ func (r *recorder) take(b *sse.Block) error {
 }
 
 // setText also tells the run, which may end at any moment, what follows its last event.
-func (r *recorder) setText(text []byte) {
+func (r *eventRecorder) setText(text []byte) {
 	r.text = text
 	r.run.trailer.Store(&text)
 }
 
-func (r *recorder) add(event []byte) {
+func (r *eventRecorder) add(event []byte) {
 	r.batch = append(r.batch, event)
 	r.batchBytes += int64(len(event))
 	if r.text != nil {
@@ -87,11 +96,11 @@ func (r *recorder) add(event []byte) {
 }
 
 // endsTurn reports whether b is the last event of an AI SDK turn, whatever the judge knows.
-func (r *recorder) endsTurn(b *sse.Block) bool {
+func (r *eventRecorder) endsTurn(b *sse.Block) bool {
 	return r.run.job.chatTurn && !b.Multiline && string(b.Data) == sse.Done
 }
 
-func (r *recorder) flush() error {
+func (r *eventRecorder) flush() error {
 	if len(r.batch) == 0 {
 		return nil
 	}
@@ -105,8 +114,9 @@ func (r *recorder) flush() error {
 	return err
 }
 
-// end is called when the handler has returned. It returns nil if the stream is whole.
-func (r *recorder) end() error {
+func (r *eventRecorder) protocol() string { return r.judge.Protocol() }
+
+func (r *eventRecorder) end() error {
 	// Many handlers leave the blank line off their last event. But a proxy whose
 	// upstream died returns just as quietly, with half an event.
 	tail := r.splitter.Rest()
@@ -132,7 +142,7 @@ func (r *recorder) end() error {
 }
 
 // endWith gives the stream its last events in the handler's place, unless it has had them.
-func (r *recorder) endWith(data ...string) {
+func (r *eventRecorder) endWith(data ...string) {
 	if r.sawTerminal {
 		return
 	}

@@ -24,7 +24,7 @@ var (
 	unauthorized = reason{"denied", http.StatusUnauthorized}
 	deniedAccess = reason{"denied", http.StatusForbidden}
 	authDown     = reason{"auth_down", http.StatusServiceUnavailable}
-	keyFreed     = reason{"conflict", http.StatusConflict}
+	conflict     = reason{"conflict", http.StatusConflict}
 	keyReused    = reason{"conflict", http.StatusUnprocessableEntity}
 	gone         = reason{"gone", http.StatusGone}
 	bodyTooLarge = reason{"too_large", http.StatusRequestEntityTooLarge}
@@ -35,7 +35,7 @@ var (
 	shuttingDown = reason{"shutdown", http.StatusServiceUnavailable}
 
 	reasons = []reason{
-		badRequest, bodyStalled, forbidden, unauthorized, deniedAccess, authDown, keyFreed, keyReused, gone, bodyTooLarge,
+		badRequest, bodyStalled, forbidden, unauthorized, deniedAccess, authDown, conflict, keyReused, gone, bodyTooLarge,
 		ownerLimit, bodyMemory, storeFull, storeDown, shuttingDown,
 	}
 )
@@ -73,13 +73,15 @@ func refusalFor(err error) *refusal {
 		return authDown.because(errAuthDown.Error())
 	case errors.Is(err, ErrStopped):
 		// Not a 5xx, at which an SDK would start the work again.
-		return gone.because(ErrStopped.Error())
+		return &refusal{gone, ErrStopped.Error(), http.Header{wire.OutcomeHeader: {wire.Stopped}}}
 	case errors.Is(err, ErrAbandoned):
 		return gone.because(ErrAbandoned.Error())
 	case errors.Is(err, ErrShutdown):
 		return shuttingDown.because(ErrShutdown.Error())
 	case errors.Is(err, store.ErrGone):
 		return gone.because(store.ErrGone.Error())
+	case errors.Is(err, store.ErrNameTaken):
+		return conflict.because("another run with this name has not ended")
 	case errors.Is(err, ErrOwnerLimit):
 		return ownerLimit.because(ErrOwnerLimit.Error())
 	case errors.Is(err, store.ErrFull):
@@ -113,6 +115,7 @@ func (f *refuser) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if id := LogID(r.Context()); id != "" {
 		w.Header().Set(wire.RunHeader, id)
 	}
+	exposeOwn(w.Header())
 	f.origins.setHeader(w.Header(), r)
 	w.Header().Set("Cache-Control", "no-store") // a 410 may be cached otherwise
 	if refused.reason.temporary() {

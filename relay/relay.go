@@ -42,6 +42,7 @@ func New(next http.Handler, o Options) *Relay {
 	rl.sender = &sender{store: backend, origins: origins, pulse: options.pulse(), log: log}
 	rl.finder = &finder{store: backend, identify: options.identify, pulse: options.pulse(), sender: rl.sender, refuser: rl.refuser, log: log}
 	rl.chat = newChatRoutes(options.AISDK, origins, rl.finder)
+	rl.finder.isChat = rl.chat.isAtPath
 	rl.starter = &starter{
 		shared: &shared{options: options, store: backend, judges: judges, eventBudget: events, log: log},
 		next:   next, chat: rl.chat, runs: rl.runs, bodies: rl.bodies, finder: rl.finder, sender: rl.sender, refuser: rl.refuser,

@@ -43,7 +43,7 @@ func TestWhatAClientGets(t *testing.T) {
 
 		first := s.do("POST", "?a=%2f&b", "prompt")
 		events := func(r *reply) string {
-			return "retry: 250\nevent: a\ndata:  prompt\ndata: \nid: " + r.id("1") + "\n\nevent: b\nid: " + r.id("2") + "\n\ndata: value\nid: " + r.id("3") + "\n\n"
+			return "retry: 250\nevent: a\ndata:  prompt\ndata: \nid: " + r.id("1") + "\n\nevent: b\nid: " + r.id("2") + "\n\ndata: value\nid: " + r.id("3") + "\n\n" + r.endLine("3")
 		}
 		assert.Equal(t, "id: "+first.id("0")+"\n"+events(first), first.text())
 		assert.Regexp(t, `^\?a=%2f&b&stitch_stream=[0-9a-f]{32}$`, first.location())
@@ -59,7 +59,7 @@ func TestWhatAClientGets(t *testing.T) {
 			r.Header.Del("Stitch-Run")
 			assert.Equal(t, http.Header{
 				"Content-Type": {"text/event-stream; charset=utf-8"}, "Content-Location": {first.location()}, "X-Model": {"m"},
-				"Cache-Control": {"private, no-store"}, "X-Accel-Buffering": {"no"}, "Stitch-Cursor": {first.id("0")}, "Stitch-Heartbeat": {"10"},
+				"Cache-Control": {"private, no-store"}, "X-Accel-Buffering": {"no"}, "Incremental": {"?1"}, "Stitch-Cursor": {first.id("0")}, "Stitch-Heartbeat": {"10"},
 				"Access-Control-Expose-Headers": {"X-Model, Content-Location, Stitch-Cursor, Stitch-Run, Stitch-Heartbeat"}, "X-Request": {map[*reply]string{first: "1", again: "2"}[r]},
 			}, r.Header)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -35,11 +36,12 @@ type response struct {
 
 	mu       sync.Mutex
 	client   http.ResponseWriter // nil once streaming or refused
-	recorder *recorder           // set once streaming
+	recorder recorder            // set once streaming
 
-	decided      chan struct{} // closed when mode and streamHeader are final
+	decided      chan struct{} // closed when mode, streamHeader and format are final
 	mode         mode
 	streamHeader http.Header
+	format       format
 }
 
 func newResponse(w http.ResponseWriter, r *http.Request, run *run) *response {
@@ -74,8 +76,21 @@ func (w *response) stopped() {
 	if w.mode == undecided {
 		w.decideStopped()
 	}
-	if w.mode == streaming && w.run.job.chatTurn {
-		w.recorder.endWith(abortedTurn...)
+	if events, ok := w.recorder.(*eventRecorder); ok && w.run.job.chatTurn {
+		events.endWith(abortedTurn...)
+	}
+}
+
+// refuse answers for a handler that will not be called.
+func (w *response) refuse() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.mode != undecided:
+	case w.isStopped():
+		w.decideStopped()
+	default:
+		w.decide(refused)
 	}
 }
 
@@ -86,11 +101,12 @@ func (w *response) protocol() string {
 	if w.recorder == nil {
 		return ""
 	}
-	return w.recorder.judge.Protocol()
+	return w.recorder.protocol()
 }
 
 func (w *response) startsStream(status int) bool {
-	return !w.isHEAD && sse.IsStream(status, w.header) && !sse.Encoded(w.header)
+	stored := sse.IsStream(status, w.header) || (status == http.StatusOK && w.run.job.anyAnswer)
+	return stored && !w.isHEAD && !sse.Encoded(w.header)
 }
 
 // commit decides the mode from the handler's status and header, if it is still open.
@@ -102,8 +118,10 @@ func (w *response) commit(status int) {
 			w.run.log.warn(w.run.ctx, "relay: a stream will not resume", errCompressed)
 		}
 		w.pass(errNoStream)
-	case w.run.writeErr() == nil, w.run.job.chatTurn && w.isStopped():
+	case w.run.writeErr() == nil:
 		w.stream(w.header.Clone())
+	case w.isStopped():
+		w.decideStopped()
 	default:
 		w.decide(refused)
 	}
@@ -127,6 +145,9 @@ func (w *response) pass(cause error) {
 func (w *response) copyHeader() {
 	replaceHeader(w.client.Header(), w.header)
 	w.client.Header().Set(wire.RunHeader, w.run.job.logID)
+	if w.run.job.chosenID {
+		expose(w.client.Header(), wire.RunHeader) // by it the client knows that a 5xx is no gateway's
+	}
 }
 
 // decideStopped does not read the handler's header, which the handler may be changing.
@@ -141,8 +162,20 @@ func (w *response) decideStopped() {
 }
 
 func (w *response) stream(header http.Header) {
-	if w.run.job.chatTurn && header.Get(aiSDKHeader) == "" {
-		header.Set(aiSDKHeader, "v1")
+	if w.run.job.chatTurn && header.Get(wire.AISDKHeader) == "" {
+		header.Set(wire.AISDKHeader, "v1")
+	}
+	w.format = format{bare: w.run.job.spec.Bare, byByte: !sse.IsMediaType(header.Get("Content-Type")), length: -1}
+	var rec recorder
+	header.Del(wire.LengthHeader)
+	if w.format.byByte {
+		answer := newByteRecorder(w.run, header)
+		if w.format.length = answer.promisedLength(); w.format.length >= 0 {
+			header.Set(wire.LengthHeader, strconv.FormatInt(w.format.length, 10))
+		}
+		rec = answer
+	} else {
+		rec = &eventRecorder{run: w.run, judge: w.run.judges(w.run.job.judged, header)}
 	}
 	if err := w.open(header); err != nil {
 		w.run.fail(err)
@@ -150,7 +183,7 @@ func (w *response) stream(header http.Header) {
 		return
 	}
 	w.streamHeader = header
-	w.recorder = &recorder{run: w.run, judge: w.run.judges(w.run.job.judged, header)}
+	w.recorder = rec
 	w.decide(streaming)
 }
 
@@ -163,7 +196,11 @@ func (w *response) open(header http.Header) error {
 	}
 	ctx, cancel := w.run.storeContext()
 	defer cancel()
-	if err := w.run.producer.Open(ctx, storedHeader(header, w.client.Header())); err != nil {
+	open := w.run.producer.Open
+	if w.format.byByte {
+		open = w.run.producer.OpenBytes
+	}
+	if err := open(ctx, storedHeader(header, w.client.Header())); err != nil {
 		return storeCause(err)
 	}
 	return nil
@@ -183,6 +220,9 @@ func (w *response) WriteHeader(status int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	interim := status < http.StatusOK && status != http.StatusSwitchingProtocols
+	if status == http.StatusOK && w.mode == undecided && w.lacksType() {
+		return // the first bytes will show it
+	}
 	if interim && w.mode == undecided {
 		// The client's header goes back to what it was, which is how storedHeader knows the handler's part.
 		defer replaceHeader(w.client.Header(), w.client.Header().Clone())
@@ -208,7 +248,16 @@ func (w *response) passes(status int) bool {
 	return w.mode == passing
 }
 
+// lacksType reports whether net/http would guess the type of an answer that is to be stored.
+func (w *response) lacksType() bool {
+	_, isSet := w.header["Content-Type"]
+	return w.run.job.anyAnswer && !isSet
+}
+
 func (w *response) Write(p []byte) (int, error) {
+	if len(p) > 0 && w.lacksType() && !sse.Encoded(w.header) {
+		w.header.Set("Content-Type", http.DetectContentType(p))
+	}
 	if w.passes(http.StatusOK) {
 		return w.client.Write(p)
 	}

@@ -31,15 +31,31 @@ type sender struct {
 
 // sendNothing answers 204.
 func (s *sender) sendNothing(w http.ResponseWriter, r *http.Request) {
-	s.origins.setHeader(w.Header(), r)
 	w.Header().Del("Content-Type")
 	w.Header().Set("Cache-Control", "no-store")
-	w.WriteHeader(http.StatusNoContent)
+	s.writeHeader(w, r, http.StatusNoContent)
+}
+
+// sendNotYet answers 202: the run lives, and has no headers yet.
+func (s *sender) sendNotYet(w http.ResponseWriter, r *http.Request, at wire.Place, chatTurn bool) {
+	setMark(w.Header(), r, at, format{})
+	setHeartbeat(w.Header())
+	if chatTurn {
+		w.Header().Set(wire.AISDKHeader, "v1")
+	}
+	w.Header().Set("Cache-Control", "no-store")
+	s.writeHeader(w, r, http.StatusAccepted)
+}
+
+func (s *sender) writeHeader(w http.ResponseWriter, r *http.Request, status int) {
+	exposeOwn(w.Header())
+	s.origins.setHeader(w.Header(), r)
+	w.WriteHeader(status)
 }
 
 // sendFromStart answers a request that did not know the stream's id.
-func (s *sender) sendFromStart(w http.ResponseWriter, r *http.Request, stream string, bare bool) {
-	out := s.open(w, r, wire.Place{Stream: stream}, bare)
+func (s *sender) sendFromStart(w http.ResponseWriter, r *http.Request, stream string, f format) {
+	out := s.open(w, r, wire.Place{Stream: stream}, f)
 	// An EventSource that dropped before its first id would start a second run.
 	// Other methods get no such block, since some SDKs fail on one with no data.
 	if r.Method == http.MethodGet {
@@ -49,16 +65,15 @@ func (s *sender) sendFromStart(w http.ResponseWriter, r *http.Request, stream st
 }
 
 // sendFrom answers a resume.
-func (s *sender) sendFrom(w http.ResponseWriter, r *http.Request, at wire.Place, bare bool) {
-	s.send(r, s.open(w, r, at, bare))
+func (s *sender) sendFrom(w http.ResponseWriter, r *http.Request, at wire.Place, f format) {
+	s.send(r, s.open(w, r, at, f))
 }
 
-func (s *sender) open(w http.ResponseWriter, r *http.Request, at wire.Place, bare bool) *eventWriter {
-	setMark(w.Header(), r, at)
-	setStreamHeader(w.Header(), bare)
-	s.origins.setHeader(w.Header(), r)
-	w.WriteHeader(http.StatusOK)
-	return newEventWriter(w, at, bare)
+func (s *sender) open(w http.ResponseWriter, r *http.Request, at wire.Place, f format) *eventWriter {
+	setStreamHeader(w.Header(), at, f)
+	setMark(w.Header(), r, at, f)
+	s.writeHeader(w, r, http.StatusOK)
+	return newEventWriter(w, at, f)
 }
 
 func (s *sender) send(r *http.Request, out *eventWriter) {
@@ -147,6 +162,7 @@ func (c *copier) copyUntil(ctx context.Context) (answered bool, err error) {
 			return true, errPartial
 		case page.State == store.Complete:
 			out.write(page.Trailer)
+			out.writeEnd()
 			return true, out.err
 		}
 		out.flush()

@@ -23,6 +23,8 @@ type job struct {
 	spec        store.Run
 	owner, name string
 	chatTurn    bool // it is a POST to AISDK.Path
+	chosenID    bool // by the client
+	anyAnswer   bool // Options.Answers picked it
 	forStream   bool // it is plainly for a stream
 
 	judged      *http.Request // the request, for Options.Protocols
@@ -31,7 +33,7 @@ type job struct {
 }
 
 // findable reports whether a client that got no headers can still come back to the run.
-func (j *job) findable() bool { return j.spec.Key != "" || j.spec.Name != "" }
+func (j *job) findable() bool { return j.chosenID || j.spec.Key != "" || j.spec.Name != "" }
 
 // A starter serves the requests that ask for no earlier stream.
 type starter struct {
@@ -45,19 +47,28 @@ type starter struct {
 	refuser *refuser
 }
 
-// start runs the handler, or joins the run that has the request's key.
+// start runs the handler, or joins the run that has the request's key or id.
 func (s *starter) start(w http.ResponseWriter, r *http.Request) {
-	c, takenBy, err := s.admit(w, r)
+	chosen, err := chosenID(r)
+	if err != nil {
+		s.refuser.refuse(w, r, err)
+		return
+	}
+	id := chosen
+	if chosen == "" {
+		id = wire.NewStreamID()
+	}
+	r = about(r, id)
+
+	c, takenBy, err := s.admit(w, r, chosen != "")
 	switch {
 	case err != nil:
 		s.refuser.refuse(w, r, err)
 	case takenBy != "":
-		s.finder.join(w, r, takenBy, c.run.job.spec.Request)
+		s.finder.join(w, r, takenBy, c.run.job.spec)
 	default:
 		s.log.debug(c.run.ctx, "stream started", r)
-		handlers := c.body.forHandler(c.run.ctx)
-		handlers.Header.Set(wire.RunHeader, c.run.job.logID)
-		go c.serve(s.next, handlers)
+		go c.serve(s.next, c.request())
 		defer keepUploads(r, c)
 		s.attend(w, r, c)
 	}
@@ -76,8 +87,8 @@ func keepUploads(r *http.Request, c *call) {
 }
 
 // admit prepares a call of the handler. If it returns an error, or the id of a
-// stream that has the key, the call must not be made.
-func (s *starter) admit(w http.ResponseWriter, r *http.Request) (c *call, takenBy string, err error) {
+// stream that the request joins, the call must not be made.
+func (s *starter) admit(w http.ResponseWriter, r *http.Request, chosenID bool) (c *call, takenBy string, err error) {
 	body := &requestBody{w: w, request: r, limit: s.options.MaxRequestSize, budget: s.bodies}
 	admitted := false // stays so if a function in Options panics
 	defer func() {
@@ -86,7 +97,7 @@ func (s *starter) admit(w http.ResponseWriter, r *http.Request) (c *call, takenB
 		}
 	}()
 
-	j, err := s.examine(r, body)
+	j, err := s.examine(r, body, chosenID)
 	if err != nil {
 		return nil, "", err
 	}
@@ -101,7 +112,7 @@ func (s *starter) admit(w http.ResponseWriter, r *http.Request) (c *call, takenB
 		return nil, "", err
 	}
 	if j.forStream {
-		takenBy, err = run.begin(quickAnswer)
+		takenBy, err = beginInTurn(r.Context(), run)
 	}
 	admitted = err == nil && takenBy == ""
 	if !admitted {
@@ -111,13 +122,13 @@ func (s *starter) admit(w http.ResponseWriter, r *http.Request) (c *call, takenB
 }
 
 // examine loads the body, and asks the functions in Options about the request.
-func (s *starter) examine(r *http.Request, body *requestBody) (job, error) {
+func (s *starter) examine(r *http.Request, body *requestBody, chosenID bool) (job, error) {
 	o := s.options
 	who, err := o.identify(body.forOption())
 	if err != nil {
 		return job{}, err
 	}
-	j := job{owner: who.owner, chatTurn: s.chat.isTurn(r), path: request.LogPath(r), described: s.log.describe(r)}
+	j := job{owner: who.owner, chosenID: chosenID, chatTurn: s.chat.isTurn(r), path: request.LogPath(r), described: s.log.describe(r)}
 	if err := body.load(j.owner); err != nil {
 		return j, err
 	}
@@ -134,22 +145,24 @@ func (s *starter) examine(r *http.Request, body *requestBody) (job, error) {
 		return j, err
 	}
 
+	j.anyAnswer = o.Answers != nil && r.Method != http.MethodHead && o.Answers(body.forOption())
 	j.spec = store.Run{
-		ID:    newStreamID(),
+		ID:    StreamID(r.Context()),
 		Owner: ownerDigest(j.owner),
 		Key:   labelDigest(j.owner, key),
 		Name:  labelDigest(j.owner, j.name),
 		Bare:  o.Bare != nil && o.Bare(body.forOption()),
 		// With any of these a stopped stream can be complete, so the run must decide.
-		Grace:       o.StopGrace > 0 || o.Terminal != nil || len(o.Protocols) > 0 || j.chatTurn,
+		Grace:       o.StopGrace > 0 || o.Terminal != nil || len(o.Protocols) > 0 || j.chatTurn || j.anyAnswer,
+		Alone:       o.Overlap == OverlapRefuse && j.name != "",
 		Keep:        o.Keep,
 		MaxPerOwner: o.MaxPerOwner,
 	}
 	j.logID = logID(j.spec.ID)
-	if key != "" {
+	if key != "" || chosenID {
 		j.spec.Request = requestDigest(r, body.pieces)
 	}
-	j.forStream = j.findable() || j.chatTurn || sse.Accepts(r.Header) || asksForStream(fields) ||
+	j.forStream = j.findable() || j.chatTurn || j.anyAnswer || sse.Accepts(r.Header) || asksForStream(fields) ||
 		(o.ExpectStream != nil && o.ExpectStream(body.forOption()))
 	return j, nil
 }
@@ -177,12 +190,12 @@ func asksForStream(body []byte) bool {
 // handler may still write to w.
 func (s *starter) attend(w http.ResponseWriter, r *http.Request, c *call) {
 	s.awaitDecision(r, c)
-	switch spec := c.run.job.spec; c.response.mode {
+	switch c.response.mode {
 	case streaming:
 		replaceHeader(w.Header(), c.response.streamHeader)
-		s.sender.sendFromStart(w, r, spec.ID, spec.Bare)
+		s.sender.sendFromStart(w, r, c.run.job.spec.ID, c.response.format)
 	case refused:
-		s.refuser.refuse(w, about(r, spec.ID), c.run.writeErr())
+		s.refuser.refuse(w, r, c.run.writeErr())
 	default:
 		select {
 		case <-c.returned:

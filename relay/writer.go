@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/wire"
 )
 
@@ -22,11 +23,31 @@ var (
 	blankLine = []byte("\n")
 )
 
+// A format says how a stream is sent.
+type format struct {
+	bare   bool
+	byByte bool
+	length int64 // of a whole answer by byte; negative if it is not known
+}
+
+func formatOf(info store.Info) format {
+	f := format{bare: info.Bare, byByte: info.ByByte, length: -1}
+	if declared, ok := wire.ParseCount(info.Header.Get(wire.LengthHeader)); ok {
+		f.length = declared
+	} else if info.State == store.Complete {
+		f.length = info.Count
+	}
+	return f
+}
+
+// hasOwnLines reports whether the relay adds ids, heartbeats and an end line.
+func (f format) hasOwnLines() bool { return !f.bare && !f.byByte }
+
 // An eventWriter writes a stream to one client. After its first error it writes no more.
 type eventWriter struct {
 	w       http.ResponseWriter
 	control *http.ResponseController
-	bare    bool
+	format  format
 
 	at          wire.Place // of the last event written
 	idLine      []byte     // the last one written
@@ -34,8 +55,8 @@ type eventWriter struct {
 	err         error
 }
 
-func newEventWriter(w http.ResponseWriter, at wire.Place, bare bool) *eventWriter {
-	return &eventWriter{w: w, control: http.NewResponseController(w), at: at, bare: bare}
+func newEventWriter(w http.ResponseWriter, at wire.Place, f format) *eventWriter {
+	return &eventWriter{w: w, control: http.NewResponseController(w), at: at, format: f}
 }
 
 // writeEvent puts the id last. Some clients take an id as soon as they have its
@@ -45,7 +66,12 @@ func newEventWriter(w http.ResponseWriter, at wire.Place, bare bool) *eventWrite
 // event follows the id of the one before, so a response's first needs that line too.
 // So does an event that opens with text, which a client would hand over by itself.
 func (e *eventWriter) writeEvent(event []byte) {
-	if e.bare {
+	if e.format.byByte {
+		e.at.After += int64(len(event))
+		e.write(event)
+		return
+	}
+	if e.format.bare {
 		e.at.After++
 		e.write(event)
 		e.write(blankLine)
@@ -64,7 +90,7 @@ func (e *eventWriter) writeEvent(event []byte) {
 
 // announce writes a block that holds only the current id.
 func (e *eventWriter) announce() {
-	if !e.bare {
+	if e.format.hasOwnLines() {
 		e.writeID("\n\n")
 	}
 }
@@ -79,8 +105,15 @@ func (e *eventWriter) writeID(end string) {
 }
 
 func (e *eventWriter) writeHeartbeat() {
-	if !e.bare {
+	if e.format.hasOwnLines() {
 		e.write(heartbeat)
+	}
+}
+
+// writeEnd has no blank line either.
+func (e *eventWriter) writeEnd() {
+	if e.format.hasOwnLines() {
+		e.write(append(e.at.Append([]byte(wire.EndLine)), '\n'))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/stitch/stitch/internal/wire"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -17,15 +18,16 @@ type relayFlags struct {
 	store   storeFlags
 	owner   ownerFlags
 
-	paths, terminalPaths prefixes
-	preserveHost         bool
-	authURL, onEnd       *url.URL // nil without the flag
-	userHeader           string
+	paths, answers, terminalPaths prefixes
+	preserveHost                  bool
+	authURL, onEnd                *url.URL // nil without the flag
+	userHeader                    string
 }
 
 func (f *relayFlags) add(flags *pflag.FlagSet) {
 	o := &f.options
 	flags.Func("paths", "relay only requests under these `prefixes`, and pass the others on (default all)", f.paths.set)
+	flags.Func("answers", "under these `prefixes`, store answers that are no event streams too", f.answers.set)
 	flags.BoolVar(&f.preserveHost, "preserve-host", false, "give the upstream the client's Host header")
 	f.store.add(flags)
 	flags.String("auth-url", "", "ask this `URL` who sent each request, in place of --owner-header")
@@ -33,6 +35,8 @@ func (f *relayFlags) add(flags *pflag.FlagSet) {
 	f.owner.add(flags)
 	flags.StringSliceVar(&o.AllowOrigins, "allow-origin", nil, "let pages from these `origins` read, resume and stop streams")
 	flags.StringVar(&o.AISDK.Path, "ai-sdk", "", "serve resume and stop routes for the AI SDK's chats at this `path`, such as /api/chat")
+	flags.Func("overlap", "the `action` for a second run in one chat: allow, replace or refuse (default allow)", setChoice(&o.Overlap,
+		map[string]relay.Overlap{"allow": relay.OverlapAllow, "replace": relay.OverlapReplace, "refuse": relay.OverlapRefuse}))
 	flags.String("on-end", "", "POST how each run ended to this `URL`")
 	flags.StringSliceVar(&o.LogHeaders, "log-header", []string{"X-Request-Id", "traceparent"}, "log the request headers with these `names` with each run")
 	flags.Func("keep", "the `time` that a finished stream can be read (default 10m)", setDuration(&o.Keep))
@@ -57,6 +61,10 @@ func (f *relayFlags) settle(flags *pflag.FlagSet) error {
 	if f.terminalPaths != nil && !flags.Changed("terminal-type") && !flags.Changed("terminal-data") {
 		return usagef("--terminal-path needs --terminal-type or --terminal-data")
 	}
+	if f.paths != nil {
+		f.paths = append(f.paths, f.answers...)
+	}
+	o.Answers = f.answers.cover
 	o.Owner = f.owner.of
 	// Google's SDKs fail on any line that is not data.
 	o.Bare = func(r *http.Request) bool { return r.Header.Get("X-Goog-Api-Client") != "" }
@@ -73,6 +81,9 @@ func (f *relayFlags) settle(flags *pflag.FlagSet) error {
 
 func (f *relayFlags) settleChat(flags *pflag.FlagSet) error {
 	if !flags.Changed("ai-sdk") {
+		if f.options.Overlap != relay.OverlapAllow {
+			return usagef("--overlap needs --ai-sdk, which gives runs their names")
+		}
 		return nil
 	}
 	chat := &f.options.AISDK
@@ -123,7 +134,7 @@ func optionalURL(flags *pflag.FlagSet, name string) (*url.URL, error) {
 
 func (f *relayFlags) settleLog(flags *pflag.FlagSet) error {
 	names, err := headerNames("--log-header", f.options.LogHeaders)
-	secret := slices.Concat(credentialHeaders, f.owner.headers, []string{"Cookie", "Proxy-Authorization", "Last-Event-Id"})
+	secret := slices.Concat(credentialHeaders, f.owner.headers, []string{"Cookie", "Proxy-Authorization", "Last-Event-Id", wire.StreamHeader})
 	for _, name := range names {
 		if slices.Contains(secret, name) && flags.Changed("log-header") {
 			return usagef("--log-header: %s holds a credential, and is not logged", name)

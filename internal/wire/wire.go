@@ -1,18 +1,33 @@
-// Package wire holds what a relay and its clients must spell alike.
+// Package wire holds what a relay and its clients must spell alike. See docs/wire.md.
 package wire
 
 import (
+	"crypto/rand"
+	"encoding/hex"
 	"net/url"
 	"strconv"
 	"strings"
 )
 
 const (
-	// MarkHeader marks a response as a relay's stream. Its value is the Place at
+	// MarkHeader marks a response as a relay's event stream. Its value is the Place at
 	// which the response starts.
 	MarkHeader = "Stitch-Cursor"
+	// OffsetHeader is the mark of an answer by byte, and LengthHeader the size of all of it.
+	OffsetHeader, LengthHeader = "Stitch-Offset", "Stitch-Length"
+	// HeartbeatHeader gives the most seconds between a stream's heartbeats. A stream
+	// without it has none, so its silence says nothing about the connection.
+	HeartbeatHeader = "Stitch-Heartbeat"
+	// StreamHeader has the id that a client has chosen for its request's stream.
+	StreamHeader = "Stitch-Stream"
 	// RunHeader has an id of the run that is safe to show, in the handler's request and in the response.
 	RunHeader = "Stitch-Run"
+	// OutcomeHeader is Stopped on the 410 of a run that its owner stopped.
+	OutcomeHeader, Stopped = "Stitch-Outcome", "stopped"
+	// AISDKHeader marks the streams of Vercel's AI SDK, which a client that leaves must not stop.
+	AISDKHeader = "X-Vercel-Ai-Ui-Message-Stream"
+	// EndLine opens the comment that ends a complete stream. Its last Place follows.
+	EndLine = ":end "
 	// StreamParam is the query parameter that names a stream in its location.
 	StreamParam = "stitch_stream"
 	// AfterParam is the query parameter that says how many events a client has.
@@ -24,7 +39,7 @@ const (
 	countBits = 53
 )
 
-// A Place is a stream, and how many of its events a client has. As an event's id
+// A Place is a stream, and how many of its events, or bytes, a client has. As an event's id
 // or a mark it reads "<stream>.<after>".
 type Place struct {
 	Stream string
@@ -45,6 +60,13 @@ func ParsePlace(text string) (Place, bool) {
 func ParseCount(text string) (int64, bool) {
 	count, err := strconv.ParseInt(text, 10, countBits+1)
 	return count, err == nil && count >= 0
+}
+
+// NewStreamID returns an id that nobody can guess.
+func NewStreamID() string {
+	var id [IDBytes]byte
+	rand.Read(id[:])
+	return hex.EncodeToString(id[:])
 }
 
 // IsStreamID reports whether a relay could have made id.

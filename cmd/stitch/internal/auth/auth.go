@@ -15,6 +15,7 @@ import (
 
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/wire"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -29,6 +30,7 @@ var notForwarded = []string{
 	"Connection", "Keep-Alive", "Proxy-Authorization", "Proxy-Connection", "Te", "Trailer", "Upgrade",
 	"Content-Encoding", "Content-Length", "Content-Type", "Expect",
 	"If-Match", "If-Modified-Since", "If-None-Match", "If-Range", "If-Unmodified-Since", "Range",
+	wire.StreamHeader, // it opens a stream that has no owner
 }
 
 // A Service is the application's route that says who is asking.
