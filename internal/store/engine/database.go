@@ -9,8 +9,13 @@ import (
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
-// largeTrips is how many events larger than a page travel each way at once, so that they leave connections for the rest.
-const largeTrips = 2
+const (
+	// beginWindow is how many runs are being begun at once. The rest of a burst waits
+	// here, where a request that gives up costs nothing, and not in the database.
+	beginWindow = 1024
+	// largeWindow is how many events larger than a page travel each way at once, so that they leave connections for the rest.
+	largeWindow = 2
+)
 
 // A database is a driver behind its lanes. Each method is a trip there.
 type database struct {
@@ -39,8 +44,9 @@ func newDatabase(d driver.Driver, h *health) *database {
 		large:        &largeEvents{reads: newLane(h, knownFormats(d)), held: map[largeKey]*largeEvent{}},
 	}
 	db.begins.newestFirst = true
-	db.largeAppends.maxTrips = largeTrips
-	db.large.reads.maxTrips = largeTrips
+	db.begins.window = beginWindow
+	db.largeAppends.window = largeWindow
+	db.large.reads.window = largeWindow
 	return db
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -80,8 +81,8 @@ type lane[In, Out any] struct {
 	// newestFirst is for callers who soon give up. Served in order, a long queue would
 	// send each call just before its deadline, and so serve none.
 	newestFirst bool
-	// maxTrips bounds the trips that are out at once, retries aside. Zero means no bound.
-	maxTrips int
+	// window bounds the calls that are out at once, retries aside.
+	window int
 
 	spare chan struct{} // a worker may wait here, since a new one must first grow its stack
 
@@ -89,7 +90,8 @@ type lane[In, Out any] struct {
 	queue    []*call[In, Out]
 	starting bool // a worker is about to take from the queue
 	hasSpare bool
-	trips    int
+	trips    int            // that are out
+	out      int            // their calls
 	newest   *trip[In, Out] // nil once it is back
 	overlap  alarm
 	retries  []*call[In, Out]
@@ -98,12 +100,13 @@ type lane[In, Out any] struct {
 
 type trip[In, Out any] struct {
 	calls []*call[In, Out]
+	taken int // from the queue, with those that are then not sent
 	began time.Time
 	retry bool
 }
 
 func newLane[In, Out any](h *health, method func(context.Context, []In, driver.Answer[Out]) error) *lane[In, Out] {
-	l := &lane[In, Out]{health: h, method: method, spare: make(chan struct{}, 1)}
+	l := &lane[In, Out]{health: h, method: method, window: math.MaxInt, spare: make(chan struct{}, 1)}
 	l.overlap = alarm{mu: &l.mu, ring: l.dispatch}
 	l.retry = alarm{mu: &l.mu, ring: l.sendRetries}
 	return l
@@ -139,7 +142,7 @@ func (l *lane[In, Out]) start(c *call[In, Out]) {
 
 // dispatch gets a worker for the queue, if its time has come. It is called with the lock held.
 func (l *lane[In, Out]) dispatch() {
-	if l.starting || len(l.queue) == 0 || (l.maxTrips > 0 && l.trips >= l.maxTrips) {
+	if l.starting || len(l.queue) == 0 || l.out >= l.window {
 		return
 	}
 	if l.newest != nil {
@@ -161,7 +164,9 @@ func (l *lane[In, Out]) dispatch() {
 func (l *lane[In, Out]) work() {
 	for {
 		l.mu.Lock()
-		t := &trip[In, Out]{calls: l.takeBatch(&l.queue), began: time.Now()}
+		t := &trip[In, Out]{calls: l.takeBatch(&l.queue, l.window-l.out), began: time.Now()}
+		t.taken = len(t.calls)
+		l.out += t.taken
 		l.starting = false
 		l.newest = t
 		l.trips++
@@ -195,10 +200,10 @@ func (l *lane[In, Out]) leaveSpare() (hasWork bool) {
 }
 
 // takeBatch is called with the lock held.
-func (l *lane[In, Out]) takeBatch(queue *[]*call[In, Out]) []*call[In, Out] {
+func (l *lane[In, Out]) takeBatch(queue *[]*call[In, Out], most int) []*call[In, Out] {
 	calls := *queue
 	count := 0
-	for size := 0; count < min(len(calls), driver.MaxBatch) && size < batchBytes; count++ {
+	for size := 0; count < min(len(calls), most, driver.MaxBatch) && size < batchBytes; count++ {
 		c := calls[count]
 		if l.newestFirst {
 			c = calls[len(calls)-1-count]
@@ -281,6 +286,7 @@ func (l *lane[In, Out]) conclude(t *trip[In, Out], err error, offer bool) (spare
 	l.retries = append(l.retries, again...)
 	if !t.retry {
 		l.trips--
+		l.out -= t.taken
 	}
 	if l.newest == t {
 		l.newest = nil
@@ -294,6 +300,6 @@ func (l *lane[In, Out]) conclude(t *trip[In, Out], err error, offer bool) (spare
 // sendRetries is called with the lock held.
 func (l *lane[In, Out]) sendRetries() {
 	for len(l.retries) > 0 {
-		go l.send(&trip[In, Out]{calls: l.takeBatch(&l.retries), retry: true})
+		go l.send(&trip[In, Out]{calls: l.takeBatch(&l.retries, driver.MaxBatch), retry: true})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -22,20 +23,50 @@ import (
 
 const patience = 10 * time.Second
 
+var tests = map[string]func(suite, *testing.T){
+	"a stream's life":               suite.life,
+	"pages":                         suite.pages,
+	"stop":                          suite.stop,
+	"keys":                          suite.keys,
+	"one winner":                    suite.oneWinner,
+	"owner limit":                   suite.ownerLimit,
+	"expiry":                        suite.expiry,
+	"readers":                       suite.readers,
+	"large events":                  suite.largeEvents,
+	"stop with grace":               suite.grace,
+	"stop by key":                   suite.stopByKey,
+	"names":                         suite.names,
+	"bare":                          suite.bare,
+	"a slow reader":                 suite.slowReader,
+	"health":                        suite.health,
+	"trailer":                       suite.trailer,
+	"resumes":                       suite.resumes,
+	"by byte":                       suite.byByte,
+	"last opened":                   suite.lastOpened,
+	"runs under one name":           suite.runsNamed,
+	"alone":                         suite.alone,
+	"chosen ids":                    suite.chosenIDs,
+	"one winner of an id or a name": suite.oneWinnerOfIDOrName,
+	"stopped before its headers":    suite.stoppedUnopened,
+}
+
 // Run tests a store that is written through one Backend and read through
 // another, which may be the same.
 func Run(t *testing.T, writer, reader store.Backend) {
-	s := suite{writer, reader}
-	for name, test := range map[string]func(*testing.T){
-		"a stream's life": s.life, "pages": s.pages, "stop": s.stop, "keys": s.keys,
-		"one winner": s.oneWinner, "owner limit": s.ownerLimit, "expiry": s.expiry, "readers": s.readers,
-		"large events": s.largeEvents, "stop with grace": s.grace, "stop by key": s.stopByKey,
-		"names": s.names, "bare": s.bare, "a slow reader": s.slowReader, "health": s.health,
-		"trailer": s.trailer, "resumes": s.resumes, "by byte": s.byByte, "last opened": s.lastOpened,
-		"runs under one name": s.runsNamed, "alone": s.alone, "chosen ids": s.chosenIDs,
-		"one winner of an id or a name": s.oneWinnerOfIDOrName, "stopped before its headers": s.stoppedUnopened,
-	} {
-		t.Run(name, test)
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) { test(suite{writer, reader}, t) })
+	}
+}
+
+// RunInVirtualTime is Run, with a synctest bubble and a new store for each test.
+func RunInVirtualTime(t *testing.T, newStore func(*testing.T) (writer, reader store.Backend)) {
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				writer, reader := newStore(t)
+				test(suite{writer, reader}, t)
+			})
+		})
 	}
 }
 
