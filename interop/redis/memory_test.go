@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"bytes"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -12,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/storetest"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -22,28 +25,71 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-func TestPausedReadersHoldAPageEach(t *testing.T) {
-	event := "data: " + strings.Repeat("x", 96<<10) + "\n\n"
+// heldByPausedReaders stores a stream on one instance, and returns the memory that 20 readers
+// take on another, who stop reading in its first event.
+func heldByPausedReaders(t *testing.T, events, size int) int64 {
 	handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
-		for range 256 {
-			io.WriteString(w, event)
+		for range events {
+			io.WriteString(w, "data: "+strings.Repeat("x", size)+"\n\n")
 		}
 	})
-	server := httptest.NewServer(relay.New(handler, relay.Options{Store: onServer(program.StartRedis(t))(t)}))
-	t.Cleanup(server.Close)
-	first := send(t, "POST", server.URL, "")
-	size, err := io.Copy(io.Discard, first.Body)
+	redis := program.StartRedis(t)
+	instance := func() string {
+		server := httptest.NewServer(relay.New(handler, relay.Options{Store: onServer(redis)(t)}))
+		t.Cleanup(server.Close)
+		return server.URL
+	}
+	first, other := send(t, "POST", instance(), ""), instance()
+	read, err := io.Copy(io.Discard, first.Body)
 	require.NoError(t, err)
-	require.Greater(t, size, int64(24<<20))
+	require.Greater(t, read, int64(events*size))
 
 	before := liveHeap()
 	for range 20 {
-		paused := send(t, "GET", server.URL+first.Header.Get("Content-Location"), "")
-		_, err := io.CopyN(io.Discard, paused.Body, int64(len(event)))
+		paused := send(t, "GET", other+first.Header.Get("Content-Location"), "")
+		_, err := io.CopyN(io.Discard, paused.Body, 50<<10)
 		require.NoError(t, err)
 	}
 	held := liveHeap() - before
 	t.Logf("20 readers hold %d MB", held/1e6)
-	assert.Less(t, held, int64(50e6))
+	return held
+}
+
+func TestPausedReadersHoldAPageEach(t *testing.T) {
+	assert.Less(t, heldByPausedReaders(t, 256, 96<<10), int64(50e6))
+}
+
+func TestPausedReadersShareALargeEvent(t *testing.T) {
+	assert.Less(t, heldByPausedReaders(t, 1, 10e6), int64(19e6))
+}
+
+func TestAnAnswerOf100MBPassesInBoundedMemory(t *testing.T) {
+	b, run := store.Unseal(onServer(program.StartRedis(t))(t)), storetest.NewRun()
+	p, _, err := b.Begin(t.Context(), run)
+	require.NoError(t, err)
+	require.NoError(t, p.OpenBytes(t.Context(), storetest.Header))
+	_, release := b.Watch(run.ID) // a reader who takes nothing until the end
+	defer release()
+	const chunks = 1600
+	before := liveHeap()
+	for i := range chunks {
+		require.NoError(t, p.Append([][]byte{bytes.Repeat([]byte{byte(i)}, store.MaxChunk)}))
+		if i%200 == 0 {
+			_, err := p.Renew(t.Context())
+			require.NoError(t, err)
+			require.Less(t, liveHeap()-before, int64(10e6))
+		}
+	}
+	require.NoError(t, p.Finish(t.Context(), true))
+	for i := 0; i < chunks; {
+		page, err := b.Read(t.Context(), run.ID, int64(i)*store.MaxChunk)
+		require.NoError(t, err)
+		require.NotEmpty(t, page.Events)
+		for _, chunk := range page.Events {
+			require.Equal(t, store.MaxChunk, bytes.Count(chunk, []byte{byte(i)}))
+			i++
+		}
+	}
+	assert.Less(t, liveHeap()-before, int64(10e6))
 }

@@ -54,7 +54,11 @@ func (c *counter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func send(t *testing.T, method, url, key string) *http.Response {
-	req, err := http.NewRequestWithContext(t.Context(), method, url, nil)
+	return sendBody(t, method, url, key, "")
+}
+
+func sendBody(t *testing.T, method, url, key, body string) *http.Response {
+	req, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
 	require.NoError(t, err)
 	req.Header.Set("Authorization", "user")
 	req.Header.Set("Idempotency-Key", key)

@@ -1,8 +1,12 @@
 package redis
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,36 +14,68 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/storetest"
 	"github.com/stitch/stitch/interop/internal/release"
 )
 
-func TestARollingUpgradeSharesOneRedis(t *testing.T) {
-	released, current := release.Released(t), release.Current(t)
-	t.Run("the release produces", func(t *testing.T) { testSharing(t, released, current) })
-	t.Run("the release reads", func(t *testing.T) { testSharing(t, current, released) })
+// A fleet starts instances of any release, which share a prefix in one Redis.
+type fleet struct {
+	flags    []string
+	upstream http.Handler
 }
 
-func testSharing(t *testing.T, producer, other release.Command) {
-	c := &counter{end: make(chan struct{})}
-	upstream := httptest.NewServer(c)
+func (f fleet) start(t *testing.T, commands ...release.Command) (urls []string) {
+	upstream := httptest.NewServer(f.upstream)
 	t.Cleanup(upstream.Close)
-	server := program.StartRedis(t)
-	instance := func(command release.Command) string {
+	for _, command := range commands {
 		addr := program.FreeAddr(t)
-		program.Serve(t, addr, command.Relay(addr, upstream.URL, "--redis", "redis://"+server.Addr, "--max-per-owner", "2"))
-		return "http://" + addr + "/"
+		program.Serve(t, addr, command.Relay(addr, upstream.URL, f.flags...))
+		urls = append(urls, "http://"+addr+"/")
 	}
-	here, there := instance(producer), instance(other)
+	return urls
+}
 
-	kept, stopped := send(t, "POST", here, "kept"), send(t, "POST", here, "stopped")
+func TestARollingUpgradeSharesOneRedis(t *testing.T) {
+	first, second, current := release.At(t, "9bf7daa"), release.At(t, "f2f1379"), release.Current(t)
+	server, cluster := program.StartRedis(t), program.StartCluster(t)
+	single := []string{"--redis", "redis://" + server.Addr}
+	sharded := []string{"--redis", "redis://" + cluster.Addrs()[0], "--redis-mode", "cluster"}
+
+	t.Run("9bf7daa produces", func(t *testing.T) { testSharing(t, single, first, current) })
+	t.Run("9bf7daa reads", func(t *testing.T) { testSharing(t, single, current, first) })
+	for name, kind := range map[string]struct {
+		flags      []string
+		deployment deployment
+	}{"one server": {single, onServer(server)}, "a Cluster": {sharded, onCluster(cluster)}} {
+		for role, pair := range map[string][2]release.Command{"produces": {second, current}, "reads": {current, second}} {
+			t.Run(name+"/f2f1379 "+role, func(t *testing.T) {
+				testSharing(t, kind.flags, pair[0], pair[1])
+				testSharingAChat(t, kind.flags, pair[0], pair[1])
+				testAStopBeforeTheHeaders(t, kind.flags, pair[0], pair[1])
+			})
+		}
+		t.Run(name+"/what f2f1379 does not know", func(t *testing.T) {
+			testNewerStreams(t, store.Unseal(kind.deployment(t)), fleet{kind.flags, http.NotFoundHandler()}.start(t, second)[0])
+		})
+	}
+}
+
+func testSharing(t *testing.T, flags []string, producer, other release.Command) {
+	c := &counter{end: make(chan struct{})}
+	urls := fleet{append(flags[:len(flags):len(flags)], "--max-per-owner", "2"), c}.start(t, producer, other)
+	here, there := urls[0], urls[1]
+	keptKey, stoppedKey := t.Name()+" kept", t.Name()+" stopped"
+
+	kept, stopped := send(t, "POST", here, keptKey), send(t, "POST", here, stoppedKey)
 	keptThere, stoppedThere := there+kept.Header.Get("Content-Location"), there+stopped.Header.Get("Content-Location")
-	whole := []*reader{read(t, kept), read(t, send(t, "GET", keptThere, "")), read(t, send(t, "POST", there, "kept"))}
+	whole := []*reader{read(t, kept), read(t, send(t, "GET", keptThere, "")), read(t, send(t, "POST", there, keptKey))}
 	partial := []*reader{read(t, stopped), read(t, send(t, "GET", stoppedThere, ""))}
 	for _, r := range append(partial, whole...) {
 		r.advance(t, 5)
 	}
 	assert.Equal(t, http.StatusTooManyRequests, send(t, "POST", there, "third").StatusCode)
-	assert.Equal(t, http.StatusUnprocessableEntity, send(t, "POST", there+"other", "kept").StatusCode)
+	assert.Equal(t, http.StatusUnprocessableEntity, send(t, "POST", there+"other", keptKey).StatusCode)
 
 	assert.Equal(t, http.StatusNoContent, send(t, "DELETE", stoppedThere, "").StatusCode)
 	for _, r := range partial {
@@ -51,7 +87,80 @@ func testSharing(t *testing.T, producer, other release.Command) {
 	for _, r := range whole {
 		assert.NoError(t, r.result())
 	}
-	assert.NoError(t, read(t, send(t, "POST", there, "kept")).result(), "after its end")
-	assert.Error(t, read(t, send(t, "POST", there, "stopped")).result())
+	assert.NoError(t, read(t, send(t, "POST", there, keptKey)).result(), "after its end")
+	assert.Error(t, read(t, send(t, "POST", there, stoppedKey)).result())
 	assert.EqualValues(t, 2, c.runs.Load())
+}
+
+func testSharingAChat(t *testing.T, flags []string, producer, other release.Command) {
+	c := &counter{end: make(chan struct{})}
+	urls := fleet{append(flags[:len(flags):len(flags)], "--ai-sdk", "/chat"), c}.start(t, producer, other)
+	here, there := urls[0]+"chat", urls[1]+"chat/one"
+
+	asked := sendBody(t, "POST", here, "", `{"id":"one"}`)
+	followed := send(t, "GET", there+"/stream", "")
+	require.Less(t, send(t, "POST", there+"/stop", "").StatusCode, 300)
+	for _, resp := range []*http.Response{asked, followed} {
+		body, err := io.ReadAll(resp.Body)
+		require.NoError(t, err)
+		assert.Contains(t, string(body), `{"type":"abort"}`)
+	}
+	require.Eventually(t, func() bool {
+		return send(t, "GET", there+"/stream", "").StatusCode == http.StatusNoContent
+	}, time.Minute, 10*time.Millisecond)
+}
+
+func testAStopBeforeTheHeaders(t *testing.T, flags []string, producer, other release.Command) {
+	asked := make(chan struct{}, 2)
+	thinking := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		asked <- struct{}{}
+		<-r.Context().Done()
+	})
+	urls := fleet{flags, thinking}.start(t, producer, other)
+	key := hex.EncodeToString([]byte(t.Name()))
+	statuses := make(chan int)
+	go func() { statuses <- send(t, "POST", urls[0], key).StatusCode }()
+	<-asked
+	go func() { statuses <- send(t, "POST", urls[1], key).StatusCode }()
+	time.Sleep(time.Second) // nothing shows that the second request is waiting
+
+	require.Equal(t, http.StatusNoContent, send(t, "DELETE", urls[1]+"?stitch_key="+key, "").StatusCode)
+	for range 2 {
+		select {
+		case status := <-statuses:
+			assert.Contains(t, []int{http.StatusGone, http.StatusConflict}, status)
+		case <-time.After(30 * time.Second):
+			require.FailNow(t, "a request still waits for headers", "%d more runs", len(asked))
+		}
+	}
+}
+
+// testNewerStreams stores streams that have no owner, and asks a released instance for them.
+func testNewerStreams(t *testing.T, b store.Backend, released string) {
+	noOwner := sha256.Sum256([]byte("0:"))
+	ask := func(id string, open func(store.Producer) error) (status int, body string) {
+		run := storetest.NewRun()
+		run.ID, run.Owner = strings.Repeat(id, 32), hex.EncodeToString(noOwner[:])
+		p, _, err := b.Begin(t.Context(), run)
+		require.NoError(t, err)
+		require.NoError(t, open(p))
+		require.NoError(t, p.Append(storetest.Events("data: stored\n")))
+		p.SetTrailer([]byte("last words"))
+		require.NoError(t, p.Finish(t.Context(), true))
+		resp, err := http.Get(released + "?stitch_stream=" + run.ID)
+		require.NoError(t, err)
+		defer resp.Body.Close()
+		text, err := io.ReadAll(resp.Body)
+		require.NoError(t, err)
+		return resp.StatusCode, string(text)
+	}
+
+	status, body := ask("a", func(p store.Producer) error { return p.Open(t.Context(), storetest.Header) })
+	assert.Equal(t, http.StatusOK, status)
+	assert.Contains(t, body, "data: stored")
+	assert.NotContains(t, body, "last words")
+
+	status, body = ask("b", func(p store.Producer) error { return p.OpenBytes(t.Context(), storetest.Header) })
+	assert.Equal(t, http.StatusServiceUnavailable, status)
+	assert.NotContains(t, body, "data: stored")
 }

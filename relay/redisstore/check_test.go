@@ -25,7 +25,7 @@ func check(t *testing.T, client *redis.Client) ([]string, error) {
 func clientWithACL(t *testing.T, server *program.Redis, rules ...string) *redis.Client {
 	user := rand.Text()
 	require.NoError(t, server.Client(t).ACLSetUser(t.Context(), user, append([]string{"on", ">secret"}, rules...)...).Err())
-	client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: user, Password: "secret"})
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: user, Password: "secret", DB: 1})
 	t.Cleanup(func() { client.Close() })
 	return client
 }
@@ -40,11 +40,12 @@ func documentedACL(t *testing.T) []string {
 func TestTheDocumentedACLIsEnoughAndAllOfItIsChecked(t *testing.T) {
 	server := program.StartRedis(t)
 	rules := documentedACL(t)
-	client := clientWithACL(t, server, rules...)
-	warnings, err := check(t, client)
+	warnings, err := check(t, clientWithACL(t, server, rules...))
 	require.NoError(t, err)
 	assert.Empty(t, warnings)
-	storetest.Run(t, instanceOn(t, client), instanceOn(t, client))
+	optional := func(rule string) bool { return rule == "+hdel" || rule == "+info" || rule == "+time" }
+	least := clientWithACL(t, server, slices.DeleteFunc(slices.Clone(rules), optional)...)
+	storetest.Run(t, instanceOn(t, least), instanceOn(t, least))
 
 	for i, rule := range rules {
 		require.NoError(t, server.Client(t).ScriptFlush(t.Context()).Err())
@@ -84,4 +85,18 @@ func TestCheckLeavesNothingBehind(t *testing.T) {
 	_, err := check(t, client)
 	require.NoError(t, err)
 	assert.Eventually(t, func() bool { return len(allKeys(t, client)) == 0 }, patience, patience/1000)
+}
+
+// A node with every slot refuses scripts across slots, as a service does that has shards behind one address.
+func TestShardsBehindOneAddressNeedAHashTag(t *testing.T) {
+	_, bus, _ := strings.Cut(program.FreeAddr(t), ":")
+	client := program.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus).Client(t)
+	require.NoError(t, client.Do(t.Context(), "cluster", "addslotsrange", 0, 16383).Err())
+	trial := func(prefix string) error {
+		streams := New(client, Options{Prefix: prefix})
+		defer streams.Close()
+		return explain(streams.engine.Trial(t.Context()), streams.driver.layout)
+	}
+	require.NoError(t, trial("{stitch}:"))
+	assert.ErrorContains(t, trial(""), "put a hash tag in the prefix")
 }

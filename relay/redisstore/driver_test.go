@@ -96,6 +96,44 @@ func TestAFullRedisStillServesReaders(t *testing.T) {
 	assert.Equal(t, storetest.Events("a"), page.Events)
 }
 
+func TestAFullRedisLetsRunsBeStoppedAndEnd(t *testing.T) {
+	server := program.StartRedis(t)
+	a, b, ctx := instance(t, server), instance(t, server), t.Context()
+	plain, graceful, unopened := storetest.NewRun(), storetest.NewRun(), storetest.NewRun()
+	graceful.Grace, graceful.Name, unopened.Grace, unopened.Name = true, "one", true, "two"
+	producers := []store.Producer{storetest.Open(t, a, plain), storetest.Open(t, a, graceful), nil}
+	producers[2], _, _ = a.Begin(ctx, unopened)
+	require.NoError(t, add(a, producers[1], "a"))
+	require.NoError(t, server.Client(t).ConfigSet(ctx, "maxmemory", "1").Err())
+	require.NoError(t, server.Client(t).ScriptFlush(ctx).Err())
+
+	for i, want := range []struct {
+		run store.Run
+		end store.Progress
+	}{
+		{plain, store.Progress{State: store.Partial, Stopped: true}},
+		{graceful, store.Progress{State: store.Complete, Count: 2, Stopped: true}},
+		{unopened, store.Progress{State: store.Complete, Count: 1, Stopped: true}},
+	} {
+		p := producers[i]
+		_, err := p.Renew(ctx)
+		require.NoError(t, err)
+		require.NoError(t, b.Stop(ctx, want.run.ID))
+		require.ErrorIs(t, storetest.AwaitFailure(t, p), store.ErrStopped)
+		if want.run == unopened {
+			require.NoError(t, p.Open(ctx, storetest.Header))
+		}
+		if want.run.Grace {
+			require.NoError(t, p.Append(storetest.Events("aborted")))
+			require.NoError(t, p.Finish(ctx, true))
+		}
+		require.NoError(t, p.Release(ctx))
+		info, err := b.Describe(ctx, want.run.ID)
+		require.NoError(t, err)
+		assert.Equal(t, want.end, info.Progress)
+	}
+}
+
 func TestWatchersShareOneConnectionAndDoNotPoll(t *testing.T) {
 	server := program.StartRedis(t)
 	b, admin := instance(t, server), server.Client(t)

@@ -10,12 +10,15 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/storetest"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -55,19 +58,7 @@ func ask(t *testing.T, client redis.UniversalClient, handler http.HandlerFunc, h
 func TestFormat1IsRead(t *testing.T) { withEachLayout(t, testFormatIsRead) }
 
 func testFormatIsRead(t *testing.T, client redis.UniversalClient, fixture map[string]value) {
-	ctx := t.Context()
-	meta := ""
-	for key, v := range fixture {
-		for _, entry := range v.Stream {
-			require.NoError(t, client.XAdd(ctx, &redis.XAddArgs{Stream: key, ID: entry[0], Values: entry[1:]}).Err())
-		}
-		if v.Hash != nil {
-			meta = key
-			require.NoError(t, client.HSet(ctx, key, v.Hash).Err())
-		} else if v.String != "" {
-			require.NoError(t, client.Set(ctx, key, v.String, 0).Err())
-		}
-	}
+	meta := load(t, client, fixture)
 	const first = "retry: 250\nevent: delta\ndata: a\ndata: b\nid: " + fixtureID + ".1\n\n"
 	const second = "data: [DONE]\nid: " + fixtureID + ".2\n\n"
 	joined := ask(t, client, http.NotFound, "Idempotency-Key", "key-1")
@@ -76,7 +67,7 @@ func testFormatIsRead(t *testing.T, client redis.UniversalClient, fixture map[st
 	assert.Equal(t, "id: "+fixtureID+".1\n"+second, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Body.String())
 	assert.Equal(t, 204, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".2").Code)
 
-	require.NoError(t, client.HSet(ctx, meta, "v", "3").Err())
+	require.NoError(t, client.HSet(t.Context(), meta, "v", "3").Err())
 	assert.Equal(t, 503, ask(t, client, http.NotFound, "Last-Event-ID", fixtureID+".1").Code, "a later format is for a later release")
 }
 
@@ -95,15 +86,18 @@ func allKeys(t *testing.T, client redis.UniversalClient) (keys []string) {
 func TestFormat1IsWritten(t *testing.T) { withEachLayout(t, testFormatIsWritten) }
 
 func testFormatIsWritten(t *testing.T, client redis.UniversalClient, fixture map[string]value) {
-	ctx := t.Context()
 	w := ask(t, client, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		w.Header().Set("X-Model", "m")
 		w.Header().Set("Set-Cookie", "secret=1")
 		io.WriteString(w, "id: own\r\nevent:delta\r\ndata: a\r\ndata: b\r\n\r\n: beat\ndata: [DONE]\n\n")
 	}, "Idempotency-Key", "key-1")
-	id := strings.TrimPrefix(w.Header().Get("Content-Location"), "?stitch_stream=")
+	assert.Equal(t, fixture, dump(t, client, strings.TrimPrefix(w.Header().Get("Content-Location"), "?stitch_stream=")))
+}
 
+// dump returns all that Redis has, as a fixture would.
+func dump(t *testing.T, client redis.UniversalClient, id string) map[string]value {
+	ctx := t.Context()
 	got := map[string]value{}
 	for _, key := range allKeys(t, client) {
 		assert.Positive(t, client.PTTL(ctx, key).Val(), key)
@@ -122,5 +116,49 @@ func testFormatIsWritten(t *testing.T, client redis.UniversalClient, fixture map
 		}
 		got[strings.Replace(key, id, fixtureID, 1)] = v
 	}
-	assert.Equal(t, fixture, got)
+	return got
+}
+
+// load stores a fixture, and returns the key of its hash.
+func load(t *testing.T, client redis.UniversalClient, fixture map[string]value) (meta string) {
+	ctx := t.Context()
+	for key, v := range fixture {
+		for _, entry := range v.Stream {
+			require.NoError(t, client.XAdd(ctx, &redis.XAddArgs{Stream: key, ID: entry[0], Values: entry[1:]}).Err())
+		}
+		if v.Hash != nil {
+			meta = key
+			require.NoError(t, client.HSet(ctx, key, v.Hash).Err())
+		} else if v.String != "" {
+			require.NoError(t, client.Set(ctx, key, v.String, 0).Err())
+		}
+	}
+	return meta
+}
+
+func TestFormat2IsReadAndWritten(t *testing.T) {
+	client, ctx := program.StartRedis(t).Client(t), t.Context()
+	b, stored := instanceOn(t, client), fixture(t, "format-2.json")
+	header := http.Header{"Content-Type": {"application/x-ndjson"}}
+	p, _, err := b.Begin(ctx, store.Run{ID: fixtureID, Owner: "owner", Request: "request", Keep: time.Minute, MaxPerOwner: 1})
+	require.NoError(t, err)
+	require.NoError(t, p.OpenBytes(ctx, header))
+	require.NoError(t, p.Append(storetest.Events("{\"a\":1}\r\n", "\x00rest")))
+	require.NoError(t, p.Finish(ctx, true))
+	assert.Equal(t, stored, dump(t, client, fixtureID))
+
+	require.NoError(t, client.FlushAll(ctx).Err())
+	meta := load(t, client, stored)
+	whole := store.Progress{State: store.Complete, Count: 14}
+	info, err := b.Describe(ctx, fixtureID)
+	require.NoError(t, err)
+	assert.Equal(t, store.Info{Progress: whole, Owner: "owner", Request: "request", ByByte: true, Header: header}, info)
+	page, err := b.Read(ctx, fixtureID, 5)
+	require.NoError(t, err)
+	assert.Equal(t, store.Page{Progress: whole, Events: storetest.Events("1}\r\n", "\x00rest")}, page)
+
+	require.NoError(t, client.Del(ctx, meta+eventsSuffix).Err())
+	info, err = b.Describe(ctx, fixtureID)
+	require.NoError(t, err)
+	assert.Equal(t, store.Partial, info.State, "its chunks were evicted")
 }
