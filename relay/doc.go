@@ -9,7 +9,7 @@
 //
 // The relay is for finite streams that cost something to make again, such as a
 // model's answer or a job's progress. It is not for endless feeds. A response
-// that is no event stream passes through.
+// that is no event stream passes through, unless [Options.Answers] picks its request.
 //
 // # Terms
 //
@@ -23,7 +23,8 @@
 // A stream can be found in three ways:
 //
 //   - Its location, the response's Content-Location, holds its random id. GET
-//     resumes there, and DELETE stops the run.
+//     resumes there, and DELETE stops the run. A client may choose the id itself,
+//     and so has the location even if no response came.
 //   - A key, by default the Idempotency-Key header, is chosen by the client for
 //     one run. A request that repeats the key joins that run, so it is safe to
 //     send again even if no response came.
@@ -35,7 +36,7 @@
 // Keys and names are not secret, so they work only for a request with an owner.
 //
 // Streams are kept in memory, unless [Options.Store] says otherwise. With
-// package redisstore, any instance can serve any stream.
+// package redisstore or pgstore, any instance can serve any stream.
 //
 // # Surprises
 //
@@ -54,7 +55,9 @@
 // comments are left out.
 //
 // A handler that returns has finished its stream. To fail, it panics with
-// [net/http.ErrAbortHandler], or returns before the event that [Options.Terminal] names.
+// [net/http.ErrAbortHandler], or returns before the last event that
+// [Options.Protocols] or [Options.Terminal] knows. A handler that forwards a model's
+// answer wants the first of those, and [Upstream].
 //
 // Call [Relay.Shutdown] before the server's own Shutdown.
 package relay

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -243,4 +245,80 @@ func ExampleAISDK() {
 	// 204
 	// 200 {"type":"start","messageId":"m1"} {"type":"abort"} [DONE]
 	// 200 {"type":"start","messageId":"m1"} {"type":"abort"} [DONE]
+}
+
+// The model's server dies between two events, which a proxy takes for a clean end.
+func ExampleUpstream() {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprint(w, `data: {"choices":[{"delta":{"content":"Once"}}]}`+"\n\n")
+	}))
+	defer upstream.Close()
+	target, _ := url.Parse(upstream.URL)
+
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport = relay.Upstream(nil, nil)
+	rl := relay.New(proxy, relay.Options{Protocols: protocol.All()})
+
+	server := httptest.NewServer(rl)
+	defer server.Close()
+	resp := send("ann", "POST", server.URL+"/v1/chat/completions", "{}")
+	defer resp.Body.Close()
+	_, err := io.ReadAll(resp.Body)
+	fmt.Println(err)
+	// Output: unexpected EOF
+}
+
+func ExampleDeniedError() {
+	sessions := map[string]string{"first-token": "ann", "renewed-token": "ann"}
+	rl := relay.New(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+	}), relay.Options{
+		Authenticate: func(r *http.Request) (string, error) {
+			if name, ok := sessions[r.Header.Get("Token")]; ok {
+				return name, nil
+			}
+			return "", &relay.DeniedError{Status: http.StatusUnauthorized}
+		},
+	})
+	server := httptest.NewServer(rl)
+	defer server.Close()
+
+	first := send("", "POST", server.URL, "", "Token", "first-token")
+	defer first.Body.Close()
+	location := server.URL + first.Header.Get("Content-Location")
+	for _, token := range []string{"expired-token", "renewed-token"} {
+		stop := send("", "DELETE", location, "", "Token", token)
+		stop.Body.Close()
+		fmt.Println(token, stop.StatusCode)
+	}
+	// Output:
+	// expired-token 401
+	// renewed-token 204
+}
+
+func ExampleOverlap() {
+	rl := relay.New(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprint(w, "data: Once\n\n")
+		if r.URL.Path == "/first" {
+			<-r.Context().Done()
+		}
+	}), relay.Options{
+		Owner:   user,
+		Name:    func(*http.Request) string { return "chat-1" },
+		Overlap: relay.OverlapReplace,
+		OnEnd:   func(_ context.Context, r relay.Result) { fmt.Println("saved as", r.Outcome()) },
+	})
+	server := httptest.NewServer(rl)
+	defer server.Close()
+
+	first := send("ann", "POST", server.URL+"/first", "")
+	defer first.Body.Close()
+	second := send("ann", "POST", server.URL+"/second", "")
+	defer second.Body.Close()
+	_ = rl.Shutdown(context.Background())
+	// Output:
+	// saved as stopped
+	// saved as complete
 }

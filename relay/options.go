@@ -110,7 +110,7 @@ type Options struct {
 }
 
 // A Store keeps a relay's streams. Get one from [NewMemoryStore] or from
-// package redisstore. It is opaque, so that it can still change.
+// package redisstore or pgstore. It is opaque, so that it can still change.
 type Store interface{ store.Opaque }
 
 // NewMemoryStore returns a store in this process's memory that holds at most

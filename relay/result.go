@@ -13,7 +13,7 @@ var (
 	// ErrStopped means that the run's owner stopped it.
 	ErrStopped = errors.New("the run was stopped")
 	// ErrAbandoned means that the run had no reader for [Options.Abandon], or that
-	// its client left before the headers and had no key or name to come back with.
+	// its client left before the headers and had no way to come back.
 	ErrAbandoned = errors.New("the run has no reader")
 	// ErrShutdown means that the run outlasted the context of [Relay.Shutdown].
 	ErrShutdown = errors.New("the relay is shutting down")
