@@ -78,7 +78,8 @@ type dispatcher struct {
 	text   slab
 	events int64
 	lastID string
-	last   Message
+	cursor string // the last message's
+	name   string // the last type that was given, which the next message may share
 }
 
 func newDispatcher(resp *http.Response, yield func(Message, error) bool) *dispatcher {
@@ -92,7 +93,7 @@ func newDispatcher(resp *http.Response, yield func(Message, error) bool) *dispat
 		d.lastID = string(b.progress.cursor.id())
 		d.limit = b.call.policy.MaxEventSize
 	}
-	d.last.Cursor = d.lastID
+	d.cursor = d.lastID
 	return d
 }
 
@@ -119,7 +120,7 @@ func (d *dispatcher) run(body io.Reader) error {
 }
 
 func (d *dispatcher) partial(p *problem) error {
-	return &Error{Cursor: d.last.Cursor, Events: d.events, Err: p.explain(new(http.Request))}
+	return &Error{Cursor: d.cursor, Events: d.events, Err: p.explain(new(http.Request))}
 }
 
 func (d *dispatcher) dispatch(b *sse.Block) error {
@@ -137,17 +138,22 @@ func (d *dispatcher) dispatch(b *sse.Block) error {
 		d.lastID = d.text.keep(b.ID)
 	}
 	d.events++
-	d.last.Data = d.text.keep(b.JoinedData())
-	d.last.Cursor = d.trail.take(d.events, d.lastID)
-	if len(b.Type) == 0 {
-		d.last.Type = "message"
-	} else if string(b.Type) != d.last.Type {
-		d.last.Type = string(b.Type)
-	}
-	if !d.yield(d.last, nil) {
+	cursor := d.trail.take(d.events, d.lastID)
+	d.cursor = cursor
+	if !d.yield(Message{Type: d.typeOf(b), Data: d.text.keep(b.JoinedData()), Cursor: cursor}, nil) {
 		return errLoopLeft
 	}
 	return nil
+}
+
+func (d *dispatcher) typeOf(b *sse.Block) string {
+	if len(b.Type) == 0 {
+		return "message"
+	}
+	if string(b.Type) != d.name {
+		d.name = string(b.Type)
+	}
+	return d.name
 }
 
 // slabSize is the most memory that a short string keeps alive.
