@@ -54,11 +54,14 @@ func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, store.Patience)
 	defer cancel()
 	err = s.db.withConn(ctx, func(c *conn) error {
-		var vacuums []value[bool]
-		if err := s.db.transact(ctx, c, into(&vacuums, s.db.statement("check"))); err != nil {
+		var settings []struct{ Vacuums, ReadOnly bool }
+		if err := s.db.transact(ctx, c, into(&settings, s.db.statement("check"))); err != nil {
 			return err
 		}
-		if !vacuums[0].Is {
+		if settings[0].ReadOnly {
+			return errors.New("this role's transactions are read-only")
+		}
+		if !settings[0].Vacuums {
 			warnings = append(warnings, "PostgreSQL's autovacuum is off, so the tables will grow without end")
 		}
 		if !c.direct {

@@ -43,7 +43,7 @@ CREATE INDEX ON stitch_streams (sweep_at);
 
 -- A row for the entries of a stream that were stored together. It is never updated.
 CREATE TABLE stitch_chunks (
-    stream   bigint NOT NULL,  -- the number in stitch_streams
+    stream   bigint NOT NULL,  -- the number of its row above
     position bigint NOT NULL,  -- the stream's, after these entries
     size     integer NOT NULL, -- the bytes of their data
     entries  bytea NOT NULL,   -- for each: its position and its length as zigzag varints, then its data
