@@ -10,7 +10,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -64,14 +63,6 @@ func (p *Postgres) Start(t testing.TB) {
 	t.Cleanup(func() { server.Stop(syscall.SIGQUIT) })
 	p.Server = server
 	await(t, "PostgreSQL did not answer", func() bool { return p.holds(t, "true") })
-}
-
-// Restart stops the server cleanly, and starts it again once downFor has passed.
-func (p *Postgres) Restart(t testing.TB, downFor time.Duration) {
-	t.Helper()
-	p.Stop(syscall.SIGINT)
-	time.Sleep(downFor)
-	p.Start(t)
 }
 
 // URL leads to the server as its superuser.

@@ -29,7 +29,7 @@ func unprivilegedDir(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "stitch-postgres")
 	require.NoError(t, err)
-	t.Cleanup(func() { os.RemoveAll(dir) })
+	t.Cleanup(func() { _ = os.RemoveAll(dir) }) // at worst a temporary directory stays
 	if os.Geteuid() == 0 {
 		require.NoError(t, os.Chown(dir, nobody, nobody))
 	}

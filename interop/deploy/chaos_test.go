@@ -47,11 +47,11 @@ func timed(fault func()) period {
 func (p period) overlaps(from, to time.Time) bool { return from.Before(p.to) && to.After(p.from) }
 
 // TestChaos runs streams over three instances while it cuts links, restarts and
-// kills relays, and fails Redis over. The seed fixes the order of the faults and
+// kills relays, and fails the database over. The seed fixes the order of the faults and
 // their targets; their timing is the machine's.
 func TestChaos(t *testing.T) {
 	t.Parallel()
-	for name, start := range map[string]func(*testing.T) (replicated, []string){"sentinel": startSentinel, "cluster": startCluster} {
+	for name, start := range map[string]func(*testing.T) (replicated, []string){"sentinel": startSentinel, "cluster": startCluster, "postgres": startPostgresPair} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			t.Logf("-chaos.seed=%d", *chaosSeed)
@@ -64,7 +64,7 @@ func TestChaos(t *testing.T) {
 
 type chaos struct {
 	model  *model
-	redis  replicated
+	store  replicated
 	relays []*instance
 	// front is between the clients and the balancer. The others are between the balancer and each relay.
 	front *link
@@ -79,7 +79,7 @@ type chaos struct {
 func startChaos(t *testing.T, startStore func(*testing.T) (replicated, []string)) *chaos {
 	c := &chaos{model: startModel(t, &model{words: 20, pace: 150 * time.Millisecond})}
 	var flags []string
-	c.redis, flags = startStore(t)
+	c.store, flags = startStore(t)
 	for n := range 3 {
 		relay := startStitch(t, "relay", fmt.Sprint(c.model.url, "/", n), append(flags, "--drain-delay", "3s")...)
 		c.relays = append(c.relays, relay)
@@ -133,8 +133,8 @@ func (c *chaos) run(t *testing.T) []*reading {
 			c.kill = timed(func() { c.relays[n].Stop(syscall.SIGKILL) })
 			c.relays[n].start(t)
 		},
-		func(int) { c.redis.Failover(t) },
-		func(int) { c.crash = timed(func() { c.redis.Crash(t) }) },
+		func(int) { c.store.Failover(t) },
+		func(int) { c.crash = timed(func() { c.store.Crash(t) }) },
 	}
 	for _, fault := range random.Perm(len(faults)) {
 		time.Sleep(2*time.Second + time.Duration(random.IntN(1000))*time.Millisecond)
@@ -175,7 +175,7 @@ func (c *chaos) judge(t *testing.T, readings []*reading) {
 
 		if len(runs) > 1 {
 			ranTwice++
-			assert.True(t, loss.overlaps(runs[0].began, runs[0].began), "%s ran %d times, though Redis lost nothing then", r.key, len(runs))
+			assert.True(t, loss.overlaps(runs[0].began, runs[0].began), "%s ran %d times, though the store lost nothing then", r.key, len(runs))
 		}
 		if r.err == nil {
 			whole++
@@ -187,7 +187,7 @@ func (c *chaos) judge(t *testing.T, readings []*reading) {
 		assert.True(t, isPartial(r.err) || refused.status == http.StatusGone, "%s is neither whole nor partial: %v", r.key, r.err)
 		// With no run, a kill fell between the relay's taking the key and its asking the model.
 		wasKilled := c.kill.overlaps(r.began, r.ended) && (len(runs) == 0 || runs[0].via == c.killed)
-		assert.True(t, wasKilled || loss.overlaps(r.began, r.ended), "%s is partial, though neither its relay nor Redis crashed: %v", r.key, r.err)
+		assert.True(t, wasKilled || loss.overlaps(r.began, r.ended), "%s is partial, though neither its relay nor the store crashed: %v", r.key, r.err)
 	}
 	t.Logf("%d streams, %d cuts: %d whole, %d partial, %d ran twice", len(readings), c.cuts, whole, len(readings)-whole, ranTwice)
 	assert.Greater(t, whole, len(readings)/2)

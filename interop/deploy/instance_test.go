@@ -27,6 +27,7 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(binaries)
 	os.Unsetenv("STITCH_REDIS_URL")
+	os.Unsetenv("STITCH_POSTGRES_URL")
 	m.Run()
 }
 
@@ -111,4 +112,9 @@ func startCluster(t *testing.T) (replicated, []string) {
 	addrs := cluster.Addrs()
 	url := "redis://" + addrs[0] + "?addr=" + strings.Join(addrs[1:], "&addr=")
 	return cluster, []string{"--redis-mode", "cluster", "--redis", url}
+}
+
+func startPostgresPair(t *testing.T) (replicated, []string) {
+	pair := program.StartPostgresPair(t)
+	return pair, []string{"--postgres", pair.URL()}
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,6 +15,8 @@ import (
 // A link carries TCP connections to a server, and cuts them when it is told to.
 type link struct {
 	addr string
+	// lost makes it take connections and bytes and pass nothing on, as if the server's machine had vanished.
+	lost atomic.Bool
 
 	mu   sync.Mutex
 	open []*net.TCPConn // the clients' sides
@@ -41,24 +44,46 @@ func startLink(t *testing.T, server string) *link {
 
 func (l *link) carry(client *net.TCPConn, addr string) {
 	defer client.Close()
+	l.mu.Lock()
+	l.open = append(l.open, client)
+	l.mu.Unlock()
+	defer l.forget(client)
+	if l.lost.Load() {
+		io.Copy(io.Discard, client)
+		return
+	}
 	server, err := net.Dial("tcp", addr)
 	if err != nil {
 		client.SetLinger(0)
 		return
 	}
 	defer server.Close()
-	l.mu.Lock()
-	l.open = append(l.open, client)
-	l.mu.Unlock()
 
 	go func() {
-		io.Copy(server, client)
+		io.Copy(unlessLost{l, server}, client)
 		server.Close()
 	}()
-	if _, err := io.Copy(client, server); err != nil {
+	if _, err := io.Copy(unlessLost{l, client}, server); err != nil {
 		client.SetLinger(0) // a reset is passed on as one
 	}
+	if l.lost.Load() {
+		io.Copy(io.Discard, client)
+	}
+}
 
+type unlessLost struct {
+	*link
+	to io.Writer
+}
+
+func (u unlessLost) Write(p []byte) (int, error) {
+	if u.lost.Load() {
+		return len(p), nil
+	}
+	return u.to.Write(p)
+}
+
+func (l *link) forget(client *net.TCPConn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.open = slices.DeleteFunc(l.open, func(c *net.TCPConn) bool { return c == client })

@@ -33,8 +33,6 @@ func failingOver(start func(*testing.T) (replicated, []string)) store {
 	}
 }
 
-// Each stream has a reader on its own instance and one that joins by key on
-// another. They are plain clients, which would show any break.
 func TestStreamsRideOutTheirStore(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]store{
@@ -46,34 +44,51 @@ func TestStreamsRideOutTheirStore(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			flags, outage := start(t)
-			model := startModel(t, &model{words: 100, pace: 50 * time.Millisecond, last: make(chan struct{})})
-			relays := []*instance{startStitch(t, "relay", model.url, flags...), startStitch(t, "relay", model.url, flags...)}
-
-			var opening, reading sync.WaitGroup
-			for n := range 100 {
-				key := fmt.Sprint("key-", n/2)
-				opening.Add(1)
-				reading.Go(func() {
-					body, err := ask(t.Context(), http.DefaultClient, relays[n%2].addr, key)
-					opening.Done()
-					if !assert.NoError(t, err) {
-						return
-					}
-					words, err := readData(body)
-					assert.NoError(t, err)
-					assert.Equal(t, model.answer(key), words)
-					assert.Len(t, model.runsOf(key), 1)
-				})
-			}
-			opening.Wait()
-			outage()
-			for _, relay := range relays {
-				assert.Equal(t, http.StatusOK, relay.probe("/readyz"))
-			}
-			close(model.last)
-			reading.Wait()
+			assert.Empty(t, throughOutage(t, flags, outage))
 		})
 	}
+}
+
+const outageReaders = 100
+
+// throughOutage returns the errors of readers, and fails the test at a gap, a false end or a
+// second run. Each stream has a reader on its own instance and one that joins by key on
+// another. They are plain clients, which would show any break.
+func throughOutage(t *testing.T, flags []string, outage func()) (errs []error) {
+	model := startModel(t, &model{words: 100, pace: 50 * time.Millisecond, last: make(chan struct{})})
+	relays := []*instance{startStitch(t, "relay", model.url, flags...), startStitch(t, "relay", model.url, flags...)}
+
+	var opening, reading sync.WaitGroup
+	var mu sync.Mutex
+	for n := range outageReaders {
+		key := fmt.Sprint("key-", n/2)
+		opening.Add(1)
+		reading.Go(func() {
+			body, err := ask(t.Context(), http.DefaultClient, relays[n%2].addr, key)
+			opening.Done()
+			if !assert.NoError(t, err) {
+				return
+			}
+			words, err := readData(body)
+			answer := model.answer(key)
+			if err != nil {
+				answer = answer[:min(len(words), len(answer))]
+				mu.Lock()
+				defer mu.Unlock()
+				errs = append(errs, err)
+			}
+			assert.Equal(t, answer, words)
+			assert.Len(t, model.runsOf(key), 1)
+		})
+	}
+	opening.Wait()
+	outage()
+	for _, relay := range relays {
+		assert.Equal(t, http.StatusOK, relay.probe("/readyz"))
+	}
+	close(model.last)
+	reading.Wait()
+	return errs
 }
 
 func TestReadyzFollowsALongOutage(t *testing.T) {

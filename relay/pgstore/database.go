@@ -146,8 +146,9 @@ func (db *database) prepareTables(ctx context.Context, c *conn) error {
 func explainNotMade(err error) error {
 	switch codeOf(err) {
 	case insufficientPrivilege, noSuchSchema:
-		return refusal{fmt.Errorf("PostgreSQL has no tables for the relay, and this role cannot make them (%v); give it CREATE on a schema that exists, "+ //nolint:errorlint // its code must not be explained again
-			"or run the SQL that `stitch postgres-sql` prints", err)}
+		// It does not wrap err, or withConn would explain its code again.
+		return refusal{fmt.Errorf("PostgreSQL has no tables for the relay, and this role cannot make them (%s); give it CREATE on a schema that exists, "+
+			"or run the SQL that `stitch postgres-sql` prints", err.Error())}
 	case readOnly:
 		return errStandby
 	}
