@@ -1,30 +1,34 @@
-import type { Cursor } from "./cursor.js";
-import { Framer } from "./framer.js";
-
-/** The relay sends a heartbeat every 10 s, so this is more than two missed. */
-export const silenceLimit = 25_000;
+import type { Framer } from "./framer.js";
+import { silenceLimitOf, startTimer } from "./time.js";
 
 /** A connection that stays up for this long is sound, even if the model had nothing to say. */
 const soundAfter = 10_000;
 
+/** How long the end of a response may take to follow the end of its stream. */
+const closeWithin = 1000;
+
 /** How a connection ended: the server closed it, it broke, or its heartbeats stopped. */
 export type End = "closed" | "broken" | "silent";
 
-/** One response of the relay's, read as whole events. */
-export class Connection {
-  readonly framer: Framer;
+export function emptyBody(): ReadableStream<Uint8Array> {
+  return new ReadableStream({ start: (controller) => controller.close() });
+}
 
+/** One response of the relay's, read through its stream's framer. */
+export class Connection {
+  readonly #framer: Framer;
   readonly #reader: ReadableStreamDefaultReader<Uint8Array>;
-  readonly #promisesHeartbeats: boolean;
-  readonly #start: Cursor;
+  readonly #silenceLimit: number | undefined;
+  readonly #start: number;
   readonly #openedAt = Date.now();
   #aliveAt = this.#openedAt;
 
-  constructor(body: ReadableStream<Uint8Array>, headers: Headers, start: Cursor, maxEventSize: number) {
-    this.framer = new Framer(start, maxEventSize);
-    this.#reader = body.getReader();
-    this.#promisesHeartbeats = headers.has("stitch-heartbeat");
-    this.#start = start;
+  constructor(response: Response, framer: Framer) {
+    framer.begin(response.headers);
+    this.#framer = framer;
+    this.#reader = (response.body ?? emptyBody()).getReader();
+    this.#silenceLimit = silenceLimitOf(response);
+    this.#start = framer.place.after;
   }
 
   /**
@@ -32,31 +36,37 @@ export class Connection {
    * that ends in half an event was not: that event may never get through.
    */
   get madeProgress(): boolean {
-    const { cursor, pending } = this.framer;
-    return cursor.after > this.#start.after || (pending === 0 && this.#aliveAt - this.#openedAt >= soundAfter);
+    const { place, pending } = this.#framer;
+    return place.after > this.#start || (!pending && this.#aliveAt - this.#openedAt >= soundAfter);
   }
 
   /**
-   * Reads once, and returns the text that this completes, which may be none.
+   * Reads once, and returns the bytes that this completes, which may be none.
    * Silence is timed only here, so a caller that pauses causes no drop.
    */
-  async read(): Promise<{ text: string } | { end: End }> {
-    let timer: ReturnType<typeof setTimeout> | undefined;
-    const result = await new Promise<Uint8Array | End>((resolve) => {
-      if (this.#promisesHeartbeats || this.framer.sawRelayLine) {
-        timer = setTimeout(resolve, silenceLimit, "silent");
-      }
-      this.#reader.read().then(
-        ({ value }) => resolve(value ?? "closed"),
-        () => resolve("broken"),
-      );
-    });
-    clearTimeout(timer);
+  async read(): Promise<Uint8Array | End> {
+    const result = await this.#receive(this.#silenceLimit);
     if (result !== "silent") this.#aliveAt = Date.now();
-    return typeof result === "string" ? { end: result } : { text: this.framer.push(result) };
+    return typeof result === "string" ? result : this.#framer.push(result);
   }
 
   close(): void {
-    this.#reader.cancel().catch(() => undefined); // it rejects if the body has failed already
+    const cancel = (): unknown => this.#reader.cancel().catch(() => undefined); // it rejects if the body has failed
+    // A response that is read to its end leaves its socket open for the next request.
+    if (this.#framer.ended) void this.#receive(closeWithin).then(cancel);
+    else cancel();
+  }
+
+  #receive(limit: number | undefined): Promise<Uint8Array | End> {
+    return new Promise((resolve) => {
+      const stopTimer = startTimer(limit, () => resolve("silent"));
+      this.#reader
+        .read()
+        .then(
+          ({ value }) => resolve(value ?? "closed"),
+          () => resolve("broken"),
+        )
+        .finally(stopTimer);
+    });
   }
 }

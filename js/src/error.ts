@@ -21,11 +21,24 @@ export class PartialStreamError extends Error {
   readonly reason: PartialReason;
   /** The status of the last answer to a resume, if there was one. */
   readonly status: number | undefined;
+  /** Whether the relay said that the run's owner stopped it. The reason is then `gone`. */
+  readonly stopped: boolean;
 
-  constructor(reason: PartialReason, details: { status?: number; cause?: unknown } = {}) {
+  constructor(reason: PartialReason, details: { status?: number; stopped?: boolean; cause?: unknown } = {}) {
+    const explanation = details.stopped ? "its owner stopped the run" : explanations[reason];
     const status = details.status ? ` (HTTP ${details.status})` : "";
-    super(`The stream is partial: ${explanations[reason]}${status}`, details);
+    super(`The stream is partial: ${explanation}${status}`, details);
     this.reason = reason;
     this.status = details.status;
+    this.stopped = details.stopped ?? false;
   }
+}
+
+/** What fetch fails with once a signal has aborted. React Native's signals have no reason. */
+export function abortReason(signal: AbortSignal): unknown {
+  return signal.reason ?? Object.assign(new Error("The operation was aborted"), { name: "AbortError" });
+}
+
+export function throwIfAborted(signal: AbortSignal | undefined): void {
+  if (signal?.aborted) throw abortReason(signal);
 }

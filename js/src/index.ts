@@ -1,7 +1,11 @@
-import { Connection } from "./connection.js";
-import { markHeader, parseCursor } from "./cursor.js";
+import { Call } from "./call.js";
+import { emptyBody } from "./connection.js";
+import { ByteFramer, EventFramer } from "./framer.js";
+import { bytesMark, kindOf, markOf } from "./mark.js";
+import { type Answer, sendRelayed } from "./relayed.js";
 import { Remote } from "./remote.js";
-import { bodyOf, imitate } from "./response.js";
+import { bodyOf, responseOf } from "./response.js";
+import { Resumer } from "./resumer.js";
 import { Source } from "./source.js";
 
 export { type PartialReason, PartialStreamError } from "./error.js";
@@ -10,6 +14,11 @@ export interface Options {
   /** Sends every request, resumes and stops too. The default is the global fetch. */
   fetch?: typeof fetch;
   /**
+   * Says that POSTs go to a relay. Each then gets a `Stitch-Stream` header, by
+   * which it can be resumed or stopped even before its response has headers.
+   */
+  relayed?: boolean;
+  /**
    * Whether aborting the request, or cancelling its body, stops the run. The
    * default is true, except for a stream of Vercel's AI SDK, which also aborts
    * when a component unmounts.
@@ -17,46 +26,51 @@ export interface Options {
   stopOnAbort?: boolean;
   /** Is given true when a stream has lost its connection, and false once it has another, or has ended. */
   onReconnecting?: (reconnecting: boolean, response: Response) => void;
-  /** For how many milliseconds to go on trying without progress. The default is ten minutes. */
+  /** For how many milliseconds to go on trying without progress. The default is five minutes. */
   maxOutage?: number;
   /** The most characters that one event may have. The default is 64 Mi, all that a default relay stores. */
   maxEventSize?: number;
 }
 
 /**
- * Returns a fetch that resumes the event streams of a Stitch relay. Such a
- * response's body has whole events, each once, and either reaches the stream's
+ * Returns a fetch that resumes the answers of a Stitch relay. Such a response's
+ * body has whole events, or the answer's bytes, each once. It either reaches its
  * end or fails with a `PartialStreamError`. Any other response is untouched.
  *
  * @example
- * const client = new OpenAI({ baseURL, fetch: createFetch() });
+ * const client = new OpenAI({ baseURL, fetch: createFetch({ relayed: true }) });
  */
 export function createFetch(options: Options = {}): typeof fetch {
   // The global is read here, so that the result can take its place.
-  const { fetch: send = fetch, maxOutage = 600_000, maxEventSize = 64 * 2 ** 20 } = options;
+  const { fetch: send = fetch, maxOutage = 300_000, maxEventSize = 64 * 2 ** 20 } = options;
   if (!(maxOutage >= 0 && maxEventSize > 0)) {
     throw new RangeError("maxOutage must be 0 or more, and maxEventSize more than 0");
   }
+  const stops = (answer?: Response): boolean => options.stopOnAbort ?? !answer?.headers.has("x-vercel-ai-ui-message-stream");
 
-  return async (input, init) => {
-    const call = { input, init };
-    const original = await send(input, init);
-    const { status, headers } = original;
-    const start = parseCursor(headers.get(markHeader));
-    if (status !== 200 || !start || !original.body) return original;
-    const remote = Remote.locate(send, call, original);
+  function resuming(call: Call, { response: original, remote: found }: Answer): Response {
+    // What was found at its location still answers the caller's URL.
+    const url = found ? call.url : original.url;
+    if (found && original.status === 204) return responseOf(emptyBody(), original, url);
+
+    const kind = call.method === "HEAD" ? undefined : kindOf(original);
+    const start = kind && markOf(original, kind);
+    const remote = start && (found ?? Remote.of(call, original, kind, start.stream));
     if (!remote) return original;
 
-    const source = new Source(new Connection(original.body, headers, start, maxEventSize), remote, {
-      maxEventSize,
-      maxOutage,
-      onReconnecting: (reconnecting) => options.onReconnecting?.(reconnecting, response),
-    });
-    const stopOnAbort = options.stopOnAbort ?? !headers.has("x-vercel-ai-ui-message-stream");
+    const framer = kind.mark === bytesMark ? new ByteFramer(start) : new EventFramer(start, maxEventSize);
+    const resumer = new Resumer(remote, maxOutage, original, kind);
+    const source = new Source(original, framer, resumer, (reconnecting) => options.onReconnecting?.(reconnecting, response));
     const body = bodyOf(source, call, () => {
-      if (stopOnAbort) remote.stop();
+      if (stops(original)) remote.stop();
     });
-    const response = imitate(new Response(body, original), original);
+    const response = responseOf(body, original, url);
     return response;
+  }
+
+  return async (input, init) => {
+    const call = new Call(send, input, init);
+    const relayed = options.relayed && call.method === "POST" && !call.signal?.aborted;
+    return resuming(call, relayed ? await sendRelayed(call, { maxOutage, stops }) : { response: await call.send() });
   };
 }

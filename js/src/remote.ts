@@ -1,99 +1,93 @@
-import { silenceLimit } from "./connection.js";
+import type { Call } from "./call.js";
+import { throwIfAborted } from "./error.js";
+import { bytesMark, type Kind } from "./mark.js";
+import { startTimer } from "./time.js";
 
-/** The arguments of the caller's fetch. */
-export interface Call {
-  readonly input: RequestInfo | URL;
-  readonly init: RequestInit | undefined;
-}
-
-/** Headers that describe the first request's body or its cursor. */
-const firstRequestOnly = /^(content-.*|transfer-encoding|expect|last-event-id)$/;
+/** Headers that describe the first request's body, or its place. */
+const firstRequestOnly = /^(content-.*|transfer-encoding|expect|last-event-id|stitch-stream)$/;
 /** Headers that fetch takes off when a redirect leaves the origin. */
 const originOnly = /^((proxy-)?authorization|cookie|host)$/;
 
-function requestOf({ input }: Call): Request | undefined {
-  // Not instanceof, since a Request may come from another frame or library.
-  return typeof input === "object" && "url" in input ? input : undefined;
-}
-
-/** The signal that fetch itself would obey. A null in `init` overrides the Request's. */
-export function signalOf(call: Call): AbortSignal | null | undefined {
-  return call.init?.signal === undefined ? requestOf(call)?.signal : call.init.signal;
-}
+/** How long a HEAD or a DELETE is waited for. The relay answers both at once. */
+const quickAnswer = 10_000;
 
 /** A stream's location at the relay, and the requests that go there. */
 export class Remote {
-  readonly #fetch: typeof fetch;
-  readonly #location: URL;
-  readonly #init: RequestInit;
+  readonly #call: Call;
+  readonly #location: string;
+  readonly #headers: Record<string, string>;
 
-  /** Returns nothing if the response names no location within its own origin. */
-  static locate(send: typeof fetch, call: Call, response: Response): Remote | undefined {
-    const request = requestOf(call);
-    const location = response.headers.get("content-location");
-    if (!location) return undefined;
+  /** Returns nothing if the response has no location within its own origin. */
+  static of(call: Call, response: Response, kind: Kind, stream: string): Remote | undefined {
     try {
-      const requested = request?.url ?? (call.input as string | URL);
-      // A Response that a wrapper has made has no url. A Request resolves a relative one as fetch does.
-      const answered = new URL(response.url || new Request(requested).url);
-      const url = new URL(location, answered);
-      if (url.origin !== answered.origin) return undefined;
-
-      const leftOrigin = response.redirected && new URL(new Request(requested).url).origin !== url.origin;
-      const headers = [...new Headers(call.init?.headers ?? request?.headers)].filter(
-        ([name]) => !firstRequestOnly.test(name) && !(leftOrigin && originOnly.test(name)),
-      );
-      return new Remote(send, url, {
-        referrerPolicy: request?.referrerPolicy,
-        ...call.init,
-        credentials: call.init?.credentials ?? request?.credentials,
-        headers: Object.fromEntries(headers),
-        body: null,
-        redirect: "manual", // a redirect could take the headers to another origin
-      });
+      const answered = response.url || call.url; // a Response that a wrapper has made has no url
+      const location = kind.mark === bytesMark ? locationOf(answered, stream) : response.headers.get("content-location");
+      if (!location) return undefined;
+      const { href, origin } = new URL(location, answered);
+      if (origin !== new URL(answered).origin) return undefined;
+      return new Remote(call, href, response.redirected && new URL(call.url).origin !== origin);
     } catch {
       return undefined; // the location is no URL
     }
   }
 
-  private constructor(send: typeof fetch, location: URL, init: RequestInit) {
-    this.#fetch = send;
+  constructor(call: Call, location: string, leftOrigin = false) {
+    this.#call = call;
     this.#location = location;
-    this.#init = init;
+    this.#headers = Object.fromEntries(
+      Object.entries(call.headers).filter(([name]) => !firstRequestOnly.test(name) && !(leftOrigin && originOnly.test(name))),
+    );
   }
 
-  /** Asks for the events after the first `after`. The signal and a timeout apply until the headers come. */
-  async resume(after: number, signal: AbortSignal): Promise<Response> {
-    signal.throwIfAborted();
-    const url = new URL(this.#location);
-    // Not Last-Event-ID, which costs a preflight; nor searchParams, which would encode the caller's query anew.
-    url.search += `${url.search && "&"}stitch_after=${after}`;
+  /** Asks for all that follows the first `after` events or bytes. Last-Event-ID would cost a preflight. */
+  get(after: number, signal: AbortSignal | undefined, timeout: number): Promise<Response> {
+    return this.#send(withParameter(this.#location, `stitch_after=${after}`), { method: "GET" }, signal, timeout);
+  }
 
-    const attempt = new AbortController();
-    const abort = (): void => attempt.abort();
-    const timer = setTimeout(abort, silenceLimit);
-    signal.addEventListener("abort", abort);
-    try {
-      return await this.#send(url, { method: "GET", signal: attempt.signal });
-    } finally {
-      clearTimeout(timer);
-      signal.removeEventListener("abort", abort);
-    }
+  head(signal: AbortSignal | undefined): Promise<Response> {
+    return this.#send(this.#location, { method: "HEAD" }, signal);
   }
 
   /** Stops the run. If the request is lost, the relay abandons the run once nobody reads it. */
   stop(): void {
-    const init = { method: "DELETE", keepalive: true, signal: AbortSignal.timeout(silenceLimit) };
-    this.#send(this.#location, init).then(discard, () => undefined);
+    this.#send(this.#location, { method: "DELETE", keepalive: true }).then(discard, () => undefined);
   }
 
-  async #send(url: URL, init: RequestInit): Promise<Response> {
-    const send = this.#fetch; // a browser's fetch refuses to be called as a method
-    return send(url.href, { ...this.#init, ...init });
+  /** The signal and the timeout apply until the headers come. */
+  async #send(url: string, init: RequestInit, signal?: AbortSignal, timeout = quickAnswer): Promise<Response> {
+    throwIfAborted(signal);
+    const attempt = new AbortController();
+    const abort = (): void => attempt.abort();
+    const stopTimer = startTimer(timeout, abort);
+    signal?.addEventListener("abort", abort);
+    try {
+      // A redirect could take the headers to another origin.
+      return await this.#call.sendTo(url, { ...init, headers: this.#headers, body: null, redirect: "manual", signal: attempt.signal });
+    } catch (error) {
+      throw attempt.signal.aborted && !signal?.aborted ? timedOut : error;
+    } finally {
+      stopTimer();
+      signal?.removeEventListener("abort", abort);
+    }
   }
 }
 
+/** What a request to a location fails with if its headers do not come in time. */
+export const timedOut = new Error("The relay did not answer in time");
+
+/** Returns the location of a stream that was asked for at a URL. */
+export function locationOf(url: string, stream: string): string {
+  return withParameter(url, `stitch_stream=${encodeURIComponent(stream)}`);
+}
+
+/** Does not use searchParams, which would encode the caller's query anew. */
+function withParameter(href: string, parameter: string): string {
+  const url = new URL(href);
+  url.search += `${url.search && "&"}${parameter}`;
+  return url.href;
+}
+
 /** Frees the connection of an answer that will not be read. */
-export function discard(response: Response): void {
-  response.body?.cancel().catch(() => undefined);
+export function discard(response: Response | undefined): void {
+  response?.body?.cancel().catch(() => undefined);
 }

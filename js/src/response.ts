@@ -1,38 +1,41 @@
-import { type Call, signalOf } from "./remote.js";
+import type { Call } from "./call.js";
+import { abortReason } from "./error.js";
 import type { Source } from "./source.js";
 
-/** Returns a body that reads from the source. `onLeave` is called if the caller aborts or cancels before the end. */
-export function bodyOf(source: Source, call: Call, onLeave: () => void): ReadableStream<Uint8Array> {
-  const encoder = new TextEncoder();
+type Body = ReadableStream<Uint8Array>;
+
+/** Returns a body that reads from the source. `onLeave` is called if the caller aborts or cancels while the run is at work. */
+export function bodyOf(source: Source, call: Call, onLeave: () => void): Body {
   let onAbort: () => void;
 
   function close(): void {
     // This keeps the call alive too: in Node, a Request's signal goes deaf once the Request is collected.
-    signalOf(call)?.removeEventListener("abort", onAbort);
+    call.signal?.removeEventListener("abort", onAbort);
     source.close();
   }
   function leave(): void {
-    if (source.closed) return;
+    const { running } = source;
     close();
-    onLeave();
+    if (running) onLeave();
   }
 
   return new ReadableStream<Uint8Array>(
     {
       start(controller) {
-        const signal = signalOf(call);
+        const { signal } = call;
+        if (!signal) return;
         onAbort = () => {
-          controller.error(signal?.reason);
+          controller.error(abortReason(signal));
           leave();
         };
-        signal?.addEventListener("abort", onAbort);
-        if (signal?.aborted) onAbort();
+        signal.addEventListener("abort", onAbort);
+        if (signal.aborted) onAbort();
       },
       async pull(controller) {
         try {
-          const text = await source.read();
-          if (text) {
-            controller.enqueue(encoder.encode(text));
+          const bytes = await source.read();
+          if (bytes) {
+            controller.enqueue(bytes);
             return;
           }
           controller.close();
@@ -48,13 +51,52 @@ export function bodyOf(source: Source, call: Call, onLeave: () => void): Readabl
   );
 }
 
-/** Gives a response and its clones the fields of the original that no constructor can set. */
-export function imitate(response: Response, original: Response): Response {
-  return Object.defineProperties(response, {
-    url: { value: original.url },
-    type: { value: original.type },
-    redirected: { value: original.redirected },
-    headers: { value: original.headers },
-    clone: { value: () => imitate(Response.prototype.clone.call(response), original) },
-  });
+/** Returns a 200 that has the body, and is otherwise like the original. */
+export function responseOf(body: Body, original: Response, url: string): Response {
+  const { statusText, headers, type, redirected } = original;
+
+  /** Sets the fields that no constructor can. */
+  function imitate(response: Response, clone = () => imitate(Response.prototype.clone.call(response))): Response {
+    return define(response, { url, type, redirected, headers, clone });
+  }
+
+  function create(stream: Body): Response {
+    const response = new Response(stream, { statusText, headers });
+    if (response.body) return imitate(response);
+
+    // React Native's Response takes no stream. Its json and formData call text.
+    const bytes = (): Promise<Uint8Array<ArrayBuffer>> => readAll(stream, response);
+    Object.defineProperty(response, "body", { get: () => stream });
+    define(response, {
+      bytes,
+      arrayBuffer: async () => (await bytes()).buffer,
+      text: async () => new TextDecoder().decode(await bytes()),
+      blob: async () => new Blob([await bytes()]),
+    });
+    return imitate(response, () => {
+      const [kept, given] = stream.tee();
+      stream = kept;
+      return create(given);
+    });
+  }
+  return create(body);
+}
+
+function define(response: Response, fields: Partial<Response>): Response {
+  for (const [name, value] of Object.entries(fields)) Object.defineProperty(response, name, { value });
+  return response;
+}
+
+async function readAll(stream: Body, owner: Response): Promise<Uint8Array<ArrayBuffer>> {
+  const reader = stream.getReader();
+  define(owner, { bodyUsed: true });
+  const chunks: Uint8Array[] = [];
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) chunks.push(chunk.value);
+  const all = new Uint8Array(chunks.reduce((size, chunk) => size + chunk.length, 0));
+  let offset = 0;
+  for (const chunk of chunks) {
+    all.set(chunk, offset);
+    offset += chunk.length;
+  }
+  return all;
 }

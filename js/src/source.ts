@@ -1,51 +1,40 @@
 import { Connection } from "./connection.js";
-import { formatCursor, markHeader } from "./cursor.js";
-import { PartialStreamError } from "./error.js";
-import { Outage } from "./outage.js";
-import { discard, type Remote } from "./remote.js";
+import { PartialStreamError, throwIfAborted } from "./error.js";
+import type { Framer } from "./framer.js";
+import { discard } from "./remote.js";
+import type { Resumer } from "./resumer.js";
 
-export interface Settings {
-  readonly maxEventSize: number;
-  readonly maxOutage: number;
-  readonly onReconnecting: (reconnecting: boolean) => void;
-}
-
-/** The events of one stream, over as many connections as it takes. */
+/** The events or bytes of one stream, over as many connections as it takes. */
 export class Source {
-  readonly #remote: Remote;
-  readonly #settings: Settings;
+  readonly #framer: Framer;
+  readonly #resumer: Resumer;
+  readonly #onReconnecting: (reconnecting: boolean) => void;
   readonly #closing = new AbortController();
   #connection: Connection;
-  #outage: Outage | undefined;
   #reconnecting = false;
+  /** How the stream ended, once it has. */
+  #outcome: "complete" | PartialStreamError | undefined;
 
-  constructor(first: Connection, remote: Remote, settings: Settings) {
-    this.#connection = first;
-    this.#remote = remote;
-    this.#settings = settings;
+  constructor(first: Response, framer: Framer, resumer: Resumer, onReconnecting: (reconnecting: boolean) => void) {
+    this.#framer = framer;
+    this.#resumer = resumer;
+    this.#onReconnecting = onReconnecting;
+    this.#connection = new Connection(first, framer);
   }
 
-  get closed(): boolean {
-    return this.#closing.signal.aborted;
+  /** Whether a caller that leaves now leaves a run at work. One that has said `[DONE]` may be saving its answer. */
+  get running(): boolean {
+    return !(this.#closing.signal.aborted || this.#outcome || this.#framer.ended || this.#framer.done);
   }
 
-  /** Returns the next whole events, or nothing at the end of a complete stream. Throws if it is partial. */
-  async read(): Promise<string | undefined> {
-    for (;;) {
-      if (this.#connection.framer.overflowed) throw new PartialStreamError("too-large");
-      const result = await this.#connection.read();
-      this.#closing.signal.throwIfAborted();
-      if ("text" in result) {
-        if (result.text) return result.text;
-        continue;
-      }
-
-      this.#connection.close();
-      // Every healthy stream ends with a close and one more request, which is nothing to show.
-      if (result.end !== "closed") this.#report(true);
-      if (!(await this.#reconnect())) return undefined;
-      this.#report(false);
+  /** Returns the next whole events or bytes, or nothing at the end of a complete stream. Throws if it is partial. */
+  async read(): Promise<Uint8Array | undefined> {
+    while (!this.#outcome) {
+      const bytes = await this.#advance();
+      if (bytes?.length) return bytes;
     }
+    if (this.#outcome !== "complete") throw this.#outcome;
+    return undefined;
   }
 
   close(): void {
@@ -54,51 +43,40 @@ export class Source {
     this.#report(false);
   }
 
-  /** Replaces the connection, or returns false if the stream is complete. */
-  async #reconnect(): Promise<boolean> {
+  async #advance(): Promise<Uint8Array | undefined> {
+    if (this.#framer.ended) return this.#end("complete");
+    if (this.#framer.overflowed) throw new PartialStreamError("too-large");
     const { signal } = this.#closing;
-    const { cursor } = this.#connection.framer;
-    const mark = formatCursor(cursor);
-    if (!this.#outage || this.#connection.madeProgress) this.#outage = new Outage(this.#settings.maxOutage);
+    const result = await this.#connection.read();
+    throwIfAborted(signal);
+    if (typeof result !== "string") return result;
 
-    let answer: Response | undefined;
-    let cause: unknown;
-    for (;;) {
-      signal.throwIfAborted();
-      if (this.#outage.retrying) this.#report(true);
-      if (!(await this.#outage.next(answer?.headers.get("retry-after") ?? null, signal))) {
-        throw new PartialStreamError("exhausted", { status: answer?.status, cause });
-      }
-      try {
-        answer = await this.#remote.resume(cursor.after, signal);
-        cause = undefined;
-      } catch (error) {
-        answer = undefined;
-        cause = error;
-        continue;
-      }
-
-      // An older relay ignores stitch_after and starts from the first event, so only the mark can be trusted.
-      const { status, body, headers } = answer;
-      if (status === 200 && body && headers.get(markHeader) === mark && !signal.aborted) {
-        this.#connection = new Connection(body, headers, cursor, this.#settings.maxEventSize);
-        return true;
-      }
-      discard(answer);
-      if (status === 204 && (headers.get(markHeader) ?? mark) === mark) return false;
-      if (status === 410) throw new PartialStreamError("gone", { status });
-      if (!answer.ok && !isTemporary(status)) throw new PartialStreamError("refused", { status });
+    this.#connection.close();
+    if (this.#connection.madeProgress) this.#resumer.noteProgress();
+    // A healthy stream may end with a close and one more request, which is nothing to show.
+    if (result !== "closed") this.#report(true);
+    const answer = await this.#resumer.resume(this.#framer.place, signal, () => this.#report(true));
+    this.#report(false);
+    const { status, headers } = answer;
+    if (status === 200 && !signal.aborted) {
+      this.#connection = new Connection(answer, this.#framer);
+      return undefined;
     }
+    discard(answer);
+    if (status === 204) return this.#end("complete");
+    if (status !== 410) throw new PartialStreamError("refused", { status });
+    return this.#end(new PartialStreamError("gone", { status, stopped: headers.get("stitch-outcome") === "stopped" }));
+  }
+
+  #end(outcome: "complete" | PartialStreamError): Uint8Array | undefined {
+    this.#outcome = outcome;
+    return this.#framer.remainder?.();
   }
 
   #report(reconnecting: boolean): void {
     if (reconnecting === this.#reconnecting) return;
     this.#reconnecting = reconnecting;
     // Like an event listener, it runs apart, so that it cannot break the stream by throwing.
-    queueMicrotask(() => this.#settings.onReconnecting(reconnecting));
+    queueMicrotask(() => this.#onReconnecting(reconnecting));
   }
-}
-
-function isTemporary(status: number): boolean {
-  return status >= 500 || [408, 425, 429].includes(status);
 }

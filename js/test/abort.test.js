@@ -101,7 +101,7 @@ test("an abort ends a resume that has no headers yet", async () => {
 
 for (const code of [204, 410]) {
   test(`after ${code} the signal is let go`, async () => {
-    const { fetch, calls } = scripted(sends([event(1)]), status(code));
+    const { fetch, calls } = scripted(sends([event(1)]), status(code, marked(1)));
     const controller = new AbortController();
     await drain(await createFetch({ fetch })(url, { signal: controller.signal }));
     assert.deepEqual(getEventListeners(controller.signal, "abort"), []);

@@ -3,7 +3,7 @@ import { test } from "node:test";
 
 import { createFetch, PartialStreamError } from "stitch-fetch";
 
-import { drain, event, marked, scripted, sends, settle, status, stream, url } from "./helpers.js";
+import { complete, drain, event, marked, scripted, sends, settle, stream, url } from "./helpers.js";
 
 // Tokens repeat, and characters have one to four bytes.
 const bare = ["data: é\n\n", "data: é\n\n", "event: ping\n\n", "event: x\ndata: 縫\ndata: 🧵\n\n", "data\n\n"];
@@ -14,7 +14,7 @@ for (const [kind, blocks] of Object.entries({ bare, numbered })) {
     const wire = (after) => Buffer.from(blocks.slice(after).join("").replaceAll("\n", lineEnd));
 
     test(`a ${kind} stream with ${name} is the same wherever it is cut`, async () => {
-      const rest = (after) => (after === blocks.length ? status(204)() : sends([wire(after)])(after));
+      const rest = (after) => (after === blocks.length ? complete(after) : sends([wire(after)])(after));
       for (const end of ["close", "break"]) {
         for (let at = 0; at <= wire(0).length; at++) {
           const { fetch } = scripted(sends([wire(0).subarray(0, at)], end), rest);
@@ -25,7 +25,7 @@ for (const [kind, blocks] of Object.entries({ bare, numbered })) {
     });
 
     test(`a ${kind} stream with ${name} may come a byte at a time, with empty chunks between`, async () => {
-      const { fetch, calls } = scripted(sends([...wire(0)].flatMap((byte) => [[byte], []])), status(204));
+      const { fetch, calls } = scripted(sends([...wire(0)].flatMap((byte) => [[byte], []])), complete);
       const chunks = [];
       for await (const chunk of (await createFetch({ fetch })(url)).body) chunks.push(Buffer.from(chunk).toString());
       assert.deepEqual(chunks, blocks);
@@ -36,14 +36,14 @@ for (const [kind, blocks] of Object.entries({ bare, numbered })) {
 
 test("only blocks with an event or data line are counted, from the mark", async () => {
   const text = "\uFEFFdata: a\n\n\n: note\n\nretry: 5\n\ndatabase: x\n\nid: other.40\n\nevent\n\n";
-  const { fetch, calls } = scripted(() => sends([text])(7), status(204));
+  const { fetch, calls } = scripted(() => sends([text])(7), complete);
   assert.equal((await drain(await createFetch({ fetch })(url))).text, text.slice(1));
   assert.equal(calls[1].after, 9);
 });
 
 test("an id counts once its event is whole", async () => {
   const opening = `id: ${stream}.0\n\n`;
-  const { fetch, calls } = scripted(sends([opening, event(1), `id: ${stream}.2\ndata: ha`], "break"), status(204));
+  const { fetch, calls } = scripted(sends([opening, event(1), `id: ${stream}.2\ndata: ha`], "break"), complete);
   assert.equal((await drain(await createFetch({ fetch })(url))).text, opening + event(1));
   assert.equal(calls[1].after, 1);
 });
@@ -74,14 +74,14 @@ for (const [name, chunks] of Object.entries({
 
 test("the limit is for one event, not for a chunk", async () => {
   const text = event(1) + event(2) + event(3);
-  const { fetch } = scripted(sends([text]), status(204));
+  const { fetch } = scripted(sends([text]), complete);
   const response = await createFetch({ fetch, maxEventSize: event(1).length - 1 })(url);
   assert.deepEqual(await drain(response), { text, error: undefined });
 });
 
 test("a large event comes whole from many chunks", async () => {
   const piece = "x".repeat(1024);
-  const { fetch } = scripted(sends(["data: ", ...Array(8192).fill(piece), "\n\n"]), status(204));
+  const { fetch } = scripted(sends(["data: ", ...Array(8192).fill(piece), "\n\n"]), complete);
   assert.ok((await (await createFetch({ fetch })(url)).text()) === `data: ${piece.repeat(8192)}\n\n`);
 });
 

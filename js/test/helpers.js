@@ -18,6 +18,11 @@ export function event(n, data = `event ${n}`) {
   return `data: ${data}\nid: ${stream}.${n}\n\n`;
 }
 
+/** The end line of a stream of n events. */
+export function end(n) {
+  return `:end ${stream}.${n}\n`;
+}
+
 /** Reads a body to its end or its error. */
 export async function drain(response) {
   const chunks = [];
@@ -30,20 +35,24 @@ export async function drain(response) {
   return { text: Buffer.concat(chunks).toString(), error };
 }
 
-/** Starts a loopback server that gives the nth request to the nth handler. */
-export async function serve(t, ...handlers) {
-  const requests = [];
+/** Starts a loopback server, and returns its origin. The handler gets each request with its whole body. */
+export async function listen(t, handler) {
   const server = createServer(async (request, response) => {
     const body = Buffer.concat(await request.toArray()).toString();
-    requests.push({ method: request.method, url: request.url, headers: request.headers, body });
-    handlers[requests.length - 1](response);
+    handler({ method: request.method, url: request.url, headers: request.headers, body }, response);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   t.after(() => {
     server.close();
     server.closeAllConnections();
   });
-  return { url: `http://127.0.0.1:${server.address().port}`, requests };
+  return `http://127.0.0.1:${server.address().port}`;
+}
+
+/** Starts a loopback server that gives the nth request to the nth handler. */
+export async function serve(t, ...handlers) {
+  const requests = [];
+  return { url: await listen(t, (request, response) => handlers[requests.push(request) - 1](response)), requests };
 }
 
 /** A handler for `serve` that gives a whole answer. */
@@ -88,6 +97,15 @@ export function status(code, headers) {
   return () => new Response(null, { status: code, headers });
 }
 
+/** A step that says that the stream is complete at the place that was asked for. */
+export function complete(after) {
+  return status(204, marked(after))();
+}
+
+export function hangs(_after, { signal }) {
+  return new Promise((_resolve, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
+}
+
 export function unreachable() {
   throw new TypeError("fetch failed");
 }
@@ -100,8 +118,7 @@ export function settle() {
 /** Stops the clock at 0, and returns a function that moves it on. */
 export function fakeTime(t) {
   t.mock.timers.enable({ apis: ["setTimeout", "Date"] });
-  return async (duration) => {
-    const step = 50;
+  return async (duration, step = 50) => {
     await settle();
     for (let passed = 0; passed < duration; passed += step) {
       t.mock.timers.tick(step);

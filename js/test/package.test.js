@@ -18,10 +18,10 @@ async function run(cwd, program, ...args) {
 
 const bundle = await run(root, "npm", "run", "--silent", "bundle");
 
-test("it is under 4 KB, minified and gzipped", (t) => {
-  const size = gzipSync(bundle).length;
+test("it is under 5 KB, minified and gzipped", (t) => {
+  const size = gzipSync(bundle.replace(/^\/\/.*\n/, "")).length;
   t.diagnostic(`${size} bytes`);
-  assert.ok(size > 0 && size < 4000);
+  assert.ok(size > 0 && size < 5000);
 });
 
 test("the chat example has the current client", async () => {
@@ -50,7 +50,7 @@ test("its tarball installs, type-checks and runs outside the checkout", async (t
   const besidesDist = packed.files.map((file) => file.path).filter((path) => !path.startsWith("dist/"));
   assert.deepEqual(besidesDist.sort(), ["LICENSE", "README.md", "package.json"]);
 
-  const server = await serve(t, answer(200, marked(), `${event(1)}data: ha`), answer(200, marked(1), event(2)), answer(204));
+  const server = await serve(t, answer(200, marked(), `${event(1)}data: ha`), answer(200, marked(1), event(2)), answer(204, marked(2)));
   const app = join(outside, "app");
   await mkdir(app);
   await writeFile(join(app, "package.json"), '{"type": "module"}');

@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { test } from "node:test";
 
 import { createFetch, PartialStreamError } from "stitch-fetch";
 
-import { answer, drain, event, marked, scripted, sends, serve, status, stream, url } from "./helpers.js";
+import { answer, complete, drain, end, event, marked, scripted, sends, serve, stream, url } from "./helpers.js";
 
 const post = {
   method: "POST",
@@ -20,7 +21,7 @@ for (const [name, call] of Object.entries({
 })) {
   test(`${name} is sent once, and resumed by GET with its headers`, async (t) => {
     const location = { "content-location": `?sig=a%20b,c&stitch_stream=${stream}` };
-    const server = await serve(t, answer(200, marked(0, location), `${event(1)}data: ha`), answer(200, marked(1), event(2)), answer(204));
+    const server = await serve(t, answer(200, marked(0, location), `${event(1)}data: ha`), answer(200, marked(1), event(2)), answer(204, marked(2)));
     const response = await createFetch()(...call(`${server.url}/v1/chat?sig=a%20b,c`));
     assert.equal(await response.text(), event(1) + event(2));
 
@@ -39,7 +40,7 @@ for (const [name, call] of Object.entries({
 }
 
 test("a resume keeps the request's credentials, and options that only its fetch knows", async () => {
-  const { fetch, calls } = scripted(sends([]), status(204));
+  const { fetch, calls } = scripted(sends([]), complete);
   const request = new Request(url, { credentials: "include" });
   const send = (input, init) => fetch(input.url ?? input, init);
   await drain(await createFetch({ fetch: send })(request, { dispatcher: "mine" }));
@@ -52,7 +53,7 @@ test("the response and its clone have the original's fields", async (t) => {
     t,
     answer(307, { location: "/moved" }),
     (response) => response.writeHead(200, "Fine", marked(0, { "set-cookie": ["a=1", "b=2"] })).end(event(1)),
-    answer(204),
+    answer(204, marked(1)),
   );
   const response = await createFetch()(server.url, post);
   for (const each of [response.clone(), response]) {
@@ -91,7 +92,7 @@ test("a first request that fails is not sent again", async (t) => {
 });
 
 test("after a redirect to another origin, a resume has no credential that fetch took off", async (t) => {
-  const other = await serve(t, answer(200, marked(), event(1)), answer(204));
+  const other = await serve(t, answer(200, marked(), event(1)), answer(204, marked(1)));
   const home = await serve(t, answer(307, { location: other.url }));
   const response = await createFetch()(home.url, { headers: { authorization: "Bearer t", cookie: "a=1" } });
   assert.equal(await response.text(), event(1));
@@ -118,8 +119,25 @@ for (const [code, reason] of [[410, "gone"], [401, "refused"], [404, "refused"]]
   });
 }
 
+test("a whole stream leaves its connection open for the next request", async (t) => {
+  const sockets = new Set();
+  const closed = [];
+  function whole(response) {
+    sockets.add(response.socket);
+    closed.push(once(response, "close"));
+    response.writeHead(200, marked()).write(event(1) + end(1));
+    setTimeout(() => response.end(), 20);
+  }
+  const server = await serve(t, whole, whole, whole, whole);
+  for (let n = 0; n < 4; n++) {
+    assert.equal(await (await createFetch()(server.url)).text(), event(1));
+    await Promise.all(closed);
+  }
+  assert.ok(sockets.size <= 2, `${sockets.size} connections`); // a request may come just before the last one's is free
+});
+
 test("it can take the global fetch's place", async (t) => {
-  const server = await serve(t, answer(200, marked(), event(1)), answer(204));
+  const server = await serve(t, answer(200, marked(), event(1)), answer(204, marked(1)));
   t.mock.method(globalThis, "fetch", createFetch());
   assert.equal(await (await fetch(server.url)).text(), event(1));
   assert.equal(server.requests.length, 2);

@@ -3,7 +3,7 @@ import { test } from "node:test";
 
 import { createFetch } from "stitch-fetch";
 
-import { drain, event, fakeTime, marked, scripted, sends, settle, status, stream, unreachable, url } from "./helpers.js";
+import { complete, drain, event, fakeTime, hangs, marked, scripted, sends, settle, status, stream, unreachable, url } from "./helpers.js";
 
 const second = 1000;
 const minute = 60 * second;
@@ -19,14 +19,10 @@ async function start(steps, options = {}) {
   return reading;
 }
 
-function hangs(_after, { signal }) {
-  return new Promise((_resolve, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
-}
-
 test("the first attempt is immediate, and later waits grow, with jitter", async (t) => {
   const pass = fakeTime(t);
   const { calls } = await start([sends([event(1)], "break"), unreachable]);
-  await pass(5 * minute);
+  await pass(4 * minute);
   const waits = calls.slice(1).map((call, i) => call.time - calls[i].time);
   assert.equal(waits.shift(), 0);
   waits.forEach((wait, i) => {
@@ -36,11 +32,11 @@ test("the first attempt is immediate, and later waits grow, with jitter", async 
   assert.ok(new Set(waits.slice(10)).size > 5);
 });
 
-test("it outlasts an outage of five minutes", async (t) => {
+test("it outlasts an outage of four minutes", async (t) => {
   const pass = fakeTime(t);
-  const back = (after) => (after === 1 ? sends([event(2)])(after) : status(204)());
-  const reading = await start([sends([event(1)], "break"), (after) => (Date.now() < 5.5 * minute ? unreachable() : back(after))]);
-  await pass(6 * minute);
+  const back = (after) => (after === 1 ? sends([event(2)])(after) : complete(after));
+  const reading = await start([sends([event(1)], "break"), (after) => (Date.now() < 4 * minute ? unreachable() : back(after))]);
+  await pass(5 * minute);
   assert.deepEqual(reading.result, { text: event(1) + event(2), error: undefined });
   assert.deepEqual(reading.reports, [true, false]);
 });
@@ -64,31 +60,47 @@ for (const [name, step] of Object.entries({
     await pass(40 * second);
     assert.equal(reading.result.error.reason, "exhausted");
     assert.equal(reading.result.text.match(/^data/gm).length, 1);
-    assert.ok(reading.calls.length < 22, `${reading.calls.length} requests`);
+    assert.ok(reading.calls.length < 125, `${reading.calls.length} requests`);
     assert.equal(reading.reports.at(-1), false);
   });
 }
 
-test("by default it gives up after ten minutes, and says why", async (t) => {
+test("by default it gives up after five minutes, and says why", async (t) => {
   const pass = fakeTime(t);
   const reading = await start([sends([]), unreachable]);
-  await pass(10 * minute - second);
+  await pass(5 * minute - second);
   assert.equal(reading.result, undefined);
   await pass(12 * second);
   assert.equal(reading.result.error.cause.message, "fetch failed");
 });
 
+test("a quiet stream that is cut again and again is back within a second", async (t) => {
+  const pass = fakeTime(t);
+  const { calls } = await start([...Array(9).fill(sends([], "break")), complete]);
+  await pass(8 * second);
+  assert.equal(calls.length, 10);
+  calls.slice(1).forEach((call, i) => assert.ok(call.time - calls[i].time <= second));
+});
+
+test("with no heartbeats, a resume's headers may take long", async (t) => {
+  const pass = fakeTime(t);
+  const slow = (after) => new Promise((resolve) => setTimeout(resolve, 2 * minute, complete(after)));
+  const reading = await start([sends([event(1)]), slow]);
+  await pass(2 * minute);
+  assert.deepEqual([reading.result, reading.calls.length], [{ text: event(1), error: undefined }, 2]);
+});
+
 test("a proxy may cut an idle stream again and again while the model thinks", async (t) => {
   const pass = fakeTime(t);
   const idle = Array(10).fill(sends([30 * second]));
-  const reading = await start([...idle, sends([event(1)]), status(204)], { maxOutage: minute });
+  const reading = await start([...idle, sends([event(1)]), complete], { maxOutage: minute });
   await pass(5 * minute);
   assert.deepEqual(reading.result, { text: event(1), error: undefined });
 });
 
 test("a device's sleep is no outage", async (t) => {
   const pass = fakeTime(t);
-  const reading = await start([sends([]), unreachable, unreachable, unreachable, status(204)]);
+  const reading = await start([sends([]), unreachable, unreachable, unreachable, complete]);
   await settle();
   t.mock.timers.tick(60 * minute);
   await pass(5 * second);
@@ -117,7 +129,7 @@ for (const [code, retryAfter, least] of [
 ]) {
   test(`${code} with Retry-After: ${retryAfter} is tried again in time`, async (t) => {
     const pass = fakeTime(t);
-    const { calls } = await start([sends([]), status(code, { "retry-after": retryAfter }), status(204)]);
+    const { calls } = await start([sends([]), status(code, { "retry-after": retryAfter }), complete]);
     await pass(minute);
     assert.ok(calls[2].time > least && calls[2].time <= least + 250, `at ${calls[2].time}`);
   });
@@ -138,7 +150,7 @@ test("coming online or into view ends a wait, but not a Retry-After", async (t) 
     delete globalThis.addEventListener;
     delete globalThis.document;
   });
-  const { calls } = await start([sends([]), unreachable, unreachable, status(429, { "retry-after": "9" }), status(204)]);
+  const { calls } = await start([sends([]), unreachable, unreachable, status(429, { "retry-after": "9" }), complete]);
   async function requestsAfter(target, type) {
     await settle();
     target.dispatchEvent(new Event(type));
@@ -157,12 +169,12 @@ test("coming online or into view ends a wait, but not a Retry-After", async (t) 
 });
 
 for (const [name, first] of Object.entries({
-  "promises heartbeats": sends([], "hang", heartbeats),
-  "has ids": sends([event(1)], "hang"),
+  "has sent nothing": sends([], "hang", heartbeats),
+  "has sent an event": sends([event(1)], "hang", heartbeats),
 })) {
   test(`25 s of silence is a drop in a stream that ${name}`, async (t) => {
     const pass = fakeTime(t);
-    const reading = await start([first, status(204)]);
+    const reading = await start([first, complete]);
     await pass(minute);
     assert.equal(reading.calls[1].time, 25 * second);
     assert.deepEqual(reading.reports, [true, false]);
@@ -175,7 +187,7 @@ for (const [name, first] of Object.entries({
 })) {
   test(`${name}, and a healthy end is no reconnecting`, async (t) => {
     const pass = fakeTime(t);
-    const reading = await start([first, status(204)]);
+    const reading = await start([first, complete]);
     await pass(2 * minute);
     assert.deepEqual(reading.calls.map((call) => call.after), [0, 2]);
     assert.deepEqual(reading.reports, []);
@@ -195,7 +207,7 @@ test("a caller that pauses causes no drop", async (t) => {
 
 test("onReconnecting is told which response it is about", async () => {
   const about = [];
-  const reading = await start([sends([], "break"), status(204)], { onReconnecting: (_, response) => about.push(response) });
+  const reading = await start([sends([], "break"), complete], { onReconnecting: (_, response) => about.push(response) });
   await settle();
   assert.equal(about.length, 2);
   assert.ok(about.every((response) => response === reading.response));
