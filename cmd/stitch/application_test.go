@@ -241,7 +241,8 @@ func TestTheApplicationAndItsOperatorLearnOfEachEnd(t *testing.T) {
 
 func TestAWebhookHoldsNoCredential(t *testing.T) {
 	app := newApplication(t)
-	_, url := listen(t, "relay", "--to", app.URL, "--on-end", app.URL+"/ended")
+	t.Setenv(onEndVariable, app.URL+"/ended")
+	_, url := listen(t, "relay", "--to", app.URL)
 	readAll(t, send(t, "POST", url+"/chat?end", "Authorization", "secret"))
 	assert.Empty(t, (<-app.notices).User)
 }

@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 		main()
 	}
 	os.Unsetenv(redisVariable)
+	os.Unsetenv(onEndVariable)
 	os.Unsetenv(postgresVariable)
 	goleak.VerifyTestMain(m)
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/stitch/stitch/relay"
 )
 
+const onEndVariable = "STITCH_ON_END_URL"
+
 // relayFlags are those that only stitch relay has.
 type relayFlags struct {
 	options relay.Options
@@ -37,7 +39,7 @@ func (f *relayFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&o.AISDK.Path, "ai-sdk", "", "serve resume and stop routes for the AI SDK's chats at this `path`, such as /api/chat")
 	flags.Func("overlap", "the `action` for a second run in one chat: allow, replace or refuse (default allow)", setChoice(&o.Overlap,
 		map[string]relay.Overlap{"allow": relay.OverlapAllow, "replace": relay.OverlapReplace, "refuse": relay.OverlapRefuse}))
-	flags.String("on-end", "", "POST how each run ended to this `URL`")
+	flags.String("on-end", "", "POST how each run ended to this `URL` (default $"+onEndVariable+")")
 	flags.StringSliceVar(&o.LogHeaders, "log-header", []string{"X-Request-Id", "traceparent"}, "log the request headers with these `names` with each run")
 	flags.Func("keep", "the `time` that a finished stream can be read (default 10m)", setDuration(&o.Keep))
 	flags.Func("abandon", "the `time` that a stream runs on with no reader (default 2m)", setDuration(&o.Abandon))
@@ -99,10 +101,10 @@ func (f *relayFlags) settleChat(flags *pflag.FlagSet) error {
 }
 
 func (f *relayFlags) settleHooks(flags *pflag.FlagSet) (err error) {
-	if f.onEnd, err = optionalURL(flags, "on-end"); err != nil {
+	if f.onEnd, err = optionalURL(flags, "on-end", flagOrVariable(flags, "on-end", onEndVariable)); err != nil {
 		return err
 	}
-	if f.authURL, err = optionalURL(flags, "auth-url"); err != nil {
+	if f.authURL, err = optionalURL(flags, "auth-url", flags.Lookup("auth-url").Value.String()); err != nil {
 		return err
 	}
 	f.userHeader = strings.TrimSpace(f.userHeader)
@@ -120,12 +122,12 @@ func (f *relayFlags) settleHooks(flags *pflag.FlagSet) (err error) {
 	return nil
 }
 
-// optionalURL reads a flag itself, since pflag would quote a value that it refuses.
-func optionalURL(flags *pflag.FlagSet, name string) (*url.URL, error) {
-	if !flags.Changed(name) {
+// optionalURL parses a flag's text, which pflag would quote if it refused it.
+func optionalURL(flags *pflag.FlagSet, name, text string) (*url.URL, error) {
+	if text == "" && !flags.Changed(name) {
 		return nil, nil
 	}
-	u, err := parseURL(flags.Lookup(name).Value.String())
+	u, err := parseURL(text)
 	if err != nil {
 		return nil, usagef("--%s: %v", name, err)
 	}
