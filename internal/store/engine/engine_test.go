@@ -230,27 +230,31 @@ func TestOneStreamsTroubleIsItsOwn(t *testing.T) {
 	}{"a locked row": {storetest.Events("a"), true}, "a large event": {large, false}} {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(t *testing.T) {
-				troubled, healthy := storetest.NewRun(), storetest.NewRun()
+				const troubled = 4
+				healthy := storetest.NewRun()
 				d := &slowLink{fake: newFake(withEntries)}
 				over := time.Now().Add(8 * time.Second)
 				d.fate = func(_ string, item any) fate {
-					if a, ok := item.(driver.Addition); ok && trouble.busy && a.ID == troubled.ID && time.Now().Before(over) {
+					if a, ok := item.(driver.Addition); ok && trouble.busy && a.ID != healthy.ID && time.Now().Before(over) {
 						return busy
 					}
 					return served
 				}
 				b := engine.New(d, engine.Lease)
 				defer b.Close()
-				p, q := storetest.Open(t, b, troubled), storetest.Open(t, b, healthy)
-				whole := make(chan bool)
-				go func() { whole <- produce(p, trouble.events, 0) }()
+				q := storetest.Open(t, b, healthy)
+				var producing sync.WaitGroup
+				for range troubled {
+					p := storetest.Open(t, b, storetest.NewRun())
+					producing.Go(func() { assert.True(t, produce(p, trouble.events, 0)) })
+				}
 				w := watch(t, b, healthy.ID)
 				for time.Now().Before(over) {
 					time.Sleep(20 * time.Millisecond)
-					require.Less(t, w.lateness(t, q), time.Millisecond)
+					assert.Less(t, w.lateness(t, q), time.Millisecond)
 				}
-				assert.True(t, <-whole)
-				assert.Less(t, d.sent.Load(), int64(31<<20), "nothing large is sent twice")
+				producing.Wait()
+				assert.Less(t, d.sent.Load(), int64(troubled*31<<20), "nothing large is sent twice")
 				assert.Zero(t, b.Stats().Failures)
 			})
 		})
