@@ -46,7 +46,7 @@ func newApplication(t *testing.T) *application {
 		case "broken":
 			w.WriteHeader(500)
 		case "moved":
-			http.Redirect(w, r, "/login", 302)
+			http.Redirect(w, r, "/login", http.StatusFound)
 		case "twice":
 			w.Header()["X-User"] = []string{"a", "b"}
 		case "huge":

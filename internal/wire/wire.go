@@ -13,8 +13,10 @@ const (
 	// MarkHeader marks a response as a relay's event stream. Its value is the Place at
 	// which the response starts.
 	MarkHeader = "Stitch-Cursor"
-	// OffsetHeader is the mark of an answer by byte, and LengthHeader the size of all of it.
-	OffsetHeader, LengthHeader = "Stitch-Offset", "Stitch-Length"
+	// OffsetHeader is the mark of an answer by byte.
+	OffsetHeader = "Stitch-Offset"
+	// LengthHeader has the size of all of such an answer, where that is known.
+	LengthHeader = "Stitch-Length"
 	// HeartbeatHeader gives the most seconds between a stream's heartbeats. A stream
 	// without it has none, so its silence says nothing about the connection.
 	HeartbeatHeader = "Stitch-Heartbeat"
@@ -23,7 +25,9 @@ const (
 	// RunHeader has an id of the run that is safe to show, in the handler's request and in the response.
 	RunHeader = "Stitch-Run"
 	// OutcomeHeader is Stopped on the 410 of a run that its owner stopped.
-	OutcomeHeader, Stopped = "Stitch-Outcome", "stopped"
+	OutcomeHeader = "Stitch-Outcome"
+	// Stopped is the one value of OutcomeHeader.
+	Stopped = "stopped"
 	// AISDKHeader marks the streams of Vercel's AI SDK, which a client that leaves must not stop.
 	AISDKHeader = "X-Vercel-Ai-Ui-Message-Stream"
 	// EndLine opens the comment that ends a complete stream. Its last Place follows.
