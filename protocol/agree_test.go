@@ -41,13 +41,13 @@ type verdict struct {
 // TestTheTransportAndTheRelayAgree gives each answer, cut cleanly at each byte, to the
 // transport, to the library's relay before a proxy and before a handler, and to the command.
 func TestTheTransportAndTheRelayAgree(t *testing.T) {
-	samples := slices.Concat(answers, failures)
+	samples := slices.Concat(answers, failures, recordAnswers)
 	upstream := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		io.Copy(io.Discard, r.Body)
 		index, _ := strconv.Atoi(r.Header.Get("Sample"))
 		at, _ := strconv.Atoi(r.Header.Get("Cut"))
-		maps.Copy(w.Header(), samples[index].back)
 		w.Header().Set("Content-Type", "text/event-stream")
+		maps.Copy(w.Header(), samples[index].back)
 		io.WriteString(w, samples[index].text()[:at])
 	})
 	serve := func(h http.Handler) string {
@@ -63,13 +63,13 @@ func TestTheTransportAndTheRelayAgree(t *testing.T) {
 	t.Cleanup(plain.CloseIdleConnections)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport = plain.Transport
-	options := relay.Options{Protocols: protocol.All()}
+	options := relay.Options{Protocols: protocol.All(), Answers: func(*http.Request) bool { return true }}
 
 	command, addr := filepath.Join(t.TempDir(), "stitch"), program.FreeAddr(t)
 	built, err := exec.Command("go", "build", "-o", command, "../cmd/stitch").CombinedOutput()
 	require.NoError(t, err, string(built))
 	// No part may resume, so that each judges just the bytes that it was given.
-	program.Serve(t, addr, exec.Command(command, "relay", "--to", direct, "--listen", addr, "--max-attempts", "0"))
+	program.Serve(t, addr, exec.Command(command, "relay", "--to", direct, "--listen", addr, "--max-attempts", "0", "--answers", "/"))
 	stitched := transport.Wrap(plain, transport.Policy{Protocols: protocol.All(), MaxAttempts: -1})
 	relays := map[string]string{
 		"a proxy": serve(relay.New(proxy, options)), "a handler": serve(relay.New(upstream, options)), "the command": "http://" + addr,
@@ -87,6 +87,10 @@ func TestTheTransportAndTheRelayAgree(t *testing.T) {
 				defer resp.Body.Close()
 				body, err := io.ReadAll(resp.Body)
 				v := verdict{whole: err == nil}
+				if index >= len(samples)-len(recordAnswers) {
+					v.data = []string{wholeRecords(s, string(body))} // a relay holds no half back
+					return v
+				}
 				for _, e := range whatwg.Parse(string(body) + "\n\n").Events {
 					v.data = append(v.data, e.Data)
 				}

@@ -16,13 +16,11 @@ const vertexModel = ":streamRawPredict"
 // message_stop or an error event is partial. Since some gateways send no
 // message_stop, a close after the stop_reason is an end too.
 func Anthropic() transport.Protocol {
-	ends := named("type", "message_stop", "error")
-	goesOn := named("type", "message_start", "content_block_start", "content_block_delta")
 	return func(r *http.Request) *transport.Rules {
 		if !posts(r, "/v1/messages", vertexModel) {
 			return nil
 		}
-		rules := &transport.Rules{Name: "anthropic", Delay: promptly, Terminal: ends, MayEnd: givesStopReason, Reopens: goesOn, Heartbeat: isPing}
+		rules := messageRules()
 		if posts(r, vertexModel) || !isForAnthropic(r) {
 			rules.Recognize = isMessageEvent
 		}
@@ -30,7 +28,17 @@ func Anthropic() transport.Protocol {
 	}
 }
 
-var isPing = named("type", "ping")
+func messageRules() *transport.Rules {
+	return &transport.Rules{
+		Name: "anthropic", Delay: promptly, Terminal: endsMessage, MayEnd: givesStopReason, Reopens: continuesMessage, Heartbeat: isPing,
+	}
+}
+
+var (
+	endsMessage      = named("type", "message_stop", "error")
+	continuesMessage = named("type", "message_start", "content_block_start", "content_block_delta")
+	isPing           = named("type", "ping")
+)
 
 func givesStopReason(e transport.Event) bool {
 	return string(typeOf(e, "type")) == "message_delta" && len(text(member(e.Data, "delta", "stop_reason"))) > 0 && json.Valid(e.Data)

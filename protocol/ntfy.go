@@ -12,16 +12,20 @@ import (
 	"github.com/stitch/stitch/transport"
 )
 
-// Ntfy is a subscription to ntfy, GET …/{topic}/sse. It resumes after the last
-// message, and ends only with poll=1. Many APIs have such a path, so [All] leaves it out.
+// Ntfy is a subscription to ntfy, GET …/{topic}/sse or …/json. It resumes after the
+// last message, and ends only with poll=1. Many APIs have such a path, so [All] leaves it out.
 func Ntfy() transport.Protocol {
 	keepsAlive := named("event", "keepalive")
 	return func(r *http.Request) *transport.Rules {
-		if !gets(r, "", "/sse") {
+		inLines := gets(r, "", "/json")
+		if !inLines && !gets(r, "", "/sse") {
 			return nil
 		}
 		s := &subscription{since: ntfyParam(r, ntfySince), saved: request.Cursor(r) != ""}
 		rules := &transport.Rules{Name: "ntfy", Close: transport.CloseReconnect, Cursor: s.cursor, Heartbeat: keepsAlive, Resume: s.resume}
+		if inLines {
+			rules.MediaType = ndjson
+		}
 		if slices.Contains([]string{"1", "yes", "true"}, strings.ToLower(ntfyParam(r, ntfyPoll))) {
 			rules.Close = transport.CloseEnd
 		}

@@ -30,6 +30,9 @@ func All() []transport.Protocol {
 		DifyApp(),
 		Mercure(),
 		PocketBase(),
+		Ollama(),
+		Cohere(),
+		Bedrock(),
 		// These have no fixed path, so the others are asked first.
 		A2A(),
 		AGUI(),

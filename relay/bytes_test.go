@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -113,4 +114,39 @@ func TestAnAnswerPastTheLimitIsNeverWhole(t *testing.T) {
 		assert.Equal(t, relay.ErrTooLarge, (<-ended).Err)
 		assert.Equal(t, 410, s.do("GET", first.offsetAt(100), "").StatusCode)
 	}
+}
+
+const ollamaWord, ollamaDone = `{"model":"m","response":"a","done":false}` + "\n", `{"done":true}` + "\n"
+
+func TestAKnownAnswersLengthIsNoPromise(t *testing.T) {
+	o := anyAnswer(options(nil))
+	o.Protocols = protocol.All()
+	ended := results(&o)
+	s := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/x-ndjson")
+		w.Header().Set("Content-Length", fmt.Sprint(len(ollamaWord)))
+		io.WriteString(w, ollamaWord)
+	}), o)
+	first := s.do("POST", "/api/generate", "{}")
+	body, err := io.ReadAll(first.lines)
+	assert.Equal(t, ollamaWord, string(body))
+	assert.Error(t, err)
+	assert.Empty(t, first.Header.Get("Stitch-Length"))
+	assert.False(t, (<-ended).Complete)
+	assert.Equal(t, 410, s.do("GET", first.offsetAt(len(body)), "").StatusCode)
+}
+
+func TestAnAnswerIsCompleteAtItsLastLine(t *testing.T) {
+	o := anyAnswer(options(nil))
+	o.Protocols = protocol.All()
+	ended := results(&o)
+	s := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/x-ndjson")
+		for _, b := range []byte(ollamaWord + ollamaDone) {
+			w.Write([]byte{b})
+		}
+		panic(http.ErrAbortHandler)
+	}), o)
+	assert.Equal(t, ollamaWord+ollamaDone, s.do("POST", "/api/generate", "{}").text())
+	assert.True(t, (<-ended).Complete)
 }

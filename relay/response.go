@@ -175,7 +175,7 @@ func (w *response) stream(header http.Header) {
 		}
 		rec = answer
 	} else {
-		rec = &eventRecorder{run: w.run, judge: w.run.judges(w.run.job.judged, header)}
+		rec = &eventRecorder{run: w.run, judge: w.run.judges.ForEvents(w.run.job.judged, header)}
 	}
 	if err := w.open(header); err != nil {
 		w.run.fail(err)

@@ -28,7 +28,7 @@ var (
 type shared struct {
 	options     *Options
 	store       store.Backend
-	judges      ends.Source
+	judges      ends.Judges
 	eventBudget *eventBudget
 	log         logger
 }

@@ -90,6 +90,10 @@ func joined(b *sse.Block) *sse.Block {
 // judges is embedded in RoundTripper, where package ends finds it.
 type judges = ends.Source
 
+func (p *Policy) judges() ends.Judges {
+	return ends.Judges{ForEvents: p.newJudge, ForAnswer: p.newRelayRecordJudge}
+}
+
 // newJudge returns the judge of a stream that a relay's handler writes.
 func (p *Policy) newJudge(req *http.Request, header http.Header) ends.Judge {
 	rules, candidates := askProtocols(p, req, nil)

@@ -1,9 +1,11 @@
 package transport
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
+	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/request"
 )
 
@@ -29,7 +31,7 @@ func askProtocols(p *Policy, req *http.Request, room []*Rules) (rules *Rules, ca
 		}
 		switch {
 		case offered == nil:
-		case offered.needsEvidence():
+		case offered.needsEvidence(), offered.isForRecords():
 			room = append(room, offered)
 		default:
 			return offered, slices.DeleteFunc(room, isAnyPath)
@@ -43,6 +45,20 @@ func askProtocols(p *Policy, req *http.Request, room []*Rules) (rules *Rules, ca
 
 func isAnyPath(r *Rules) bool { return r.AnyPath }
 
+// hintedRules returns the rules that a request points to, of those that askProtocols
+// gave. Rules for lines or frames come last, since an event stream may share their path.
+func hintedRules(p *Policy, rules *Rules, candidates []*Rules) *Rules {
+	for _, c := range candidates {
+		if !c.AnyPath && !c.isForRecords() {
+			return c
+		}
+	}
+	if rules != &p.Rules || rules.describesAPI() {
+		return rules
+	}
+	return cmp.Or(firstHinted(candidates), rules)
+}
+
 // firstHinted returns the first candidate that the request itself points to, or nil.
 func firstHinted(candidates []*Rules) *Rules {
 	for _, c := range candidates {
@@ -53,14 +69,34 @@ func firstHinted(candidates []*Rules) *Rules {
 	return nil
 }
 
-// newMatcher starts with the evidence of the response's header.
+// newMatcher is for an event stream.
 func newMatcher(rules *Rules, candidates []*Rules, header http.Header) matcher {
+	return matchHeader(rules, slices.DeleteFunc(append([]*Rules(nil), candidates...), (*Rules).isForRecords), header)
+}
+
+// newRecordMatcher is for any other answer. It reports false if no candidate has its media type.
+func newRecordMatcher(candidates []*Rules, header http.Header) (matcher, bool) {
+	var waiting []*Rules
+	for _, c := range candidates {
+		switch {
+		case !c.isForRecords() || !record.HasType(header.Get("Content-Type"), c.MediaType):
+		case c.needsEvidence():
+			waiting = append(waiting, c)
+		default:
+			return matchHeader(c, waiting, header), true
+		}
+	}
+	return matchHeader(&noRules, waiting, header), len(waiting) > 0
+}
+
+// matchHeader starts with the evidence of the response's header.
+func matchHeader(rules *Rules, candidates []*Rules, header http.Header) matcher {
 	for _, c := range candidates {
 		if c.RecognizeHeader != nil && c.RecognizeHeader(header) {
 			return matcher{rules: c}
 		}
 	}
-	return matcher{rules: rules, candidates: append([]*Rules(nil), candidates...)}
+	return matcher{rules: rules, candidates: candidates}
 }
 
 // undecided reports whether an event could still change the rules.

@@ -133,6 +133,10 @@ func (p Policy) withDefaults(limiter *rate.Limiter) *Policy {
 	if p.Backoff == nil {
 		p.Backoff = doubling
 	}
+	if own := p.Rules; own.isForRecords() { // event streams must not go by them
+		p.Protocols = append(slices.Clip(p.Protocols), func(*http.Request) *Rules { return &own })
+		p.Rules = Rules{}
+	}
 	if p.Endless {
 		p.Rules = *p.Rules.endless()
 	}
@@ -157,7 +161,7 @@ func (p *Policy) silenceLimit() time.Duration {
 // no state with a stream.
 func (p *Policy) RulesFor(req *http.Request) *Rules {
 	rules, candidates := askProtocols(p, req, nil)
-	return cmp.Or(firstHinted(candidates), rules)
+	return hintedRules(p, rules, candidates)
 }
 
 // RulesForStream returns the rules that a stream goes by once its response's header

@@ -48,6 +48,13 @@ func (r *reporter) delivered(p *progress) {
 	r.mu.Unlock()
 }
 
+// watched is delivered for a watcher.
+func (r *reporter) watched(protocol string, delivered counts, complete bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.protocol, r.counts, r.complete = protocol, delivered, complete
+}
+
 func (r *reporter) deliveredCursor() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()

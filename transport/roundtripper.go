@@ -28,7 +28,7 @@ type RoundTripper struct {
 func New(base http.RoundTripper, p Policy) *RoundTripper {
 	p.Protocols = slices.Clone(p.Protocols)
 	policy := p.withDefaults(rate.NewLimiter(defaultRate, defaultBurst))
-	return &RoundTripper{judges: policy.newJudge, next: base, given: p, policy: policy}
+	return &RoundTripper{judges: policy.judges, next: base, given: p, policy: policy}
 }
 
 // Wrap returns a copy of c whose event streams resume. Reconnects use c's Jar,
@@ -55,12 +55,16 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 	c := call{transport: t, policy: t.policyFor(req), req: req}
 	var room [8]*Rules
 	rules, candidates := askProtocols(c.policy, req, room[:0])
-	hinted := cmp.Or(firstHinted(candidates), rules)
-	c.claimed = hinted != &c.policy.Rules
+	hinted := hintedRules(c.policy, rules, candidates)
+	c.claimed = hinted != &c.policy.Rules && !hinted.isForRecords()
 
 	resp, err := c.open(hinted, rules)
-	if err != nil || req.Method == http.MethodHead || !isStream(resp) {
+	if err != nil || req.Method == http.MethodHead {
 		return resp, err
+	}
+	if !isStream(resp) {
+		watch(c, candidates, resp)
+		return resp, nil
 	}
 	if sse.Encoded(resp.Header) {
 		warnOfCompression(c, hinted)

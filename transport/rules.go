@@ -3,6 +3,8 @@ package transport
 import (
 	"net/http"
 	"time"
+
+	"github.com/stitch/stitch/internal/sse"
 )
 
 // A Protocol returns the rules of one API, or nil for a request that is not
@@ -15,12 +17,22 @@ type Protocol func(*http.Request) *Rules
 type Rules struct {
 	// Name stands for the API in errors, logs and [Summary].
 	Name string
+	// MediaType is for an API whose streams are JSON lines: the rules then apply to
+	// the responses of this type, such as "application/x-ndjson", and to no others.
+	// Each line that is not blank is an Event's Data. With Cursor, Resume or AllowGaps
+	// such a stream resumes; without them, only its end is watched.
+	//
+	// "application/vnd.amazon.eventstream" is read as AWS's frames, which never resume.
+	// An Event has a frame's payload, and its event type or else its message type.
+	// Empty means an event stream.
+	MediaType string
 
 	// Recognize reports whether an event has this API's shape. Set it in a protocol
 	// that goes by a path which other services may use too. The rules then wait for
 	// such an event, which is the first that their other functions see. Until it
 	// comes, the stream goes by a later protocol or by Policy.Rules; but if it ends
 	// with no event at all, it is partial. Nil means that the request is evidence enough.
+	// Of JSON lines, only the first is shown to it, and must be an object.
 	Recognize func(Event) bool
 	// RecognizeHeader is like Recognize, for the response's header. Either is enough.
 	RecognizeHeader func(http.Header) bool
@@ -81,6 +93,14 @@ type Rules struct {
 	// Delay is used where Policy.Delay is zero.
 	Delay time.Duration
 }
+
+// noRules are in force for lines or frames that no API has claimed.
+var noRules = Rules{Close: CloseEnd}
+
+func (r *Rules) isForRecords() bool { return r.MediaType != "" && !sse.IsMediaType(r.MediaType) }
+
+// resumes reports whether rules for lines mean the rest to be asked for.
+func (r *Rules) resumes() bool { return r.Cursor != nil || r.Resume != nil || r.AllowGaps }
 
 func (r *Rules) needsEvidence() bool { return r.Recognize != nil || r.RecognizeHeader != nil }
 

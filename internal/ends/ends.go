@@ -23,10 +23,31 @@ type Judge interface {
 	Protocol() string
 }
 
-// A Source makes a Judge for each stream. A transport.RoundTripper embeds one.
-type Source func(*http.Request, http.Header) Judge
+// An AnswerJudge follows the JSON lines or frames of an answer that is stored by byte.
+type AnswerJudge interface {
+	// See takes the next bytes. With an error, only the first n may be passed on, and the answer is partial.
+	See(p []byte) (n int, err error)
+	// Pending returns the size of the unfinished line or frame, of which it keeps a copy.
+	Pending() int
+	// Terminated is as for a Judge.
+	Terminated() bool
+	// End is called once the answer has ended cleanly. It returns nil if the answer is whole.
+	End() error
+	// Protocol is as for a Judge.
+	Protocol() string
+}
 
-func (s Source) source() Source { return s }
+// Judges make a judge for each stream.
+type Judges struct {
+	ForEvents func(*http.Request, http.Header) Judge
+	// ForAnswer returns nil if no protocol could claim the answer.
+	ForAnswer func(*http.Request, http.Header) AnswerJudge
+}
 
-// Of returns the Source of a transport.RoundTripper, whose judges go by its policy.
-func Of(roundTripper interface{ source() Source }) Source { return roundTripper.source() }
+// A Source is what a transport.RoundTripper embeds. It is a function, which promotes no exported name.
+type Source func() Judges
+
+func (s Source) lend() Judges { return s() }
+
+// Of returns the Judges of a transport.RoundTripper, which go by its policy.
+func Of(roundTripper interface{ lend() Judges }) Judges { return roundTripper.lend() }

@@ -1,0 +1,106 @@
+package protocol
+
+import (
+	"encoding/base64"
+	"net/http"
+
+	"github.com/stitch/stitch/internal/record"
+	"github.com/stitch/stitch/transport"
+)
+
+// Bedrock is Amazon Bedrock's two streaming calls, whose answers are binary frames.
+// Neither can resume, so an answer that ends early, or inside a frame, is partial.
+// An exception ends either of them.
+//
+// POST …/converse-stream may end at messageStop, and is over once its metadata has
+// come too. POST …/invoke-with-response-stream is over at the chunk to which Bedrock
+// adds its metrics, and may end where the model's own API says that it has stopped.
+func Bedrock() transport.Protocol {
+	return func(r *http.Request) *transport.Rules {
+		switch {
+		case posts(r, "/converse-stream"):
+			c := new(conversation)
+			return &transport.Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: c.isOver, MayEnd: c.hasStopped}
+		case posts(r, "/invoke-with-response-stream"):
+			i := &invocation{request: r}
+			return &transport.Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: i.isOver, MayEnd: i.mayEnd, Reopens: i.reopens}
+		}
+		return nil
+	}
+}
+
+func isException(e transport.Event) bool {
+	return string(e.Type) == "exception" || string(e.Type) == "error"
+}
+
+// A conversation is an answer of converse-stream. Its last two frames may come in either order.
+type conversation struct{ stopped, measured bool }
+
+func (c *conversation) isOver(e transport.Event) bool {
+	c.stopped = c.stopped || string(e.Type) == "messageStop"
+	c.measured = c.measured || string(e.Type) == "metadata"
+	return (c.stopped && c.measured) || isException(e)
+}
+
+func (c *conversation) hasStopped(transport.Event) bool { return c.stopped }
+
+// An invocation is an answer of invoke-with-response-stream. Each of its chunks
+// holds an event of the model's own API, in base64.
+type invocation struct {
+	request *http.Request
+	model   *transport.Rules // chosen by the first chunk
+	chunk   transport.Event  // the latest, which isOver decodes for the rules that are asked after it
+}
+
+const bedrockMetrics = "amazon-bedrock-invocationMetrics"
+
+func (i *invocation) isOver(e transport.Event) bool {
+	// What cannot be decoded is the SDK's to report.
+	i.chunk.Data, _ = base64.StdEncoding.AppendDecode(i.chunk.Data[:0], text(member(e.Data, "bytes")))
+	var v [2][]byte
+	members(i.chunk.Data, []string{"type", bedrockMetrics}, v[:])
+	i.chunk.Type = text(v[0])
+	if i.model == nil {
+		i.model = modelRules(i.chunk, i.request)
+	}
+	return isException(e) || v[1] != nil || (i.model.Terminal != nil && i.model.Terminal(i.chunk))
+}
+
+func (i *invocation) mayEnd(transport.Event) bool { return i.model != nil && i.model.MayEnd(i.chunk) }
+
+func (i *invocation) reopens(transport.Event) bool {
+	return i.model != nil && i.model.Reopens != nil && i.model.Reopens(i.chunk)
+}
+
+// modelRules returns the rules for the chunks of the model that sent first.
+func modelRules(first transport.Event, r *http.Request) *transport.Rules {
+	switch {
+	case isMessageEvent(first):
+		return messageRules()
+	case isCompletionChunk(first) && !mayHold(first.Data, `"stop_reason"`):
+		return completionRules("", nil, r)
+	case hasAny(first.Data, "completion", "generation", "outputText", "outputs", "choices", "is_finished", "messageStart", "contentBlockDelta"):
+		return &transport.Rules{MayEnd: givesReasonToStop}
+	}
+	// Nobody knows this model's last chunk, so only half a frame or a broken connection shows a cut.
+	return &transport.Rules{MayEnd: func(transport.Event) bool { return true }}
+}
+
+// givesReasonToStop knows the last chunks of Llama, Titan, Nova, Mistral, DeepSeek, Cohere and Claude's text completions.
+func givesReasonToStop(e transport.Event) (stops bool) {
+	entries(e.Data, '{', func(key, value []byte) {
+		switch string(key) {
+		case "stop_reason", "finish_reason", "completionReason":
+			stops = stops || isFinishReason(value)
+		case "is_finished":
+			stops = stops || string(value) == "true"
+		case "messageStop":
+			stops = true
+		case "outputs", "choices":
+			entries(value, '[', func(_, output []byte) {
+				stops = stops || isFinishReason(member(output, "stop_reason")) || isFinishReason(member(output, "finish_reason"))
+			})
+		}
+	})
+	return stops
+}
