@@ -106,10 +106,13 @@ func (db *database) withConn(ctx context.Context, use func(*conn) error) error {
 	if err == nil {
 		return nil
 	}
-	// The next connection may lead to a new primary. Left to the pool, one to a server
-	// that has vanished would keep its place there for 15 s.
-	_ = pooled.Hijack().Close(ctx)
-	switch codeOf(err) {
+	code := codeOf(err)
+	if code == "" || code == readOnly || pooled.Conn().PgConn().Exec(ctx, "ROLLBACK").Close() != nil {
+		// The next connection may lead to a new primary. Left to the pool, one to a server
+		// that has vanished would keep its place there for 15 s.
+		_ = pooled.Hijack().Close(ctx)
+	}
+	switch code {
 	case noSuchTable:
 		db.ready.Store(false)
 	case insufficientPrivilege:

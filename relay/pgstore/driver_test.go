@@ -235,3 +235,20 @@ func TestAFullDiskRefusesWrites(t *testing.T) {
 	assert.ErrorIs(t, begun, store.ErrFull)
 	assert.ErrorIs(t, added, store.ErrFull)
 }
+
+func TestABeginThatIsStuckHoldsUpNoStream(t *testing.T) {
+	t.Parallel()
+	server := program.StartPostgres(t)
+	d := newDriver(t, server.URL()+"&pool_max_conns=1", Options{})
+	run := open(t, d, 1)[0]
+	tx, err := program.PostgresPool(t, server.URL()).Begin(t.Context())
+	require.NoError(t, err)
+	defer tx.Rollback(t.Context())
+	_, err = tx.Exec(t.Context(), d.sql["begin_lock"])
+	require.NoError(t, err)
+
+	require.ErrorContains(t, d.Begin(t.Context(), []*driver.Run{newRun()}, nil), "lock timeout")
+	assert.Len(t, answers(t, d.Append, addition(run, 0, 1)), 1)
+	assert.Len(t, answers(t, d.Stop, run.ID), 1)
+	assert.EqualValues(t, 1, d.pool.Stat().NewConnsCount(), "connecting again would add to the load")
+}
