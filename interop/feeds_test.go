@@ -76,7 +76,9 @@ func startNtfy(t *testing.T) feed {
 	ntfy := program.Find(t, "ntfy", "micromamba install -c conda-forge ntfy")
 	config, addr := filepath.Join(t.TempDir(), "empty.yml"), program.FreeAddr(t)
 	require.NoError(t, os.WriteFile(config, nil, 0o600))
-	program.Serve(t, addr, exec.Command(ntfy, "serve", "-c", config, "--listen-http", addr, "--visitor-request-limit-burst", "100000"))
+	// Its cache in memory refuses a publish while a subscriber reads the backlog.
+	program.Serve(t, addr, exec.Command(ntfy, "serve", "-c", config, "--listen-http", addr, "--visitor-request-limit-burst", "100000",
+		"--cache-file", filepath.Join(t.TempDir(), "cache.db"), "--cache-startup-queries", "pragma journal_mode = WAL;"))
 	return feed{addr, "/topic/sse", postTo("http://" + addr + "/topic")}
 }
 

@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -99,9 +98,6 @@ func TestTheTransportAndTheRelayAgree(t *testing.T) {
 			text := s.text()
 			for at := s.offsets("▶")[0]; at <= len(text); at++ {
 				want := read(stitched, direct, at)
-				if s.api == "langgraph" && !strings.HasSuffix(text[:at], "\n\n") {
-					continue // it needs no last event, and a relay cannot pass on half of one
-				}
 				for name, base := range relays {
 					require.Equal(t, want, read(plain, base, at), "%s, cut at %d: %q", name, at, text[:at])
 				}

@@ -143,7 +143,8 @@ func (b *body) advance(p []byte) int {
 
 // needsFraming reports whether anything is gained by holding back half an event.
 func (b *body) needsFraming() bool {
-	return b.progress.awaitsEndMark() || b.progress.needsEachCursor() || b.route.exists(b.progress.matcher.rules)
+	rules := b.progress.matcher.rules
+	return b.progress.awaitsEndMark() || rules.MayEnd != nil || b.progress.needsEachCursor() || b.route.exists(rules)
 }
 
 func (b *body) frame(p []byte) int {

@@ -15,6 +15,7 @@ type ending struct {
 	marked       bool // it is a relay's stream
 	end          endMark
 	needsEndMark bool
+	knowsEnd     bool // the rules have a MayEnd, so the API is known to send whole events
 	onClose      CloseAction
 
 	way              way
@@ -85,7 +86,7 @@ func (e *ending) decide() step {
 // cut that looks clean. It reports false for a cut.
 func (e *ending) decideTail() (step, bool) {
 	switch {
-	case e.inReplay:
+	case e.inReplay, e.knowsEnd && e.way == noWay && !e.lastTail:
 		return 0, false
 	case e.way == noWay && !e.needsEndMark:
 		return finishWithTail, true

@@ -123,7 +123,7 @@ func (r *relayJudge) Terminated() bool { return r.judge.end == terminalMark }
 func (r *relayJudge) EndsIn(tail *sse.Block, shape sse.Shape) bool {
 	j := &r.judge
 	j.seeTail(tail, shape)
-	e := ending{clean: true, tail: shape, end: j.end, needsEndMark: j.needsEndMark(), way: noWay}
+	e := ending{clean: true, tail: shape, end: j.end, needsEndMark: j.needsEndMark(), knowsEnd: r.rules().MayEnd != nil, way: noWay}
 	e.lastTail = shape >= sse.PlausibleTail && isLastEvent(tail, r.rules())
 	return e.decide() == finishWithTail
 }

@@ -157,6 +157,7 @@ func (r *recovery) onDisconnect(d *disconnect, s *snapshot) action {
 		marked:       s.marked,
 		end:          s.end,
 		needsEndMark: s.needsEndMark,
+		knowsEnd:     s.rules.MayEnd != nil,
 		onClose:      s.rules.Close,
 
 		way:              d.way(),
