@@ -3,9 +3,7 @@ package deploy
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -18,13 +16,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/interop/internal/guide"
+	"github.com/stitch/stitch/interop/internal/release"
 )
 
-// A guide is docs/guides/production.md, with free ports in place of its own.
-type guide struct {
-	text  string
-	ports map[string]string
-}
+// A productionGuide is docs/guides/production.md.
+type productionGuide struct{ *guide.Page }
 
 // The guide's ports.
 const (
@@ -35,50 +32,23 @@ const (
 
 var relayPorts = []struct{ listen, admin string }{{"8485", "9485"}, {"8486", "9486"}}
 
-// readGuide keeps the addresses that it is given for some of the guide's ports.
-func readGuide(t *testing.T, addrs map[string]string) *guide {
-	text, err := os.ReadFile(filepath.Join(program.Root(), "docs", "guides", "production.md"))
-	require.NoError(t, err)
-	g := &guide{ports: map[string]string{}}
-	g.text = regexp.MustCompile(`\b(6379|[89]\d\d\d)\b`).ReplaceAllStringFunc(string(text), func(port string) string {
-		if g.ports[port] == "" {
-			addr, ok := addrs[port]
-			if !ok {
-				addr = program.FreeAddr(t)
-			}
-			g.ports[port] = portOf(addr)
-		}
-		return g.ports[port]
-	})
-	return g
-}
-
 func portOf(addr string) string { return addr[strings.LastIndex(addr, ":")+1:] }
 
-func (g *guide) addr(port string) string { return "127.0.0.1:" + g.ports[port] }
-
-// block returns the code block that has text.
-func (g *guide) block(t *testing.T, text string) string {
-	for _, match := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllStringSubmatch(g.text, -1) {
-		if strings.Contains(match[1], text) {
-			return match[1]
-		}
-	}
-	require.FailNow(t, "the guide has no block with "+text)
-	return ""
+func readGuide(t *testing.T, addrs map[string]string) productionGuide {
+	return productionGuide{guide.Read(t, "production.md", addrs)}
 }
 
 // followGuide starts Redis and the relays by the guide's commands.
-func followGuide(t *testing.T, upstream string) (*guide, []*instance) {
-	flags := strings.Fields(readGuide(t, nil).block(t, "redis-server"))[1:]
+func followGuide(t *testing.T, upstream string) (productionGuide, []*instance) {
+	flags := strings.Fields(readGuide(t, nil).Block(t, "redis-server"))[1:]
 	g := readGuide(t, map[string]string{serverPort: upstream, redisPort: program.StartRedis(t, flags...).Addr})
-	lines := strings.Split(strings.TrimSpace(g.block(t, "export ")), "\n")
+	lines := strings.Split(strings.TrimSpace(g.Block(t, "export ")), "\n")
 	require.Len(t, lines, 1+len(relayPorts))
 	var relays []*instance
 	for n, ports := range relayPorts {
 		relay := &instance{
-			addr:  g.addr(ports.listen),
-			admin: g.addr(ports.admin),
+			addr:  g.Addr(ports.listen),
+			admin: g.Addr(ports.admin),
 			env:   []string{strings.TrimPrefix(lines[0], "export ")},
 			args:  strings.Fields(strings.TrimSuffix(lines[1+n], "&"))[1:],
 		}
@@ -88,28 +58,28 @@ func followGuide(t *testing.T, upstream string) (*guide, []*instance) {
 	return g, relays
 }
 
-func (g *guide) startHAProxy(t *testing.T, moreServers string) string {
-	program.HAProxy(t, g.addr(balancerPort), g.block(t, "option httpchk")+moreServers)
-	return g.addr(balancerPort)
+func (g productionGuide) startHAProxy(t *testing.T, moreServers string) string {
+	program.HAProxy(t, g.Addr(balancerPort), g.Block(t, "option httpchk")+moreServers)
+	return g.Addr(balancerPort)
 }
 
-func (g *guide) startNginx(t *testing.T) string {
-	program.Nginx(t, g.addr(balancerPort), g.block(t, "proxy_pass"))
-	return g.addr(balancerPort)
+func (g productionGuide) startNginx(t *testing.T) string {
+	program.Nginx(t, g.Addr(balancerPort), g.Block(t, "proxy_pass"))
+	return g.Addr(balancerPort)
 }
 
 func TestTheGuideWorks(t *testing.T) {
 	program.Find(t, "curl", "apt-get install curl")
-	for name, balance := range map[string]func(*guide, *testing.T) string{
-		"haproxy": func(g *guide, t *testing.T) string { return g.startHAProxy(t, "") },
-		"nginx":   (*guide).startNginx,
+	for name, balance := range map[string]func(productionGuide, *testing.T) string{
+		"haproxy": func(g productionGuide, t *testing.T) string { return g.startHAProxy(t, "") },
+		"nginx":   productionGuide.startNginx,
 	} {
 		t.Run(name, func(t *testing.T) {
 			model := startModel(t, &model{words: 40, pace: 50 * time.Millisecond})
 			g, _ := followGuide(t, model.url)
 			balance(g, t)
 
-			try := exec.Command("sh", "-c", g.block(t, "curl "))
+			try := exec.Command("sh", "-c", g.Block(t, "curl "))
 			try.Dir = t.TempDir()
 			out, err := try.Output()
 			require.NoError(t, err)
@@ -126,15 +96,59 @@ func TestTheGuideWorks(t *testing.T) {
 }
 
 func TestTheGuideAlertsOnMetricsThatExist(t *testing.T) {
-	g, relays := followGuide(t, startModel(t, &model{}).url)
-	metrics := relays[0].metrics(t)
-	series := regexp.MustCompile(`(stitch_\w+_(?:total|up))(\{\w+="\w+"\})?`).FindAllString(g.text, -1)
+	g := readGuide(t, nil)
+	flags := strings.Fields(strings.ReplaceAll(g.Block(t, "--on-end "), "'", ""))
+	metrics := startStitch(t, "relay", g.Addr(serverPort), flags...).metrics(t)
+	series := regexp.MustCompile(`(stitch_\w+_(?:total|up))(\{\w+="\w+"\})?`).FindAllString(g.Text, -1)
 	require.NotEmpty(t, series)
-	for reason := range strings.SplitSeq(regexp.MustCompile(`reason=~"(.*?)"`).FindStringSubmatch(g.text)[1], "|") {
+	for reason := range strings.SplitSeq(regexp.MustCompile(`reason=~"(.*?)"`).FindStringSubmatch(g.Text)[1], "|") {
 		series = append(series, `stitch_refusals_total{reason="`+reason+`"}`)
 	}
 	for _, name := range series {
 		assert.Contains(t, metrics, "\n"+name)
+	}
+}
+
+func TestTheGuideNamesTheOwnersThatAnUpgradeChanges(t *testing.T) {
+	earlier := release.At(t, "f2f1379")
+	upstream := startHandler(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprint(w, "data: hello\n\n")
+	})
+	store := "redis://" + program.StartRedis(t).Addr
+	for flag, requests := range map[string]struct{ kept, changed []http.Header }{
+		"--owner-cookie=session": {
+			kept: []http.Header{{}, {"Cookie": {"session=a b,c="}}, {"Authorization": {"Bearer a"}}, {"X-Api-Key": {"a"}, "Cookie": {"session=b"}}},
+			changed: []http.Header{
+				{"Cookie": {`session="a"`}}, {"Cookie": {`session=a\b`}}, {"Cookie": {"session=é"}},
+				{"Authorization": {""}}, {"Authorization": {"Bearer"}},
+			},
+		},
+		"--owner-header=X-User-Id": {kept: []http.Header{{"X-User-Id": {"1"}}, {"X-User-Id": {"1", "2"}}}},
+		"--owner-header=X-User-Id,X-Team-Id": {
+			kept:    []http.Header{{"X-User-Id": {"1"}, "X-Team-Id": {"2"}}},
+			changed: []http.Header{{"X-User-Id": {"1"}}, {"X-User-Id": {"1", "3"}, "X-Team-Id": {"2"}}},
+		},
+	} {
+		before, after := program.FreeAddr(t), startStitch(t, "relay", upstream, "--redis", store, flag).addr
+		program.Serve(t, before, earlier.Relay(before, "http://"+upstream, "--redis", store, flag))
+		send := func(method, url string, header http.Header) *http.Response {
+			req, err := http.NewRequestWithContext(t.Context(), method, "http://"+url, nil)
+			require.NoError(t, err)
+			req.Header = header
+			resp, err := http.DefaultClient.Do(req)
+			require.NoError(t, err)
+			readData(resp.Body)
+			return resp
+		}
+		for want, headers := range map[int][]http.Header{http.StatusOK: requests.kept, http.StatusGone: requests.changed} {
+			for _, header := range headers {
+				for from, to := range map[string]string{before: after, after: before} {
+					location := send("POST", from, header).Header.Get("Content-Location")
+					assert.Equal(t, want, send("GET", to+"/"+location, header).StatusCode, "%s, %v, upgrading: %v", flag, header, from == before)
+				}
+			}
+		}
 	}
 }
 
