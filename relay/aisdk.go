@@ -18,6 +18,11 @@ import (
 //
 // Route both Path and Path+"/" to the relay.
 //
+// A turn may continue the message of the turn before, as after a tool's approval.
+// The stream route then sends the earlier turns first, if they are still kept and
+// their start chunk has that message's id. If it cannot, or if the page ran one
+// of their tools, it sends the header Stitch-Continues and the running turn alone.
+//
 // A stopped turn ends at once with the SDK's abort chunk and [DONE], so that
 // every tab ends cleanly. The handler's context is cancelled with [ErrStopped],
 // and it can write no more, whatever [Options.StopGrace] says. A stop from

@@ -40,7 +40,7 @@ func (f *finder) serve(w http.ResponseWriter, r *http.Request) bool {
 		f.refuser.refuse(w, r, err)
 	case at.Stream != "":
 		r = about(r, at.Stream)
-		f.answer(w, r, func(who asker) error { return f.servePlace(w, r, who, at) })
+		f.answer(w, r, func(who asker) error { return f.servePlaceOrChain(w, r, who, at) })
 	case hasKey && r.Method == http.MethodDelete:
 		f.answer(w, r, func(who asker) error { return f.stopKey(w, r, who, key) })
 	default:
@@ -91,7 +91,7 @@ func (f *finder) servePlace(w http.ResponseWriter, r *http.Request, who asker, a
 			return err
 		}
 	}
-	maps.Copy(w.Header(), info.Header.Clone())
+	maps.Copy(w.Header(), sentHeader(info))
 
 	switch format := formatOf(info); {
 	case r.Method == http.MethodDelete:
@@ -225,7 +225,7 @@ func (f *finder) follow(w http.ResponseWriter, r *http.Request, name string) {
 				err = store.ErrGone
 			}
 			if err == nil {
-				f.replay(w, about(r, stream), stream, info)
+				err = f.replayMessage(w, about(r, stream), stream, info)
 			}
 			// A run with no stream to show is not idle yet: it may still be saving its answer.
 			return !errors.Is(err, store.ErrGone) && !errors.Is(err, ErrStopped), err
@@ -296,7 +296,7 @@ func (f *finder) awaitHeader(ctx context.Context, stream string) (store.Info, er
 
 func (f *finder) replay(w http.ResponseWriter, r *http.Request, stream string, info store.Info) {
 	f.noteResume(r, wire.Place{Stream: stream})
-	maps.Copy(w.Header(), info.Header.Clone())
+	maps.Copy(w.Header(), sentHeader(info))
 	f.sender.sendFromStart(w, r, stream, formatOf(info))
 }
 

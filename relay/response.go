@@ -194,13 +194,15 @@ func (w *response) open(header http.Header) error {
 			return err
 		}
 	}
+	stored := storedHeader(header, w.client.Header())
+	noteEarlierRuns(stored, w.run)
 	ctx, cancel := w.run.storeContext()
 	defer cancel()
 	open := w.run.producer.Open
 	if w.format.byByte {
 		open = w.run.producer.OpenBytes
 	}
-	if err := open(ctx, storedHeader(header, w.client.Header())); err != nil {
+	if err := open(ctx, stored); err != nil {
 		return storeCause(err)
 	}
 	return nil

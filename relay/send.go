@@ -25,6 +25,7 @@ type sender struct {
 	origins allowedOrigins
 	pulse   time.Duration
 	log     logger
+	logID   string // of the run, if the store is a chain, whose id is no run's
 
 	readers atomic.Int64
 }
@@ -48,6 +49,12 @@ func (s *sender) sendNotYet(w http.ResponseWriter, r *http.Request, at wire.Plac
 }
 
 func (s *sender) writeHeader(w http.ResponseWriter, r *http.Request, status int) {
+	if s.logID != "" {
+		w.Header().Set(wire.RunHeader, s.logID)
+	}
+	if w.Header().Get(continuesHeader) != "" {
+		expose(w.Header(), continuesHeader)
+	}
 	exposeOwn(w.Header())
 	s.origins.setHeader(w.Header(), r)
 	w.WriteHeader(status)

@@ -27,6 +27,7 @@ type job struct {
 	anyAnswer   bool // Options.Answers picked it
 	forStream   bool // it is plainly for a stream
 
+	continues   *chatMessage  // that a chat's turn adds to
 	judged      *http.Request // the request, for Options.Protocols
 	logID, path string
 	described   []slog.Attr // the request, for the log
@@ -135,6 +136,9 @@ func (s *starter) examine(r *http.Request, body *requestBody, chosenID bool) (jo
 	fields := outline(body.pieces)
 	if len(o.Protocols) > 0 {
 		j.judged = body.forProtocols(fields)
+	}
+	if j.chatTurn {
+		j.continues = continuedMessage(fields)
 	}
 	var key string
 	if j.owner != "" && r.Method != http.MethodHead {
