@@ -12,7 +12,6 @@ import (
 
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
-	"github.com/stitch/stitch/internal/wire"
 )
 
 // An answerKind sorts what an attempt can bring.
@@ -21,6 +20,7 @@ type answerKind uint8
 const (
 	gotStream    answerKind = iota
 	gotNoContent            // a 204
+	gotNotYet               // a relay's 202: the run has no headers yet
 	gotTransient            // a failure that another attempt may cure
 	gotDeclined             // a final refusal that a server might also give for a stream that is simply over
 	gotDenied               // the server will not say, for want of credentials
@@ -40,17 +40,32 @@ type answer struct {
 // classify is the table under "Answers to a reconnect" in docs/behaviour.md. conn
 // is nil if no response came, and is closed unless the answer is a stream.
 func classify(c *call, rules *Rules, next *resumption, conn *connection, err error) answer {
+	a := screen(c, rules, next.state, conn, conn != nil && isStream(conn.resp) && !sse.Encoded(conn.resp.Header), err)
+	switch {
+	case a.problem != nil:
+		return a
+	case a.refusal == nil:
+		return answer{kind: gotStream, conn: conn}
+	case conn.resp.StatusCode == http.StatusNoContent:
+		return a.as(gotNoContent, nil)
+	}
+	return a.as(classifyStatus(c, a.refusal.response()))
+}
+
+// screen is the rows that every table starts with. Its answer has a problem if no response
+// came, or if Rules.Verify refuses it. It has a refusal unless the body is wanted.
+func screen(c *call, rules *Rules, state State, conn *connection, wanted bool, err error) answer {
 	var a answer
 	var resp *http.Response
 	if conn != nil {
 		resp = conn.resp
-		if !isStream(resp) || sse.Encoded(resp.Header) {
+		if !wanted {
 			a.refusal = readRefusal(conn)
 			resp = a.refusal.response()
 		}
 	}
 	if resp != nil && err == nil && rules.Verify != nil {
-		if err := rules.Verify(resp, next.state); err != nil {
+		if err := rules.Verify(resp, state); err != nil {
 			_ = conn.close() // nothing more is wanted of it
 			return a.as(gotFatal, userProblem(err, ErrRejected))
 		}
@@ -63,16 +78,8 @@ func classify(c *call, rules *Rules, next *resumption, conn *connection, err err
 		return a.as(gotFatal, unsent.problem)
 	case err != nil:
 		return a.as(classifyError(c, err))
-	case a.refusal == nil && next.needsMark && resp.Header.Get(wire.MarkHeader) != next.state.Cursor:
-		// Events without ids could start anywhere. An older instance of the relay answers so.
-		_ = conn.close()
-		return a.as(gotTransient, &problem{cause: errors.New("the relay did not answer from the place that was asked for")})
-	case a.refusal == nil:
-		return answer{kind: gotStream, conn: conn}
-	case resp.StatusCode == http.StatusNoContent:
-		return a.as(gotNoContent, nil)
 	}
-	return a.as(classifyStatus(c, a.refusal.response()))
+	return a
 }
 
 func (a answer) as(kind answerKind, p *problem) answer {

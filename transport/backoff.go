@@ -23,8 +23,9 @@ type backoff struct {
 	least  time.Duration // what the server's retry field asks of every wait
 }
 
-func newBackoff(p *Policy, rules *Rules) backoff {
-	return backoff{policy: p, first: max(cmp.Or(p.Delay, rules.Delay, defaultDelay), 0)}
+// newBackoff starts from delay, unless the policy or the rules have their own.
+func newBackoff(p *Policy, rules *Rules, delay time.Duration) backoff {
+	return backoff{policy: p, first: max(cmp.Or(p.Delay, rules.Delay, delay), 0)}
 }
 
 // withRetry obeys a stream's retry field.

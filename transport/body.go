@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/stitch/stitch/internal/sse"
@@ -20,37 +18,26 @@ const confirmTime = 2 * time.Second
 // connections. It moves bytes and facts between its parts, and decides nothing
 // itself. All its work happens inside Read; only Close may run beside that.
 type body struct {
-	call  call
-	first *http.Response
-	claim claim
-
-	// Close uses these too.
-	caller   caller
-	reporter reporter
-	mu       sync.Mutex
-	conn     *connection // Read alone writes it, so Read needs no lock to use it
-
+	session
 	framer   framer
 	pass     *passthrough // set for a stream that passes by the framer
 	progress progress
 	recovery recovery
 	route    route
-	dialer   dialer
-	retrier  retrier
 	err      error // how the stream ends; returned once the ready bytes are out
 }
 
-func newBody(c call, m matcher, resp *http.Response) *body {
-	b := &body{call: c, first: resp, conn: newConnection(resp, nil, c.policy)}
-	b.caller.req = c.req
-	b.reporter.call = &b.call
+// resumeStream wraps an event stream that is no relay's.
+func resumeStream(c call, m matcher, resp *http.Response) *body {
+	b := new(body)
+	b.init(c)
 	b.framer.limit = c.policy.MaxEventSize
 	b.route = newRoute(&b.call, cmp.Or(m.expected(), m.rules), resp)
-	b.dialer = dialer{call: &b.call}
 	b.progress = newProgress(&b.call, m, &b.route)
 	b.recovery = recovery{policy: c.policy, cursor: string(b.progress.cursor.value)}
-	b.retrier = retrier{policy: c.policy, caller: &b.caller, reporter: &b.reporter}
+	b.judge, b.trail = &b.progress.judge, &b.progress.trail
 	b.reporter.delivered(&b.progress)
+	b.wrap(resp, b)
 	return b
 }
 
@@ -62,7 +49,8 @@ func (b *body) Read(p []byte) (int, error) {
 	for {
 		b.checkCaller()
 		if b.err != nil && !b.framer.hasBlocks() {
-			b.finish()
+			b.framer.discard()
+			b.finish(b.err)
 			return 0, b.err
 		}
 		if len(p) == 0 {
@@ -83,43 +71,15 @@ func (b *body) Read(p []byte) (int, error) {
 	}
 }
 
-// Close ends the stream, and interrupts a Read in another goroutine.
-func (b *body) Close() error {
-	if !b.begin() {
-		return b.conn.close()
-	}
-	b.caller.close()
-	b.mu.Lock()
-	conn := b.conn
-	b.mu.Unlock()
-	err := conn.close()
-
-	cause := canceled(b.call.req)
-	if cause == nil {
-		cause = http.ErrBodyReadAfterClose
-	}
-	b.reporter.end(cause)
-	return err
-}
-
 // checkCaller ends a stream that the caller has given up on, unless it has had all of it.
 func (b *body) checkCaller() {
-	unfinished := b.err == nil || b.framer.hasBlocks()
-	if !unfinished || (!b.conn.ended() && !b.caller.mayHaveLeft()) {
+	if b.err != nil && !b.framer.hasBlocks() {
 		return
 	}
-	if err := b.caller.err(); err != nil {
+	if err := b.left(); err != nil {
 		b.framer.discard()
 		b.err = err
 	}
-}
-
-// begin reports whether the stream's work is this body's; see claim.
-func (b *body) begin() bool {
-	if b.claim.take() {
-		b.reporter.connected(Connection{Number: 1})
-	}
-	return b.claim.isTaken()
 }
 
 // advance does the next thing that the stream needs, and returns the bytes put in p, if any.
@@ -189,7 +149,7 @@ func (b *body) disconnected() {
 		d.err = io.EOF // the server may stop here, and has, though it keeps the connection
 	}
 	now := b.progress.snapshot()
-	d.lastTail = d.tailLooksFinished() && !now.marked && isLastEvent(&d.tail, now.rules)
+	d.lastTail = d.tailLooksFinished() && isLastEvent(&d.tail, now.rules)
 	if now.end != terminalMark {
 		d.next, d.obstacle = b.route.plan(now)
 	}
@@ -223,10 +183,9 @@ func (b *body) reconnect(next *resumption, why action) {
 
 	now := b.progress.snapshot()
 	o := outage{
-		backoff:   newBackoff(b.call.policy, now.rules),
+		backoff:   newBackoff(b.call.policy, now.rules, defaultDelay),
 		probe:     why.step != reconnect,
-		marked:    now.marked,
-		immediate: why.immediate,
+		immediate: why.step == confirm,
 		cursor:    now.cursor,
 		cause:     why.cause,
 	}
@@ -264,14 +223,9 @@ func (b *body) reconnect(next *resumption, why action) {
 
 // adopt makes conn the stream's connection.
 func (b *body) adopt(conn *connection, now *snapshot) {
-	b.mu.Lock()
-	b.conn = conn
-	b.mu.Unlock()
-	if err := b.caller.err(); err != nil {
-		b.err = err // Close may have seen the connection before this one
+	if b.err = b.switchTo(conn); b.err != nil {
 		return
 	}
-	b.reporter.reconnected()
 	b.recovery.connected(now)
 	if b.framer.begun || now.duplicates > 0 { // or else there is nothing to repeat
 		fromStart := false
@@ -310,18 +264,4 @@ func (b *body) end(a action) {
 		}
 	default:
 	}
-}
-
-// finish frees what an ended stream holds, and reports it.
-func (b *body) finish() {
-	_ = b.conn.close() // b.err says more than an error from here could
-	b.framer.discard()
-	if last := b.conn.resp; last != b.first && errors.Is(b.err, io.EOF) && len(last.Trailer) > 0 {
-		if b.first.Trailer == nil {
-			b.first.Trailer = http.Header{}
-		}
-		maps.Copy(b.first.Trailer, last.Trailer)
-		last.Trailer = nil // a later Read must not write to the caller's map again
-	}
-	b.reporter.end(b.err)
 }

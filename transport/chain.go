@@ -41,35 +41,43 @@ func markSent(ctx context.Context) context.Context {
 func sentByStitch(req *http.Request) bool { return req.Context().Value(reconnectKey{}) != nil }
 
 // markWrapped leaves the mark on resp.Request, as middleware may hide the body's type.
-func markWrapped(resp *http.Response, b *body) {
+func markWrapped(resp *http.Response, s *session) {
 	req := resp.Request
 	if req == nil {
-		req = b.call.req
+		req = s.call.req
 	}
-	resp.Request = req.WithContext(context.WithValue(req.Context(), wrappedKey{}, b))
+	resp.Request = req.WithContext(context.WithValue(req.Context(), wrappedKey{}, s))
 }
 
-func wrappedBody(resp *http.Response) *body {
+func sessionOf(resp *http.Response) *session {
 	if resp.Request == nil {
 		return nil
 	}
-	b, _ := resp.Request.Context().Value(wrappedKey{}).(*body)
-	return b
+	s, _ := resp.Request.Context().Value(wrappedKey{}).(*session)
+	return s
 }
 
 // takeOver reports whether this transport is the one to wrap resp. An inner one
 // keeps a stream that it has begun to read, or whose API it alone knows. If only
-// the opening event can tell that, m takes over the inner one's candidates.
+// the opening event can tell that, m takes over the inner one's candidates; it is
+// nil for an answer by byte. Whichever keeps the stream stops its run if either would.
 func takeOver(c *call, m *matcher, resp *http.Response) bool {
-	inner := wrappedBody(resp)
+	inner := sessionOf(resp)
 	if inner == nil || c.req.Context().Value(wrappedKey{}) == inner {
 		return true // no mark, or one inherited from an earlier stream's context
 	}
 	if (inner.call.claimed && !c.claimed) || !inner.claim.yield() {
+		if c.stops && inner.stopper != nil {
+			inner.stopper.arm()
+		}
 		return false
 	}
-	if !c.claimed && !c.policy.Rules.describesAPI() && m.rules == &c.policy.Rules {
-		m.inherit(&inner.progress.matcher)
+	if inner.stopper != nil {
+		c.stops = c.stops || inner.stopper.isArmed()
+		inner.stopper.over()
+	}
+	if m != nil && inner.judge != nil && !c.claimed && !c.policy.Rules.describesAPI() && m.rules == &c.policy.Rules {
+		m.inherit(&inner.judge.matcher)
 	}
 	return true
 }

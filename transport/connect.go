@@ -16,6 +16,11 @@ func (c *call) connect(choices ...*Rules) (*http.Response, error) {
 			return c.asCallers(connectWithRetries(*c, rules))
 		}
 	}
+	if c.policy.Relayed && c.first().Method == http.MethodPost {
+		if id := streamID(c.req); id != "" {
+			return postRelayed(*c, id)
+		}
+	}
 	if c.opening != nil {
 		return c.asCallers(sender{base: c.transport.base()}.send(c.opening, false))
 	}
@@ -41,7 +46,7 @@ func retriesConnect(c *call, rules *Rules) bool {
 // answer is returned as it came, so that an SDK's own error mapping works.
 func connectWithRetries(c call, rules *Rules) (*http.Response, error) {
 	r := retrier{policy: c.policy, caller: &caller{req: c.req}, reporter: &reporter{call: &c, protocol: rules.Name}}
-	o := outage{backoff: newBackoff(c.policy, rules), cursor: request.Cursor(c.req)}
+	o := outage{backoff: newBackoff(c.policy, rules, defaultDelay), cursor: request.Cursor(c.req)}
 	resp, err := sender{c.transport.base(), c.policy.silenceLimit()}.send(c.first(), false)
 
 	triesAgain := func(kind answerKind) bool {
@@ -63,11 +68,11 @@ func connectWithRetries(c call, rules *Rules) (*http.Response, error) {
 		if err = c.prepare(req); err != nil {
 			return triesAgain(gotFatal)
 		}
-		resp, err = c.sender().send(req, errors.Is(o.cause, errIdle))
+		resp, err = c.sender(c.policy.silenceLimit()).send(req, errors.Is(o.cause, errIdle))
 		return triesAgain(classifyFirst(&c, resp, err))
 	}
 
-	if triesAgain(classifyFirst(&c, resp, err)) && errors.Is(r.run(&o, try), errStopped) {
+	if triesAgain(classifyFirst(&c, resp, err)) && errors.Is(r.run(&o, try), errLeft) {
 		discard(resp)
 		return nil, canceled(c.req)
 	}

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -10,6 +11,9 @@ import (
 	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/sse"
 )
+
+// drainTime is how long a response that has said all is given to end.
+const drainTime = 100 * time.Millisecond
 
 // A connection is one response that feeds a stream.
 type connection struct {
@@ -24,6 +28,7 @@ type connection struct {
 	err error
 
 	policy   *Policy
+	idle     time.Duration // Policy.IdleTimeout, or less by a relay's heartbeat
 	watchdog *time.Timer
 	work     int64         // counts.signsOfWork, when last told
 	quiet    time.Duration // spent in read since that changed
@@ -31,10 +36,25 @@ type connection struct {
 }
 
 func newConnection(resp *http.Response, cancel context.CancelFunc, p *Policy) *connection {
-	return &connection{resp: resp, body: resp.Body, source: resp.Body, cancel: cancel, opened: time.Now(), delimited: sse.Delimited(resp), policy: p}
+	return &connection{resp: resp, body: resp.Body, source: resp.Body, cancel: cancel, opened: time.Now(), delimited: sse.Delimited(resp), policy: p, idle: p.IdleTimeout}
 }
 
 func (c *connection) ended() bool { return c.err != nil }
+
+// lasted reports whether an ended connection counts as progress by its age. It does not
+// after Policy.EventTimeout, or a server that is stuck would be asked for ever.
+func (c *connection) lasted() bool {
+	return time.Since(c.opened) >= longUptime && !errors.Is(c.err, errNoEvents)
+}
+
+// drain waits for the end of a response that has said all. net/http then has its
+// trailers, and can use the connection again.
+func (c *connection) drain() {
+	if !c.ended() {
+		c.idle = drainTime
+		c.read(make([]byte, 1))
+	}
+}
 
 // read leaves its error in c.err, to be acted on once the bytes have been used. The
 // timeouts run during the call only, so a slow caller is never taken for a dead server.
@@ -64,7 +84,7 @@ func (c *connection) read(p []byte) (n int) {
 // timeLimit returns how long the next read may take, and the error if it takes
 // longer. That is nil if there is no limit.
 func (c *connection) timeLimit() (time.Duration, error) {
-	idle := c.policy.IdleTimeout
+	idle := c.idle
 	left := c.policy.EventTimeout - c.quiet
 	switch {
 	case c.policy.EventTimeout > 0 && (idle <= 0 || left < idle):

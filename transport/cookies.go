@@ -13,6 +13,21 @@ import (
 // cookies with the caller's own. A reconnect needs the caller's as they were and
 // the jar's as they are now, each name once.
 
+// ownCookies returns the caller's Cookie header without the jar's share. It comes before keepCookies.
+func (c *call) ownCookies() string {
+	if c.policy.Jar == nil {
+		return ""
+	}
+	return withoutCookies(strings.Join(request.Values(c.req.Header, "Cookie"), "; "), c.policy.Jar.Cookies(c.req.URL))
+}
+
+// keepCookies gives the jar those of the first response.
+func (c *call) keepCookies(resp *http.Response) {
+	if c.policy.Jar != nil {
+		storeCookies(c.policy.Jar, c.req.URL, resp)
+	}
+}
+
 // withoutCookies returns a Cookie header less the cookies that have these names.
 func withoutCookies(header string, cookies []*http.Cookie) string {
 	var kept []string

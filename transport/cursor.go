@@ -3,7 +3,6 @@ package transport
 import (
 	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/sse"
-	"github.com/stitch/stitch/internal/wire"
 )
 
 // A cursor is the place that a stream has reached.
@@ -15,8 +14,6 @@ type cursor struct {
 	// lastID follows the id field beside find, when the response named a
 	// Content-Location, which goes by id. It is nil otherwise.
 	lastID []byte
-	// relay is set for a marked stream, whose cursor is the relay's whatever find says.
-	relay *relayCursor
 }
 
 // follow makes find the way to the cursor. Ids that have come so far were not its kind.
@@ -24,31 +21,26 @@ func (c *cursor) follow(find func(Event) []byte, hasLocation bool) {
 	id := c.id()
 	c.find = find
 	c.lastID = nil
-	switch {
-	case find == nil:
+	if find == nil {
 		c.value = id
-	case c.relay == nil:
-		if hasLocation {
-			c.lastID = append([]byte{}, id...)
-		}
-		c.value = []byte(c.start)
-		c.cleared = false
+		return
 	}
+	if hasLocation {
+		c.lastID = append([]byte{}, id...)
+	}
+	c.value = []byte(c.start)
+	c.cleared = false
 }
 
 // isID reports whether a block's id is all that moves the cursor.
-func (c *cursor) isID() bool { return c.find == nil && !c.relay.counting() }
+func (c *cursor) isID() bool { return c.find == nil }
 
 // read returns the cursor that a block sets, or nil. Each block must be read once.
 func (c *cursor) read(b *sse.Block) []byte {
-	next := b.ID
 	if c.find != nil && isForRules(b) {
-		next = c.find(eventOf(b)) // under a relay too, as other rules may share its state
+		return c.find(eventOf(b))
 	}
-	if c.relay != nil {
-		return c.relay.read(b)
-	}
-	return next
+	return b.ID
 }
 
 // key returns what the replay filter knows a block by, and whether that is a step forward.
@@ -84,24 +76,4 @@ func copyInto(buf, value []byte) []byte {
 		buf = []byte{}
 	}
 	return append(buf[:0], value...)
-}
-
-// A relayCursor is the place in a relay's stream: the last id, or in a stream that
-// has none, the number of events counted on from the mark.
-type relayCursor struct {
-	place wire.Place
-	text  []byte
-	sawID bool
-}
-
-func (r *relayCursor) counting() bool { return r != nil && !r.sawID }
-
-func (r *relayCursor) read(b *sse.Block) []byte {
-	r.sawID = r.sawID || b.ID != nil
-	if r.sawID || !isForRules(b) {
-		return b.ID
-	}
-	r.place.After++
-	r.text = r.place.Append(r.text[:0])
-	return r.text
 }

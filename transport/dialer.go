@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/origin"
@@ -15,8 +16,9 @@ import (
 // A dialer sends a stream's reconnects and follows their redirects. An inner
 // http.Client will not do, as it passes keys, bodies and the query on to other hosts.
 type dialer struct {
-	call  *call
-	moved *permanentRedirect
+	call    *call
+	silence time.Duration // the longest wait for a response, or zero
+	moved   *permanentRedirect
 }
 
 // An unsentError is a request that Stitch itself would not send.
@@ -27,17 +29,23 @@ type unsentError struct {
 
 func (e *unsentError) Error() string { return e.cause.Error() }
 
+func isUnsent(err error) bool { return errors.As(err, new(*unsentError)) }
+
 // ask makes one attempt, under ctx. cancel is called once its response is done
 // with. retire says that the stream has just timed out over HTTP/2; see sender.
 func (d *dialer) ask(ctx context.Context, cancel context.CancelFunc, next *resumption, rules *Rules, retire bool) answer {
-	resp, err := d.dial(ctx, next.req, retire)
-	var conn *connection
-	if resp != nil {
-		conn = newConnection(resp, cancel, d.call.policy)
-	} else {
-		cancel()
-	}
+	conn, err := d.connect(ctx, cancel, next.req, retire)
 	return classify(d.call, rules, next, conn, err)
+}
+
+// connect is ask, less the verdict. Its connection is nil if no response came.
+func (d *dialer) connect(ctx context.Context, cancel context.CancelFunc, req *http.Request, retire bool) (*connection, error) {
+	resp, err := d.dial(ctx, req, retire)
+	if resp == nil {
+		cancel()
+		return nil, err
+	}
+	return newConnection(resp, cancel, d.call.policy), err
 }
 
 // dial sends start. With a refused redirect it returns that response beside the error.
@@ -88,7 +96,7 @@ func (d *dialer) send(ctx context.Context, req *http.Request, retire bool) (*htt
 	if err := d.call.prepare(req); err != nil {
 		return nil, &unsentError{problem: userProblem(err, ErrRejected)}
 	}
-	resp, err := d.call.sender().send(req, retire)
+	resp, err := d.call.sender(d.silence).send(req, retire)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,6 @@ type ending struct {
 	lastTail bool // by its content, the tail is the stream's last event
 	sameTail bool // the connection before ended cleanly in the same tail
 
-	marked       bool // it is a relay's stream
 	end          endMark
 	needsEndMark bool
 	knowsEnd     bool // the rules have a MayEnd, so the API is known to send whole events
@@ -39,14 +38,9 @@ func (e *ending) closed() bool { return e.clean && e.tail <= sse.CommentTail }
 // dropped reports whether the stream is known to be unfinished, unless it has had its end mark.
 func (e *ending) dropped() bool { return !e.closed() || e.needsEndMark || e.inReplay }
 
-// asksRelay reports whether a close is to be checked with the relay, which knows if it was the end.
-func (e *ending) asksRelay() bool {
-	return e.marked && e.closed() && e.way != noWay && e.onClose != CloseEnd
-}
-
 // decide returns the step for the first row that fits.
 func (e *ending) decide() step {
-	if e.clean && !e.closed() && !e.marked { // a relay always sends the blank line
+	if e.clean && !e.closed() {
 		if s, ok := e.decideTail(); ok {
 			return s
 		}
@@ -58,10 +52,6 @@ func (e *ending) decide() step {
 	switch {
 	case e.end == terminalMark:
 		return stop
-	case e.asksRelay() && e.dropped() && e.end != mayEndMark:
-		return reconnect
-	case e.asksRelay():
-		return probe
 	case e.closed() && e.end == mayEndMark:
 		return stop
 	case e.dropped() && e.way != noWay:

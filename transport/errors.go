@@ -20,6 +20,8 @@ var (
 	ErrRejected = errors.New("reconnect rejected")
 	// ErrExpired means that the server no longer has the stream from the cursor on.
 	ErrExpired = errors.New("expired on the server")
+	// ErrStopped means that the owner of a relay's run stopped it. It is an ErrExpired too.
+	ErrStopped error = &reason{"stopped by its owner", ErrExpired}
 	// ErrRestarted means that the resumed connection did not agree with what had come before.
 	ErrRestarted = errors.New("restarted with other content")
 	// ErrEventTooLarge means that an event was over Policy.MaxEventSize.
@@ -28,12 +30,14 @@ var (
 
 // The ways in which a connection ends, besides an error of its own.
 var (
-	errIdle      = &reason{"the connection was silent for too long", os.ErrDeadlineExceeded}
-	errNoEvents  = &reason{"the server sent no event for too long", os.ErrDeadlineExceeded}
-	errCut       = &reason{"the connection ended early", io.ErrUnexpectedEOF}
-	errNoEndMark = &reason{"the answer ended before its last event", io.ErrUnexpectedEOF}
-	errFalseEnd  = &reason{"the server gave up on the answer", io.ErrUnexpectedEOF}
-	errClosed    = &reason{"the server closed the stream", nil}
+	errIdle       = &reason{"the connection was silent for too long", os.ErrDeadlineExceeded}
+	errNoEvents   = &reason{"the server sent no event for too long", os.ErrDeadlineExceeded}
+	errCut        = &reason{"the connection ended early", io.ErrUnexpectedEOF}
+	errNoEndMark  = &reason{"the answer ended before its last event", io.ErrUnexpectedEOF}
+	errFalseEnd   = &reason{"the server gave up on the answer", io.ErrUnexpectedEOF}
+	errClosed     = &reason{"the server closed the stream", nil}
+	errNotYet     = &reason{"the run has sent no headers yet", nil}
+	errWrongPlace = &reason{"the relay did not answer from the place that was asked for", nil}
 )
 
 // A reason says what happened in the user's terms, and wraps the error that code would test for.
@@ -61,10 +65,15 @@ type Error struct {
 	Response *http.Response
 	// Err wraps a sentinel and the cause.
 	Err error
+
+	bytes int64 // delivered, of an answer by byte
 }
 
 // Error describes the failure. It holds no query, user info or header value.
 func (e *Error) Error() string {
+	if e.bytes > 0 && e.Events == 0 {
+		return fmt.Sprintf("stitch: partial answer after byte %d: %v", e.bytes, e.Err)
+	}
 	noun := "events"
 	if e.Events == 1 {
 		noun = "event"
@@ -97,7 +106,7 @@ func userProblem(err, fallback error) *problem {
 
 // sentinelOf returns the sentinel that err wraps, or else fallback.
 func sentinelOf(err, fallback error) error {
-	for _, s := range []error{ErrNotResumable, ErrExhausted, ErrRejected, ErrExpired, ErrRestarted, ErrEventTooLarge} {
+	for _, s := range []error{ErrStopped, ErrNotResumable, ErrExhausted, ErrRejected, ErrExpired, ErrRestarted, ErrEventTooLarge} {
 		if errors.Is(err, s) {
 			return s
 		}

@@ -62,7 +62,10 @@ func noStream(resp *http.Response) error {
 	refused := readRefusal(newConnection(&answer, nil, new(Policy)))
 	cursor := request.Cursor(req)
 	why := &reason{statusError(resp.StatusCode).Error() + failure.Quote(refused.body, req.Header), ErrRejected}
-	if cursor != "" && meansExpired(resp.StatusCode) {
+	switch {
+	case wasStopped(resp):
+		why.is = ErrStopped
+	case cursor != "" && meansExpired(resp.StatusCode):
 		why.is = ErrExpired
 	}
 	return &Error{Cursor: cursor, Response: refused.response(), Err: userProblem(why, nil).explain(req)}
@@ -71,8 +74,8 @@ func noStream(resp *http.Response) error {
 // A dispatcher turns a stream's blocks into messages.
 type dispatcher struct {
 	yield   func(Message, error) bool
-	wrapped *body        // nil if Stitch has not wrapped the stream
-	trail   *cursorTrail // what that body knows of the cursors
+	wrapped *session     // nil if Stitch has not wrapped the stream
+	trail   *cursorTrail // what its reader knows of the cursors
 	limit   int
 
 	text   slab
@@ -86,12 +89,14 @@ func newDispatcher(resp *http.Response, yield func(Message, error) bool) *dispat
 	d := &dispatcher{yield: yield, trail: new(cursorTrail), limit: DefaultMaxEventSize}
 	d.lastID = request.Cursor(requestOf(resp))
 	// A request that was made from another stream's context has that stream's mark.
-	if b := wrappedBody(resp); b != nil && b.first.Request.URL == resp.Request.URL {
-		d.wrapped = b
-		b.progress.trail = d.trail
-		d.events = b.progress.counts.events
-		d.lastID = string(b.progress.cursor.id())
-		d.limit = b.call.policy.MaxEventSize
+	if s := sessionOf(resp); s != nil && s.trail != nil && s.first.Request.URL == resp.Request.URL {
+		var had counts
+		d.lastID, had = s.reporter.handedOver()
+		d.events = had.events
+		d.wrapped = s
+		d.trail = s.trail
+		d.trail.wanted = true
+		d.limit = s.call.policy.MaxEventSize
 	}
 	d.cursor = d.lastID
 	return d
@@ -111,7 +116,7 @@ func (d *dispatcher) run(body io.Reader) error {
 		return nil
 	case bytes.HasSuffix(tail.Raw, []byte("\n\r")): // the scanner was waiting to see whether an LF follows
 		return d.dispatch(&tail)
-	case string(tail.Data) == sse.Done, d.wrapped != nil && d.wrapped.progress.complete():
+	case string(tail.Data) == sse.Done, d.wrapped != nil && d.wrapped.reporter.isComplete():
 		return d.dispatch(&tail)
 	case tail.IsEvent():
 		return d.partial(&problem{sentinel: ErrNotResumable, cause: errCut})
@@ -178,7 +183,10 @@ func (s *slab) keep(p []byte) string {
 // A cursorTrail holds the cursors of events that a body has handed over and Events has
 // yet to yield. It has only those that are not simply the last id. The rules cannot
 // be asked again for them, since they keep state.
-type cursorTrail struct{ marks []trailMark }
+type cursorTrail struct {
+	wanted bool // set by Events
+	marks  []trailMark
+}
 
 type trailMark struct {
 	event  int64 // from 1

@@ -53,7 +53,10 @@ func serveAs(t *testing.T, script ssetest.Script, conns ...conn) *ssetest.Server
 	var texts sync.Map
 	script.Plan = func(n int, r *http.Request) ssetest.Fault {
 		if n >= len(conns) {
-			return ssetest.Fault{Status: http.StatusNoContent}
+			if conns != nil && conns[0].Header.Get("Stitch-Cursor") != "" {
+				return status(http.StatusNoContent).with("Stitch-Cursor", r.Header.Get("Last-Event-ID")).Fault
+			}
+			return status(http.StatusNoContent).Fault
 		}
 		texts.Store(r.URL, conns[n].text)
 		return conns[n].Fault

@@ -28,11 +28,7 @@ func followLines(c call, m matcher, resp *http.Response) {
 	c.transport = &own
 
 	resp.Body = &lineEncoder{ReadCloser: resp.Body}
-	b := newBody(c, m, resp)
-	resp.Body = &lineDecoder{ReadCloser: b}
-	resp.ContentLength = -1
-	resp.Header.Del("Content-Length")
-	markWrapped(resp, b)
+	resp.Body = &lineDecoder{ReadCloser: resumeStream(c, m, resp)}
 }
 
 // A lineSource makes the answers to a feed's reconnects event streams, if they have the feed's media type.

@@ -28,9 +28,13 @@ func (c conn) at(n int) conn {
 
 func relayed(n int, text string) string { return "data: " + text + "\nid: " + place(n) + "\n\n" }
 
+func ofData(text string) func(transport.Event) bool {
+	return func(e transport.Event) bool { return string(e.Data) == text }
+}
+
 func TestMarkedStreams(t *testing.T) {
 	a, b, done := relayed(1, "a"), relayed(2, "b"), relayed(2, "[DONE]")
-	mayEnd := transport.Rules{Terminal: ofType("never"), MayEnd: func(e transport.Event) bool { return string(e.Data) == "a" }}
+	mayEnd := transport.Rules{Terminal: ofType("never"), MayEnd: ofData("a")}
 	ownWay := transport.Rules{
 		Cursor: func(e transport.Event) []byte { return e.Data },
 		Resume: func(*http.Request, transport.State) error { return io.ErrClosedPipe },
@@ -39,15 +43,23 @@ func TestMarkedStreams(t *testing.T) {
 		return scenario{rules: rules, conns: []conn{clean(a).at(0), second}, want: a, err: err, cursors: []string{"", place(1)}}
 	}
 	var none transport.Rules
+	end := ":end " + place(1) + "\n"
 	run(t, map[string]scenario{
-		"204 is the end":           closed(none, status(204), nil),
-		"410 is partial":           closed(none, status(410), transport.ErrExpired),
 		"404 is no end":            closed(none, status(404), transport.ErrExpired),
-		"204 before the terminal":  closed(terminal, status(204), transport.ErrRejected),
-		"MayEnd, then 204":         closed(mayEnd, status(204), nil),
+		"204 before the terminal":  closed(terminal, status(204).at(1), transport.ErrRejected),
+		"an end line before it":    {rules: terminal, conns: []conn{clean(a + end).at(0)}, want: a + end, err: transport.ErrRejected, cursors: once},
+		"MayEnd, then 204":         closed(mayEnd, status(204).at(1), nil),
 		"MayEnd, then 410":         closed(mayEnd, status(410), transport.ErrExpired),
-		"MayEnd, then 405":         closed(mayEnd, status(405), nil),
-		"the relay's way first":    closed(ownWay, status(204), nil),
+		"MayEnd, then heartbeats":  {rules: mayEnd, policy: transport.Policy{EventTimeout: 200 * time.Millisecond}, conns: []conn{stall(a + ":\n").at(0)}, want: a + ":\n", cursors: once},
+		"the relay's way first":    closed(ownWay, status(204).at(1), nil),
+		"a false end":              {rules: transport.Rules{FalseEnd: ofData("[DONE]")}, conns: []conn{clean(a + done).at(0)}, want: a, err: transport.ErrNotResumable, cursors: once},
+		"an event too large":       {policy: transport.Policy{MaxEventSize: len(a)}, conns: []conn{clean(a + done).at(0)}, want: a, err: transport.ErrEventTooLarge},
+		"so is text with no end":   {policy: transport.Policy{MaxEventSize: len(a)}, conns: []conn{stall(a + strings.Repeat("text\n", 99)).at(0)}, want: a, err: transport.ErrEventTooLarge},
+		"a gateway's own event":    {conns: []conn{drop(a + data("ping")).at(0), clean(b).at(1)}, want: a + data("ping") + b, cursors: []string{"", place(1), place(2)}},
+		"MaxRefusals":              {policy: transport.Policy{MaxRefusals: 2}, conns: []conn{drop(a).at(0), status(403), clean(b).at(1)}, want: a + b},
+		"a redirect":               {conns: []conn{drop(a).at(0), redirect(307, "/there"), clean(b).at(1)}, want: a + b},
+		"Verify":                   closed(transport.Rules{Verify: func(*http.Response, transport.State) error { return transport.ErrRestarted }}, clean(b).at(1), transport.ErrRestarted),
+		"attempts off, and a drop": {policy: transport.Policy{MaxAttempts: -1}, conns: []conn{drop(a).at(0)}, want: a, err: transport.ErrNotResumable},
 		"whatever NoContent says":  {policy: transport.Policy{NoContent: transport.NoContentFail}, conns: []conn{clean(a).at(0)}, want: a},
 		"closed again and again":   {conns: []conn{clean(a).at(0), clean("").at(1), clean(":\n").at(1), clean(b).at(1)}, want: a + ":\n" + b},
 		"[DONE] is checked too":    {conns: []conn{clean(a + done).at(0)}, want: a + done, cursors: []string{"", place(2)}},
@@ -55,7 +67,6 @@ func TestMarkedStreams(t *testing.T) {
 		"CloseEnd":                 {rules: endAtClose, conns: []conn{clean(a).at(0)}, want: a, cursors: once},
 		"attempts off":             {policy: transport.Policy{MaxAttempts: -1}, conns: []conn{clean(a).at(0)}, want: a, cursors: once},
 		"a tail is a cut":          {conns: []conn{clean(a + "data: b\n").at(0), clean("data: b\n").at(1), clean(b).at(1)}, want: a + b},
-		"an instance with no mark": {conns: []conn{drop(a).at(0), clean(b)}, want: a + b},
 		"a malformed mark":         {conns: []conn{clean(data("a")).with("Stitch-Cursor", "x").with("Content-Location", "/s")}, want: data("a"), cursors: once},
 		"a user's MaxAttempts": {
 			policy: transport.Policy{MaxAttempts: 2}, conns: []conn{clean(a).at(0), clean("").at(1), clean("").at(1)},
@@ -92,7 +103,7 @@ func TestOnlyTheFirstQuestionToARelayIsImmediate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, times := virtual(transport.Policy{Delay: time.Second}, func(n int, r *http.Request) (*http.Response, error) {
 			if n == 4 {
-				return answer(204), nil
+				return answer(204, "Stitch-Cursor", place(2)), nil
 			}
 			return markedAnswer(r, min(n, 1), map[int]string{0: relayed(1, "a"), 3: relayed(2, "b")}[n]), nil
 		})
@@ -146,10 +157,10 @@ func TestSimulatedRelay(t *testing.T) {
 				switch {
 				case n > 0 && fault == "busy":
 					return w.answer(503, nil), nil
-				case n > 0 && fault == "old instance" && bare:
+				case n > 0 && fault == "old instance":
 					mark, body.text = "", strings.Join(events, "")
 				case n > 0 && from == len(events):
-					return w.answer(map[bool]int{true: 204, false: 410}[complete], nil), nil
+					return w.answer(map[bool]int{true: 204, false: 410}[complete], nil, "Stitch-Cursor", mark), nil
 				case fault == "cut":
 					body.text, body.end = body.text[:w.r.IntN(len(body.text)+1)], pick(w.r, io.EOF, io.ErrUnexpectedEOF)
 				}

@@ -118,7 +118,7 @@ func TestRetrierAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCall(Policy{MaxAttempts: 3}, "/")
 		r := retrier{policy: c.policy, caller: &caller{req: c.req}, reporter: &reporter{call: c}}
-		o := outage{backoff: newBackoff(c.policy, &Rules{}), cause: errCut}
+		o := outage{backoff: newBackoff(c.policy, &Rules{}, defaultDelay), cause: errCut}
 		tries := 0
 		try := func(_ context.Context, cancel context.CancelFunc) bool {
 			cancel()
@@ -131,7 +131,7 @@ func TestRetrierAlone(t *testing.T) {
 
 		r.reset()
 		time.AfterFunc(time.Second, r.caller.close)
-		assert.ErrorIs(t, r.run(&o, try), errStopped)
+		assert.ErrorIs(t, r.run(&o, try), errLeft)
 		assert.Equal(t, 3, tries)
 	})
 }

@@ -23,8 +23,19 @@ type Policy struct {
 	// RetryConnect, and CloseReconnect unless they say CloseEnd. [Feed] sets it.
 	Endless bool
 
+	// Relayed says that POSTs go to a relay. Each then carries an id for its run, by
+	// which the answer is fetched if the connection fails, or a gateway gives up, before
+	// the headers. A server that is no relay gets a HEAD after such a failure, and the
+	// caller gets the failure as it was.
+	Relayed bool
+	// StopOnCancel stops a relay's run when the caller cancels, or closes the body,
+	// before the end. Before the headers, that takes Relayed too. Close waits half a
+	// second at most for the relay's answer. False lets the run go on, to be resumed later.
+	StopOnCancel bool
+
 	// Delay is the wait before the first attempt of an outage. The server's
-	// retry field replaces it. Zero means Rules.Delay, or else 3 s; negative, no wait.
+	// retry field replaces it. Zero means Rules.Delay, or else 3 s, and for a relay's
+	// stream no wait; negative, no wait.
 	Delay time.Duration
 	// MaxBackoff caps the wait, which doubles after each failed attempt. Zero means 30 s.
 	MaxBackoff time.Duration
@@ -148,12 +159,7 @@ func (p Policy) withDefaults(limiter *rate.Limiter) *Policy {
 func (p *Policy) attemptLimit() int { return cmp.Or(p.MaxAttempts, defaultMaxAttempts) }
 
 // silenceLimit is the longest that an attempt waits for a response, or zero.
-func (p *Policy) silenceLimit() time.Duration {
-	if p.IdleTimeout > 0 && p.EventTimeout > 0 {
-		return min(p.IdleTimeout, p.EventTimeout)
-	}
-	return max(p.IdleTimeout, p.EventTimeout, 0)
-}
+func (p *Policy) silenceLimit() time.Duration { return shortest(p.IdleTimeout, p.EventTimeout) }
 
 // RulesFor returns the rules that req points to: those of the first protocol that
 // claims it, or else &p.Rules. The stream itself may turn out to be another API's;

@@ -14,6 +14,7 @@ type counts struct {
 	duplicates int64 // events that were dropped
 	heartbeats int64 // events that Rules.Heartbeat knew, among both of those
 	textLines  int64 // lines that are not SSE
+	bytes      int64 // of an answer by byte
 }
 
 // add is the one accounting of events.
@@ -28,7 +29,7 @@ func (c *counts) add(n int, verdict replay.Verdict) {
 }
 
 // delivered counts what the caller has had that it must not have twice.
-func (c counts) delivered() int64 { return c.events + c.textLines }
+func (c counts) delivered() int64 { return c.events + c.textLines + c.bytes }
 
 // signsOfWork counts what shows that the server is not just keeping the connection open.
 func (c counts) signsOfWork() int64 { return c.events + c.duplicates - c.heartbeats }
@@ -43,7 +44,7 @@ type progress struct {
 	filter replay.Filter
 	saved  savedEvent
 	counts counts
-	trail  *cursorTrail // set by Events
+	trail  cursorTrail
 }
 
 // A snapshot is a stream's progress at one moment.
@@ -54,8 +55,6 @@ type snapshot struct {
 	cursor        string
 	lastID        string // the cursor for a Content-Location
 	cursorCleared bool
-	marked        bool // it is a relay's stream
-	counting      bool // and its cursor is a count
 
 	end endMark
 	// needsEndMark says that a close is a drop, unless end says otherwise.
@@ -69,10 +68,6 @@ func newProgress(c *call, m matcher, r *route) progress {
 	p := progress{hasLocation: r.location != nil, countHeartbeats: c.policy.EventTimeout > 0, judge: judge{matcher: m}}
 	p.cursor.start = request.Cursor(c.req)
 	p.cursor.value = []byte(p.cursor.start)
-	if r.isMarked() {
-		p.cursor.relay = &relayCursor{place: r.mark}
-		p.cursor.value = r.mark.Append(nil)
-	}
 	p.cursor.follow(m.rules.Cursor, p.hasLocation)
 	if rules := p.rules(); r.exists(rules) {
 		p.saved = newSavedEvent(savedCursor(c.req, rules))
@@ -84,7 +79,6 @@ func (p *progress) snapshot() *snapshot {
 	return &snapshot{
 		counts: p.counts, rules: p.rules(),
 		cursor: string(p.cursor.value), lastID: string(p.cursor.id()), cursorCleared: p.cursor.cleared,
-		marked: p.cursor.relay != nil, counting: p.cursor.relay.counting(),
 		end: p.end, needsEndMark: p.needsEndMark(), inReplay: p.filter.InReplay(),
 	}
 }
@@ -107,7 +101,7 @@ func (p *progress) mayOpenWithState() bool {
 func (p *progress) mayRepeat() bool { return p.filter.Active() || p.saved.expected() }
 
 // needsEachCursor reports whether Events is waiting for cursors that only the rules can find.
-func (p *progress) needsEachCursor() bool { return p.trail != nil && !p.cursor.isID() }
+func (p *progress) needsEachCursor() bool { return p.trail.wanted && !p.cursor.isID() }
 
 // resumed starts looking for duplicates, on a new connection.
 func (p *progress) resumed(fromStart bool) {

@@ -38,7 +38,6 @@ type action struct {
 	step      step
 	problem   *problem // for fail
 	cause     error    // for the steps that make an attempt: what went wrong before
-	immediate bool     // for those too: the first one does not wait
 	saved     []byte   // for finishWithSavedTail and finishWithWithheld
 	confirmed bool     // the server has answered that the stream is over
 }
@@ -70,7 +69,7 @@ type disconnect struct {
 	uptime   time.Duration
 	tail     sse.Block
 	shape    sse.Shape
-	lastTail bool // the tail is no relay's, looks finished, and would be the stream's last event
+	lastTail bool // the tail looks finished, and would be the stream's last event
 	attempts int  // in a row without progress, this connection's included
 
 	// Unless the terminal event has come, one of these is set.
@@ -154,7 +153,6 @@ func (r *recovery) onDisconnect(d *disconnect, s *snapshot) action {
 		lastTail: d.lastTail,
 		sameTail: d.tailLooksFinished() && tailSum == before.tailSum,
 
-		marked:       s.marked,
 		end:          s.end,
 		needsEndMark: s.needsEndMark,
 		knowsEnd:     s.rules.MayEnd != nil,
@@ -167,7 +165,6 @@ func (r *recovery) onDisconnect(d *disconnect, s *snapshot) action {
 		emptyProbe: r.pending.step == probe && !lasted(d, s) && (!r.broughtNews(s) || d.attempts > 1),
 	}
 	a := action{step: e.decide(), cause: causeOf(d, &e)}
-	a.immediate = a.step == confirm || (e.asksRelay() && d.attempts == 0)
 
 	// A cut in a replay says nothing of what the server has beyond it.
 	lostNow := d.tail.IsEvent() && !s.inReplay && string(d.tail.ID) != s.cursor
@@ -207,8 +204,8 @@ func (r *recovery) onAnswer(a answer, s *snapshot) action {
 	case a.kind == gotNoContent:
 		return r.onNoContent(s)
 	case r.pending.step != probe:
-	case a.kind == gotDeclined && (!s.marked || s.end != noMark):
-		return action{step: finish} // a relay would say 204, so there the events must speak for it
+	case a.kind == gotDeclined:
+		return action{step: finish}
 	case a.kind == gotDenied:
 		cause := fmt.Errorf("%w, and when asked whether that was the end %w", errClosed, a.problem.cause)
 		return action{step: fail, problem: &problem{ErrRejected, cause, failure.CloseEnd}}
@@ -219,9 +216,9 @@ func (r *recovery) onAnswer(a answer, s *snapshot) action {
 func (r *recovery) onNoContent(s *snapshot) action {
 	var cause error = statusError(http.StatusNoContent)
 	switch {
-	case r.policy.NoContent == NoContentRetry && !s.marked:
+	case r.policy.NoContent == NoContentRetry:
 		return action{step: retry, cause: cause}
-	case r.policy.NoContent == NoContentFail && !s.marked:
+	case r.policy.NoContent == NoContentFail:
 	case s.lacksEndMark():
 		cause = fmt.Errorf("%w before the terminal event", cause)
 	case r.pending.withheld != nil:
@@ -240,7 +237,7 @@ func (r *recovery) onBadBlock(err error, s *snapshot) action {
 		return action{step: finish}
 	case oversize:
 		return action{step: fail, problem: tooLarge(r.policy.MaxEventSize)}
-	case pending.step == probe && !s.marked:
+	case pending.step == probe:
 		return action{step: finish}
 	case pending.step == confirm:
 		return action{step: finishWithSavedTail, saved: pending.savedTail}

@@ -40,11 +40,16 @@ type probeStart struct {
 
 // delivered notes that the caller has had all that p has accepted.
 func (r *reporter) delivered(p *progress) {
+	r.note(p.rules().Name, p.cursor.value, p.counts, p.complete())
+}
+
+// note takes where the caller stands.
+func (r *reporter) note(protocol string, cursor []byte, had counts, complete bool) {
 	r.mu.Lock()
-	r.protocol = p.rules().Name
-	r.cursor = copyInto(r.cursor, p.cursor.value)
-	r.counts = p.counts
-	r.complete = p.complete()
+	r.protocol = protocol
+	r.cursor = copyInto(r.cursor, cursor)
+	r.counts = had
+	r.complete = complete
 	r.mu.Unlock()
 }
 
@@ -55,10 +60,25 @@ func (r *reporter) watched(protocol string, delivered counts, complete bool) {
 	r.protocol, r.counts, r.complete = protocol, delivered, complete
 }
 
-func (r *reporter) deliveredCursor() string {
+// noteBytes takes n more bytes of an answer by byte, which may be its last.
+func (r *reporter) noteBytes(n int, last bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return string(r.cursor)
+	r.counts.bytes += int64(n)
+	r.complete = r.complete || last
+}
+
+func (r *reporter) handedOver() (cursor string, had counts) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return string(r.cursor), r.counts
+}
+
+// isComplete reports whether a caller that stops here has had the whole stream.
+func (r *reporter) isComplete() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.complete
 }
 
 func (r *reporter) protocolName() string {

@@ -19,7 +19,7 @@ const relayPatience = 5 * time.Minute
 
 // Why a retrier gives up.
 var (
-	errStopped    = errors.New("stopped by the caller")
+	errLeft       = errors.New("the caller has left")
 	errNoAttempts = errors.New("no attempts are left")
 	errNoToken    = errors.New("the limiter will never allow another")
 )
@@ -41,7 +41,7 @@ type retrier struct {
 type outage struct {
 	backoff   backoff
 	probe     bool
-	marked    bool // the stream is a relay's
+	patient   bool // it lasts relayPatience, unless MaxAttempts is set
 	immediate bool // its first attempt does not wait
 	cursor    string
 	// cause and refused are what went wrong last, and the response if there was one.
@@ -51,11 +51,11 @@ type outage struct {
 
 // run calls try, after a wait each time, for as long as it asks for another
 // attempt. try notes in o what went wrong, and must see that cancel is called.
-// The error is errStopped, errNoAttempts or errNoToken.
+// The error is errLeft, errNoAttempts or errNoToken.
 func (r *retrier) run(o *outage, try func(ctx context.Context, cancel context.CancelFunc) (again bool)) error {
 	for first := true; r.hasAttempts(o); first = false {
 		if r.caller.err() != nil {
-			return errStopped
+			return errLeft
 		}
 		var wait time.Duration
 		if !first || !o.immediate {
@@ -81,7 +81,7 @@ func (r *retrier) run(o *outage, try func(ctx context.Context, cancel context.Ca
 }
 
 func (r *retrier) hasAttempts(o *outage) bool {
-	patient := o.marked && r.policy.MaxAttempts == 0
+	patient := o.patient && r.policy.MaxAttempts == 0
 	return r.attempts < r.policy.attemptLimit() || (patient && r.span <= relayPatience)
 }
 
@@ -138,7 +138,7 @@ var limiterTurn sync.Mutex
 // the context's deadline.
 func (r *retrier) pause(ctx context.Context, wait time.Duration) error {
 	if !r.caller.sleep(ctx, wait) {
-		return errStopped
+		return errLeft
 	}
 	limiterTurn.Lock()
 	token := r.policy.Limiter.Reserve()
@@ -149,7 +149,7 @@ func (r *retrier) pause(ctx context.Context, wait time.Duration) error {
 		if r.caller.sleep(ctx, delay) {
 			return nil
 		}
-		err = errStopped
+		err = errLeft
 	}
 	limiterTurn.Lock()
 	defer limiterTurn.Unlock()

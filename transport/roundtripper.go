@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -11,8 +12,8 @@ import (
 	"github.com/stitch/stitch/internal/sse"
 )
 
-// RoundTripper resumes event streams, and passes every other response on
-// untouched. Make one with [New] or [Wrap]. It is safe for concurrent use.
+// RoundTripper resumes event streams, and any answer that a relay has stored. It passes
+// every other response on untouched. Make one with [New] or [Wrap]. It is safe for concurrent use.
 type RoundTripper struct {
 	judges
 	next   http.RoundTripper
@@ -53,6 +54,7 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 		return withoutRetries(t.base()).RoundTrip(req)
 	}
 	c := call{transport: t, policy: t.policyFor(req), req: req}
+	c.stops = c.policy.StopOnCancel
 	var room [8]*Rules
 	rules, candidates := askProtocols(c.policy, req, room[:0])
 	hinted := hintedRules(c.policy, rules, candidates)
@@ -63,6 +65,7 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 	if !isStream(resp) {
+		resumeBytes(c, resp)
 		watch(c, candidates, resp)
 		return resp, nil
 	}
@@ -71,16 +74,9 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, nil
 	}
 	m := newMatcher(rules, candidates, resp.Header)
-	if !takeOver(&c, &m, resp) {
-		return resp, nil
+	if takeOver(&c, &m, resp) && !resumeMarked(c, m, resp) {
+		resumeStream(c, m, resp)
 	}
-
-	// The response is changed in place, since net/http fills in its trailers later.
-	b := newBody(c, m, resp)
-	resp.Body = b
-	resp.ContentLength = -1
-	resp.Header.Del("Content-Length")
-	markWrapped(resp, b)
 	return resp, nil
 }
 
@@ -90,8 +86,9 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 // after a restart. A buffered reader is ahead of the events that it has given you;
 // [Events] gives each with its own cursor.
 func Cursor(resp *http.Response) string {
-	if b := wrappedBody(resp); b != nil {
-		return b.reporter.deliveredCursor()
+	if s := sessionOf(resp); s != nil {
+		cursor, _ := s.reporter.handedOver()
+		return cursor
 	}
 	return ""
 }
@@ -129,6 +126,7 @@ type call struct {
 	policy    *Policy
 	req       *http.Request
 	claimed   bool // the request points to a protocol
+	stops     bool // leaving stops a relay's run
 	// opening is sent in place of req, if the rules have moved its saved cursor.
 	opening *http.Request
 }
@@ -148,8 +146,8 @@ func (c *call) open(hinted, others *Rules) (*http.Response, error) {
 func (c *call) first() *http.Request { return cmp.Or(c.opening, c.req) }
 
 // sender returns what sends Stitch's own attempts.
-func (c *call) sender() sender {
-	return sender{withoutRetries(c.transport.base()), c.policy.silenceLimit()}
+func (c *call) sender(silence time.Duration) sender {
+	return sender{withoutRetries(c.transport.base()), silence}
 }
 
 // prepare lets the user edit a request, if it goes to the origin that the caller asked.

@@ -4,12 +4,10 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/origin"
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/internal/wire"
 )
 
 // longestCursor is far more than servers accept in a header or a URL.
@@ -20,7 +18,6 @@ type route struct {
 	call         *call
 	header       http.Header // the first response's, for State
 	location     *url.URL    // its Content-Location, if that is in the origin
-	mark         wire.Place  // where a relay says that its stream starts; zero for other servers
 	usesLocation bool        // reconnects go to location
 	ownCookies   string      // the Cookie header without the jar's share
 }
@@ -30,31 +27,27 @@ type resumption struct {
 	req        *http.Request
 	state      State
 	byLocation bool // it goes to the Content-Location, whose cursor is the id field
-	needsMark  bool // only an answer whose mark is the cursor will do
 }
 
 // newRoute takes the rules that the request points to.
 func newRoute(c *call, rules *Rules, resp *http.Response) route {
-	r := route{call: c, header: resp.Header}
+	r := route{call: c, header: resp.Header, location: c.contentLocation(resp), ownCookies: c.ownCookies()}
 	if rules.Resume != nil || rules.Verify != nil {
 		r.header = resp.Header.Clone() // the caller may change its own
 	}
-	if ref := resp.Header.Get("Content-Location"); ref != "" {
-		if u, err := c.first().URL.Parse(ref); err == nil && origin.Same(u, c.req.URL) {
-			r.location = u
-		}
-	}
-	if r.location != nil && c.policy.MaxAttempts >= 0 {
-		r.mark, r.usesLocation = wire.ParsePlace(resp.Header.Get(wire.MarkHeader))
-	}
-	if jar := c.policy.Jar; jar != nil {
-		r.ownCookies = withoutCookies(strings.Join(request.Values(c.req.Header, "Cookie"), "; "), jar.Cookies(c.req.URL))
-		storeCookies(jar, c.req.URL, resp)
-	}
+	c.keepCookies(resp)
 	return r
 }
 
-func (r *route) isMarked() bool { return r.mark.Stream != "" }
+// contentLocation returns that of the first response, or nil if it has none in the origin.
+func (c *call) contentLocation(resp *http.Response) *url.URL {
+	if ref := resp.Header.Get("Content-Location"); ref != "" {
+		if u, err := c.first().URL.Parse(ref); err == nil && origin.Same(u, c.req.URL) {
+			return u
+		}
+	}
+	return nil
+}
 
 // exists reports whether a stream with these rules could ever be resumed.
 func (r *route) exists(rules *Rules) bool {
@@ -156,11 +149,6 @@ func (r *route) atLocation(s *snapshot) *resumption {
 	request.MakeGET(next.req)
 	next.req.URL = r.location
 	next.byLocation = true
-	if s.counting {
-		place, _ := wire.ParsePlace(s.cursor) // a count is our own text
-		next.req.URL = wire.WithAfter(r.location, place.After)
-		next.needsMark = true
-	}
 	return next
 }
 

@@ -19,7 +19,7 @@ const retireGrace = time.Second
 // A sender makes single requests, and does not wait for ever for their answers.
 type sender struct {
 	base http.RoundTripper
-	idle time.Duration // Policy.silenceLimit
+	idle time.Duration // the longest wait for a response, or zero
 }
 
 // send makes one request. retire says that the stream has just

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/wire"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -36,6 +37,8 @@ func proxy(ctx context.Context, args []string, c *console) error {
 	flags.Func("drain", "the `time` that open responses get to finish at a stop (default 2s, or 1m with --admin)", setDuration(&s.drain))
 	addPaceFlags(flags, policy)
 	addRuleFlags(flags, policy)
+	flags.BoolVar(&policy.Relayed, "relayed", false, "the upstream is a relay: fetch a POST's answer if its connection fails before the headers")
+	flags.BoolVar(&policy.StopOnCancel, "stop-on-cancel", false, "stop a relay's run when its client leaves before the end")
 	if err := s.parse(flags, args, proxyHelp); err != nil {
 		return err
 	}
@@ -44,15 +47,22 @@ func proxy(ctx context.Context, args []string, c *console) error {
 	}
 
 	forward := forwarder{
-		server:    s,
-		mayStream: func(r *http.Request) bool { return sse.MayAccept(r.Header) || policy.RulesFor(r) != &policy.Rules },
-		logID:     func(ctx context.Context) string { return exchangeOf(ctx).id },
+		server: s,
+		mayStream: func(r *http.Request) bool {
+			// A relay may store an answer of any type.
+			return policy.Relayed || sse.MayAccept(r.Header) || policy.RulesFor(r) != &policy.Rules
+		},
+		logID: func(ctx context.Context) string { return exchangeOf(ctx).id },
 	}
 	s.metrics.expectEnds(endComplete, endPartial, endLeft)
 	policy.OnAttempt = forward.attempt
 	policy.OnConnect = forward.connected
 	policy.OnEnd = func(ctx context.Context, summary transport.Summary) { reportProxyEnd(ctx, s, summary) }
-	handler := fullDuplex(withExchange(forward.handler(transport.New(upstreamTransport(), *policy))))
+	var via http.RoundTripper = transport.New(upstreamTransport(), *policy)
+	if policy.StopOnCancel {
+		via = stopping{via}
+	}
+	handler := fullDuplex(withExchange(forward.handler(via)))
 
 	err := s.serve(ctx, handler, func(context.Context) error { return nil })
 	if errors.Is(err, errReadersCut) {
@@ -61,6 +71,23 @@ func proxy(ctx context.Context, args []string, c *console) error {
 		return nil
 	}
 	return err
+}
+
+// stopping settles who stops a run under --stop-on-cancel, since the proxy cannot tell
+// a client that has left from one whose connection has dropped.
+type stopping struct{ next http.RoundTripper }
+
+func (s stopping) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Header.Get(wire.StreamHeader) != "" || r.URL.Query().Has(wire.StreamParam) {
+		// A client that names its run speaks to the relay itself. It may be back, and sends its own stop.
+		ctx := transport.WithPolicy(r.Context(), func(p *transport.Policy) { p.StopOnCancel = false })
+		return s.next.RoundTrip(r.WithContext(ctx))
+	}
+	resp, err := s.next.RoundTrip(r)
+	if err == nil {
+		wire.Unmark(resp.Header) // a client that followed them would find its run stopped
+	}
+	return resp, err
 }
 
 func reportProxyEnd(ctx context.Context, s *server, summary transport.Summary) {

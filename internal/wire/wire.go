@@ -4,6 +4,7 @@ package wire
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
@@ -87,15 +88,44 @@ func (p Place) Append(dst []byte) []byte {
 
 func (p Place) String() string { return string(p.Append(nil)) }
 
-// WithAfter returns a copy of a stream's location that asks for what follows its first count events.
+// CountIn returns the count in an event's id, if that is a place in the same stream. It does not allocate.
+func (p Place) CountIn(id []byte) (int64, bool) {
+	n := len(p.Stream)
+	if len(id) <= n || id[n] != '.' || string(id[:n]) != p.Stream {
+		return 0, false
+	}
+	return ParseCount(string(id[n+1:]))
+}
+
+// Location returns where the stream of a request for u is resumed and stopped.
+func Location(u *url.URL, stream string) *url.URL {
+	return withParam(u, StreamParam, stream)
+}
+
+// WithAfter returns a copy of a stream's location that asks for what follows its first count events, or bytes.
 func WithAfter(location *url.URL, count int64) *url.URL {
-	u := *location
+	return withParam(location, AfterParam, strconv.FormatInt(count, 10))
+}
+
+// withParam leaves the rest of the query as it is spelled, which url.Values would not.
+func withParam(from *url.URL, name, value string) *url.URL {
+	u := *from
 	u.RawQuery = ""
-	for pair := range strings.SplitSeq(location.RawQuery, "&") {
-		if pair != "" && !strings.HasPrefix(pair, AfterParam+"=") {
+	for pair := range strings.SplitSeq(from.RawQuery, "&") {
+		if key, _, _ := strings.Cut(pair, "="); pair != "" && key != name && key != AfterParam {
 			u.RawQuery += pair + "&"
 		}
 	}
-	u.RawQuery += AfterParam + "=" + strconv.FormatInt(count, 10)
+	u.RawQuery += name + "=" + value
 	return &u
+}
+
+// Unmark takes off a response's header all that tells a client to resume it at a relay.
+func Unmark(h http.Header) {
+	if h.Get(MarkHeader) != "" {
+		h.Del("Content-Location")
+	}
+	for _, name := range [...]string{MarkHeader, OffsetHeader, LengthHeader, HeartbeatHeader} {
+		h.Del(name)
+	}
 }
