@@ -15,6 +15,7 @@ import (
 
 	"github.com/stitch/stitch/internal/program"
 	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/relay/pgstore"
 	"github.com/stitch/stitch/relay/redisstore"
 )
 
@@ -28,34 +29,47 @@ func siteAt(url string) site {
 	return site{url, url, &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
 }
 
-var setups = []string{"bare", "memory", "redis", "redis-other-instance"}
-
 func newSite(b *testing.B, setup string, handler http.Handler, o relay.Options) site {
 	serve := func(h http.Handler) string {
 		server := httptest.NewServer(h)
 		b.Cleanup(server.Close)
 		return server.URL
 	}
-	var redis *program.Redis
-	instance := func() string {
-		if redis != nil {
-			streams := redisstore.New(redis.Client(b), redisstore.Options{})
-			b.Cleanup(func() { streams.Close() })
-			o.Store = streams
-		}
-		return serve(relay.New(handler, o))
-	}
 	if setup == "bare" {
 		return siteAt(serve(handler))
 	}
-	if strings.HasPrefix(setup, "redis") {
-		redis = program.StartRedis(b)
+	kind, away := strings.CutSuffix(setup, "+away")
+	newStore := storesOf(b, kind)
+	instance := func() string {
+		o.Store = newStore()
+		return serve(relay.New(handler, o))
 	}
 	s := siteAt(instance())
-	if setup == "redis-other-instance" {
+	if away {
 		s.url = instance()
 	}
 	return s
+}
+
+// storesOf starts a database, and returns what makes the store of each instance.
+func storesOf(b *testing.B, kind string) func() relay.Store {
+	switch kind {
+	case "redis":
+		server := program.StartRedis(b)
+		return func() relay.Store {
+			streams := redisstore.New(server.Client(b), redisstore.Options{})
+			b.Cleanup(func() { streams.Close() })
+			return streams
+		}
+	case "postgres":
+		server := program.StartPostgres(b)
+		return func() relay.Store {
+			streams := pgstore.New(program.PostgresPool(b, server.URL()), pgstore.Options{})
+			b.Cleanup(func() { streams.Close() })
+			return streams
+		}
+	}
+	return func() relay.Store { return relay.NewMemoryStore(0) }
 }
 
 func (s site) open() (*http.Response, error) {
@@ -95,7 +109,7 @@ func reportDelays(b *testing.B, delays []float64) {
 
 // BenchmarkRelayDelay times an event from the handler's write to the client's read.
 func BenchmarkRelayDelay(b *testing.B) {
-	for _, setup := range setups {
+	for _, setup := range []string{"bare", "memory", "redis", "redis+away", "postgres", "postgres+away"} {
 		b.Run(setup, func(b *testing.B) {
 			s := newSite(b, setup, ticking(1000, 2*time.Millisecond), relay.Options{})
 			var delays []float64
@@ -131,7 +145,7 @@ func (s site) readAll(b *testing.B) (stream string) {
 
 // BenchmarkRelayResume shows that a resume costs by what is left, not by the stream's length.
 func BenchmarkRelayResume(b *testing.B) {
-	for _, setup := range setups[1:3] {
+	for _, setup := range []string{"memory", "redis", "postgres"} {
 		for _, tc := range []struct{ length, left int }{{1000, 100}, {100_000, 100}, {100_000, 10_000}} {
 			b.Run(fmt.Sprintf("%s/%d-of-%d", setup, tc.left, tc.length), func(b *testing.B) {
 				s := newSite(b, setup, sending(tc.length), relay.Options{})
