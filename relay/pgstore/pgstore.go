@@ -26,7 +26,7 @@ type Store struct {
 	db     *database
 }
 
-// New returns a store that works on the pool's connections: four are enough for
+// New returns a store that works on the pool's connections: a few are enough for
 // thousands of streams. It takes one more out of the pool for itself, to listen on.
 // Give it a pool of its own if other work may use up all of the connections, since
 // streams wait while it has none.
