@@ -60,7 +60,7 @@ func TestFormat1IsRead(t *testing.T) { withEachLayout(t, testFormatIsRead) }
 func testFormatIsRead(t *testing.T, client redis.UniversalClient, fixture map[string]value) {
 	meta := load(t, client, fixture)
 	const first = "retry: 250\nevent: delta\ndata: a\ndata: b\nid: " + fixtureID + ".1\n\n"
-	const second = "data: [DONE]\nid: " + fixtureID + ".2\n\n"
+	const second = "data: [DONE]\nid: " + fixtureID + ".2\n\n:end " + fixtureID + ".2\n"
 	joined := ask(t, client, http.NotFound, "Idempotency-Key", "key-1")
 	assert.Equal(t, "id: "+fixtureID+".0\n"+first+second, joined.Body.String())
 	assert.Equal(t, "m", joined.Header().Get("X-Model"))
