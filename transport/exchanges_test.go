@@ -179,7 +179,6 @@ func (p *player) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		io.WriteString(out, exchange.Fill(a.Body, stream))
 		if zipped, ok := out.(*gzip.Writer); ok {
 			zipped.Flush()
-			defer zipped.Close()
 		}
 		w.(http.Flusher).Flush()
 	}

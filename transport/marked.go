@@ -132,7 +132,7 @@ func (b *markedBody) disconnected() {
 	case g.cause != io.EOF: //nolint:errorlint // only a bare EOF is a clean end
 	case e.lacksEndMark():
 		g.cause = errNoEndMark
-	case !betweenEvents:
+	case !betweenEvents, sendsEndLine(b.conn.resp):
 		g.cause = errCut
 	default:
 		g.cause = errClosed
@@ -161,6 +161,11 @@ func (b *markedBody) disconnected() {
 		b.held.Add([]byte{'\n'})
 		b.held.MarkReady(1)
 	}
+}
+
+// sendsEndLine is false for a bare stream, and for the relays of earlier releases.
+func sendsEndLine(resp *http.Response) bool {
+	return resp.Header.Get(wire.RunHeader) != "" && resp.Header.Get(wire.HeartbeatHeader) != ""
 }
 
 // end overrules an io.EOF while a Terminal rule is unmet, since a relay that lacks

@@ -65,6 +65,7 @@ func TestMarkedStreams(t *testing.T) {
 		"[DONE] is checked too":    {conns: []conn{clean(a + done).at(0)}, want: a + done, cursors: []string{"", place(2)}},
 		"the terminal is not":      {rules: terminal, conns: []conn{clean(fin).at(0)}, want: fin, cursors: once},
 		"CloseEnd":                 {rules: endAtClose, conns: []conn{clean(a).at(0)}, want: a, cursors: once},
+		"but no end line is a cut": {rules: endAtClose, conns: []conn{clean(a).at(0).with("Stitch-Run", "r").with("Stitch-Heartbeat", "10"), clean(b).at(1)}, want: a + b},
 		"attempts off":             {policy: transport.Policy{MaxAttempts: -1}, conns: []conn{clean(a).at(0)}, want: a, cursors: once},
 		"a tail is a cut":          {conns: []conn{clean(a + "data: b\n").at(0), clean("data: b\n").at(1), clean(b).at(1)}, want: a + b},
 		"a malformed mark":         {conns: []conn{clean(data("a")).with("Stitch-Cursor", "x").with("Content-Location", "/s")}, want: data("a"), cursors: once},

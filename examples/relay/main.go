@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
@@ -48,9 +47,7 @@ func run() error {
 	})
 	defer server.Close()
 
-	// Without this rule, the client would ask once more whether the stream has ended.
-	policy := transport.Policy{Rules: transport.Rules{Terminal: protocol.TerminalData("[DONE]")}}
-	resp, err := transport.Wrap(nil, policy).Post(server.URL, "text/plain", strings.NewReader("a proverb"))
+	resp, err := transport.Wrap(nil, transport.Policy{}).Post(server.URL, "text/plain", strings.NewReader("a proverb"))
 	if err != nil {
 		return err
 	}
