@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -149,4 +151,29 @@ func TestAnAnswerIsCompleteAtItsLastLine(t *testing.T) {
 	}), o)
 	assert.Equal(t, ollamaWord+ollamaDone, s.do("POST", "/api/generate", "{}").text())
 	assert.True(t, (<-ended).Complete)
+}
+
+func TestAnAnswerEndsAtItsLengthWhileItsHandlerSaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		saved, began := make(chan error), time.Now()
+		s := serveOnPipes(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Length", "2")
+			io.WriteString(w, "{}")
+			time.Sleep(time.Minute)
+			saved <- r.Context().Err()
+		}), anyAnswer(options(nil)))
+		first := s.do("POST", "", "")
+		assert.Equal(t, "{}", first.text())
+		synctest.Wait()
+		assert.Equal(t, 204, s.do("DELETE", first.offsetAt(0), "").StatusCode)
+		assert.Zero(t, time.Since(began), "its connection is free at once")
+		assert.NoError(t, <-saved)
+	})
+}
+
+func TestAnInnerRelaysMarksDoNotPassThrough(t *testing.T) {
+	inner := relay.New(echo, anyAnswer(options(nil)))
+	got := serve(t, inner, options(nil)).do("POST", "", "{}")
+	assert.Equal(t, "{}", got.text())
+	assert.Empty(t, got.Header.Get("Stitch-Offset"), "a client would ask the outer relay for the rest")
 }

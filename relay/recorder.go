@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"net/http"
+	"strconv"
 
 	"github.com/stitch/stitch/internal/ends"
 	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/wire"
 )
 
 var (
@@ -23,6 +26,21 @@ type recorder interface {
 	end() error
 	// protocol names the API by whose rules the stream is judged, or returns "".
 	protocol() string
+}
+
+// newRecorder returns the recorder for a response, and how that is to be sent. It
+// notes in header, which is stored, the length at which an answer by byte is whole.
+func newRecorder(r *run, header http.Header) (recorder, format) {
+	header.Del(wire.LengthHeader)
+	if sse.IsMediaType(header.Get("Content-Type")) {
+		return &eventRecorder{run: r, judge: r.judges.ForEvents(r.job.judged, header)}, format{bare: r.job.spec.Bare}
+	}
+	answer := newByteRecorder(r, header)
+	length := answer.promisedLength()
+	if length >= 0 {
+		header.Set(wire.LengthHeader, strconv.FormatInt(length, 10))
+	}
+	return answer, format{byByte: true, length: length}
 }
 
 // An eventRecorder turns an event stream into stored events.

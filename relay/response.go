@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"strconv"
 	"sync"
 	"time"
 
@@ -144,6 +143,7 @@ func (w *response) pass(cause error) {
 // copyHeader gives the client the header of a response that passes through.
 func (w *response) copyHeader() {
 	replaceHeader(w.client.Header(), w.header)
+	wire.Unmark(w.client.Header()) // a relay further in cannot be resumed through this one
 	w.client.Header().Set(wire.RunHeader, w.run.job.logID)
 	if w.run.job.chosenID {
 		expose(w.client.Header(), wire.RunHeader) // by it the client knows that a 5xx is no gateway's
@@ -165,18 +165,8 @@ func (w *response) stream(header http.Header) {
 	if w.run.job.chatTurn && header.Get(wire.AISDKHeader) == "" {
 		header.Set(wire.AISDKHeader, "v1")
 	}
-	w.format = format{bare: w.run.job.spec.Bare, byByte: !sse.IsMediaType(header.Get("Content-Type")), length: -1}
 	var rec recorder
-	header.Del(wire.LengthHeader)
-	if w.format.byByte {
-		answer := newByteRecorder(w.run, header)
-		if w.format.length = answer.promisedLength(); w.format.length >= 0 {
-			header.Set(wire.LengthHeader, strconv.FormatInt(w.format.length, 10))
-		}
-		rec = answer
-	} else {
-		rec = &eventRecorder{run: w.run, judge: w.run.judges.ForEvents(w.run.job.judged, header)}
-	}
+	rec, w.format = newRecorder(w.run, header)
 	if err := w.open(header); err != nil {
 		w.run.fail(err)
 		w.decide(refused)

@@ -160,6 +160,8 @@ func (c *copier) copyUntil(ctx context.Context) (answered bool, err error) {
 			out.writeEvent(event)
 		}
 		switch {
+		case out.format.byByte && out.at.After == out.format.length:
+			return true, out.err // the client has all, and may want its connection for another request
 		case out.at.After < page.Count && len(page.Events) > 0:
 			continue
 		case out.at.After != page.Count: // the store has lost events
