@@ -38,10 +38,11 @@ func deploy(t *testing.T, flags ...string) *deployment {
 	bin := filepath.Dir(program.Python(t))
 	page := guide.Read(t, "backend.md", nil)
 	d := &deployment{guide: page, command: release.Current(t), app: site(page.Addr("8000")), relay: site(page.Addr("8485"))}
-	_, commands, _ := strings.Cut(page.Block(t, "uvicorn app:app"), "\n") // after the secret's line
+	lines := strings.SplitN(page.Block(t, "uvicorn app:app"), "\n", 3)
+	hook, commands := lines[1], lines[2] // the first makes a secret, and the test has its own
 	uvicorn, relay, _ := strings.Cut(strings.TrimSuffix(commands, " &\n"), " &\n")
 	start := func(at site, line string) {
-		cmd := exec.Command("sh", "-c", "exec "+line)
+		cmd := exec.Command("sh", "-c", hook+"; exec "+line)
 		cmd.Dir = example
 		cmd.Env = []string{"HOOK_SECRET=" + hookSecret, "PATH=" + bin + ":" + filepath.Dir(string(d.command)) + ":" + os.Getenv("PATH")}
 		program.Serve(t, string(at), cmd)
