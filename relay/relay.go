@@ -33,8 +33,7 @@ func New(next http.Handler, o Options) *Relay {
 	log := newLogger(options)
 	origins := newAllowedOrigins(options.AllowOrigins)
 	judges := ends.Of(transport.New(nil, transport.Policy{Protocols: o.Protocols, Rules: transport.Rules{Terminal: o.Terminal}}))
-	// One event of the largest size must fit, however small the store's own memory is.
-	events := &eventBudget{limit: max(options.MaxStreamSize, backend.Stats().Limit)}
+	events := newEventBudget(backend.Stats().Limit)
 
 	rl := &Relay{next: next, store: backend, origins: origins, runs: newRunSet()}
 	rl.bodies = newBodyBudget(options, o.Owner != nil || o.Authenticate != nil)

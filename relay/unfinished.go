@@ -17,14 +17,23 @@ var errNoRoomForEvent = fmt.Errorf("%w: too many large events are on their way t
 type eventBudget struct {
 	limit int64
 	used  atomic.Int64
+	// One event at a time is exempt, so that the largest that a stream may have fits, however low the limit is.
+	exempt atomic.Pointer[unfinishedEvent]
 }
+
+// newEventBudget allows a third of what the store does, since a growing event takes
+// several times its size: its buffer has room to spare, and leaves smaller ones as garbage.
+func newEventBudget(storeLimit int64) *eventBudget { return &eventBudget{limit: storeLimit / 3} }
 
 // An unfinishedEvent is one run's part of the budget.
 type unfinishedEvent struct {
 	budget *eventBudget
+	// heldTwice is set for a run that keeps a second copy of each event.
+	heldTwice atomic.Bool
 
-	mu   sync.Mutex
-	size int64
+	mu      sync.Mutex
+	size    int64
+	charged int64 // its part of budget.used
 }
 
 // set notes the event's size. After an error, the run must end.
@@ -42,11 +51,32 @@ func (u *unfinishedEvent) add(more int64) error {
 }
 
 func (u *unfinishedEvent) resize(size int64) error {
-	more := max(size, smallEvent) - max(u.size, smallEvent)
+	b, wasLarge := u.budget, u.size > smallEvent
 	u.size = size
-	if more == 0 || u.budget.used.Add(more) <= u.budget.limit || more < 0 {
+	if size <= smallEvent {
+		if wasLarge { // ordinary writes touch nothing that runs share
+			b.exempt.CompareAndSwap(u, nil)
+			u.charge(0)
+		}
 		return nil
 	}
-	_ = u.resize(0) // at once, so that the others can go on
+	cost := size - smallEvent
+	if u.heldTwice.Load() {
+		cost *= 2
+	}
+	if b.exempt.Load() == u || u.charge(cost) {
+		return nil
+	}
+	u.charge(0) // at once, so that the others can go on
+	if b.exempt.CompareAndSwap(nil, u) {
+		return nil
+	}
 	return errNoRoomForEvent
+}
+
+// charge makes cost the event's part of the budget, and reports whether that fits.
+func (u *unfinishedEvent) charge(cost int64) bool {
+	more := cost - u.charged
+	u.charged = cost
+	return u.budget.used.Add(more) <= u.budget.limit || more <= 0
 }

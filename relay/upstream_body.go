@@ -20,12 +20,14 @@ func watchBodies(base http.RoundTripper, forGETs *transport.Policy) http.RoundTr
 		if err != nil || !sse.IsStream(resp.StatusCode, resp.Header) || sse.Encoded(resp.Header) {
 			return resp, err
 		}
+		delimited := sse.Delimited(resp)
+		needsSettling := !delimited || forGETs != nil // an ordinary POST costs no second scan
 		if run := runOf(r.Context()); run != nil {
+			run.unfinished.heldTwice.Store(needsSettling)
 			resp.Body = &chargedBody{ReadCloser: resp.Body, run: run}
 		}
-		delimited := sse.Delimited(resp)
-		if delimited && forGETs == nil {
-			return resp, nil // an ordinary POST costs no second scan
+		if !needsSettling {
+			return resp, nil
 		}
 		isLast := func(*sse.Block) bool { return false }
 		// Another relay always sends the blank line.

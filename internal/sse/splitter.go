@@ -21,6 +21,10 @@ type Splitter struct {
 func (s *Splitter) Feed(p []byte, each func(*Block) error) error {
 	held := len(s.tail) > 0
 	if held {
+		if size := len(s.tail) + len(p); size > cap(s.tail) {
+			// By itself append grows by a quarter, and leaves four times a large block as garbage.
+			s.tail = append(make([]byte, 0, max(size, 2*len(s.tail))), s.tail...)
+		}
 		s.tail = append(s.tail, p...)
 		p = s.tail
 	}
