@@ -54,6 +54,7 @@ func routes(page fs.FS, pace time.Duration) http.Handler {
 	streams := relay.New(http.HandlerFunc(chat.answer), relay.Options{
 		Owner:          visitor,
 		Name:           func(*http.Request) string { return conversation },
+		Overlap:        relay.OverlapRefuse, // two tabs may send at once
 		Terminal:       func(e transport.Event) bool { return string(e.Type) == "end" },
 		StopGrace:      time.Second, // for the handler to say that it was stopped
 		MaxRequestSize: 16 << 10,

@@ -8,7 +8,7 @@ import (
 )
 
 // outage is long enough to see the page reconnect.
-const outage = 2 * time.Second
+const outage = 1500 * time.Millisecond
 
 // network fails on demand, for the page's "Cut the connection" button. A real
 // application has no need of it.
@@ -27,9 +27,9 @@ func newNetwork() *network {
 func (n *network) cut(_ http.ResponseWriter, r *http.Request) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.cutAt[visitor(r)] = time.Now()
 	for request, cancel := range n.open {
 		if visitor(request) == visitor(r) {
+			n.cutAt[visitor(r)] = time.Now() // so a page that is cut off already waits no longer
 			cancel()
 		}
 	}

@@ -79,6 +79,13 @@ func (p tab) text(selector string) string {
 	return strings.Join(texts, "|")
 }
 
+// result returns that of a command which gives a string.
+func (p tab) result(command string, args ...any) (text string) {
+	p.t.Helper()
+	require.NoError(p.t, json.Unmarshal(p.do(command, args...), &text))
+	return text
+}
+
 // await waits until the selector's text is accepted.
 func (p tab) await(selector, wanted string, accept func(text, wanted string) bool) {
 	p.t.Helper()

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -23,7 +25,8 @@ import (
 // relays on one Redis. One runs every turn and the other gets all else, so that
 // each resume, follow and stop crosses from one to the other.
 type chatApp struct {
-	t *testing.T
+	t    *testing.T
+	keep time.Duration // a finished turn is kept for this long
 	// site serves the page and the API; otherSite, another origin, the page alone.
 	site, otherSite *httptest.Server
 	runner, other   *relay.Relay
@@ -36,6 +39,8 @@ type chatApp struct {
 
 	// These hold the requests for the running turn, and the release of a chat's name.
 	following, releasing gate
+	// This holds a stopped turn before it saves its answer.
+	saving gate
 }
 
 // A turn is a run of the handler. It sends no byte before its first word.
@@ -43,8 +48,8 @@ type turn struct {
 	words chan string
 }
 
-func startChatApp(t *testing.T, redis *program.Redis, page http.Handler) *chatApp {
-	app := &chatApp{t: t, turns: make(chan *turn, 8), ended: make(chan error, 8)}
+func startChatApp(t *testing.T, redis *program.Redis, page http.Handler, keep time.Duration) *chatApp {
+	app := &chatApp{t: t, keep: keep, turns: make(chan *turn, 8), ended: make(chan error, 8)}
 	page = withCookie(page)
 	app.otherSite = httptest.NewServer(page)
 	t.Cleanup(app.otherSite.Close)
@@ -83,6 +88,8 @@ func (a *chatApp) newRelay(redis *program.Redis) *relay.Relay {
 		Store:        store,
 		Owner:        user,
 		AISDK:        relay.AISDK{Path: "/api/chat"},
+		Overlap:      relay.OverlapReplace,
+		Keep:         a.keep,
 		AllowOrigins: []string{a.otherSite.URL},
 		OnEnd: func(_ context.Context, result relay.Result) {
 			a.ended <- result.Err
@@ -104,7 +111,7 @@ func (a *chatApp) withCORS(next http.Handler) http.Handler {
 		if preflight || strings.HasSuffix(r.URL.Path, "/history") {
 			w.Header().Set("Access-Control-Allow-Origin", a.otherSite.URL)
 			w.Header().Set("Access-Control-Allow-Credentials", "true")
-			w.Header().Set("Access-Control-Allow-Headers", "content-type")
+			w.Header().Set("Access-Control-Allow-Headers", "content-type, stitch-stream")
 		}
 		if !preflight {
 			next.ServeHTTP(w, r)
@@ -112,32 +119,74 @@ func (a *chatApp) withCORS(next http.Handler) http.Handler {
 	})
 }
 
+// A message is one of the SDK's.
+type message struct {
+	ID    string           `json:"id"`
+	Role  string           `json:"role"`
+	Parts []map[string]any `json:"parts"`
+}
+
+// These words make the model call a tool that needs approval, and then run it.
+const callTool, runTool = "(call)", "(run)"
+
+// answer writes the chunks that the SDK's streamText would.
 func (a *chatApp) answer(w http.ResponseWriter, r *http.Request) {
-	var chat struct{ Messages []any }
+	var chat struct{ Messages []message }
 	assert.NoError(a.t, json.NewDecoder(r.Body).Decode(&chat))
 	a.chats.Store(user(r), chat.Messages)
 	current := &turn{words: make(chan string, 8)}
 	a.turns <- current
 
-	id := rand.Text()
-	text := ""
+	before, reply := chat.Messages, message{ID: rand.Text(), Role: "assistant"}
+	if last := before[len(before)-1]; last.Role == "assistant" {
+		before, reply = slices.Clone(before[:len(before)-1]), last
+		reply.Parts = slices.Clone(last.Parts)
+	}
+	var text string
+	started := false
 	send := func(format string, args ...any) { fmt.Fprintf(w, "data: "+format+"\n\n", args...) }
+	endText := func() {
+		if text != "" {
+			send(`{"type":"text-end","id":"t"}`)
+			reply.Parts, text = append(reply.Parts, map[string]any{"type": "text", "text": text}), ""
+		}
+	}
 	w.Header().Set("Content-Type", "text/event-stream")
 	for word := current.next(r.Context()); word != ""; word = current.next(r.Context()) {
-		if text == "" {
-			send(`{"type":"start","messageId":%q}`, id)
-			send(`{"type":"text-start","id":"t"}`)
+		if !started {
+			started = true
+			send(`{"type":"start","messageId":%q}`, reply.ID)
 		}
-		send(`{"type":"text-delta","id":"t","delta":%q}`, word)
-		text += word
+		switch word {
+		case callTool:
+			endText()
+			send(`{"type":"tool-input-available","toolCallId":"call","toolName":"sew","input":{}}`)
+			send(`{"type":"tool-approval-request","toolCallId":"call","approvalId":"approval"}`)
+			reply.Parts = append(reply.Parts, toolPart("approval-requested", nil))
+		case runTool:
+			send(`{"type":"tool-output-available","toolCallId":"call","output":"sewn "}`)
+			reply.Parts[len(reply.Parts)-1] = toolPart("output-available", "sewn ")
+		default:
+			if text == "" {
+				send(`{"type":"text-start","id":"t"}`)
+			}
+			send(`{"type":"text-delta","id":"t","delta":%q}`, word)
+			text += word
+		}
 	}
-	if text != "" {
-		reply := map[string]any{"id": id, "role": "assistant", "parts": []any{map[string]string{"type": "text", "text": text}}}
-		a.chats.Store(user(r), append(chat.Messages, reply))
+	endText()
+	if r.Context().Err() != nil {
+		a.saving.pass(a.t.Context())
 	}
-	send(`{"type":"text-end","id":"t"}`)
+	if started {
+		a.chats.Store(user(r), append(before, reply))
+	}
 	send(`{"type":"finish"}`)
 	send("[DONE]")
+}
+
+func toolPart(state string, output any) map[string]any {
+	return map[string]any{"type": "tool-sew", "toolCallId": "call", "state": state, "output": output, "approval": map[string]string{"id": "approval"}}
 }
 
 // next returns the next word, or "" once the turn has finished or been cancelled.

@@ -3,28 +3,38 @@ package web
 import (
 	"flag"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/program"
 )
 
 var screenshot = flag.String("screenshot", "", "save the chat example's picture in this file, as for docs/guides/chat.png")
 
+const lastAnswer = "article:last-child .answer"
+
+func startExample(t *testing.T, pace string) (server *program.Server, addr string) {
+	addr = program.FreeAddr(t)
+	_, port, _ := net.SplitHostPort(addr)
+	return start(t, "github.com/stitch/stitch/examples/chat", t.TempDir(), addr, "-port", port, "-pace", pace), addr
+}
+
 // TestTheChatExample uses the page by keyboard alone.
 func TestTheChatExample(t *testing.T) {
 	t.Parallel() // it mostly waits for its model
 	browser := startBrowser(t)
-	addr := program.FreeAddr(t)
-	_, port, _ := net.SplitHostPort(addr)
-	server := start(t, "github.com/stitch/stitch/examples/chat", t.TempDir(), addr, "-port", port)
+	server, addr := startExample(t, "120ms")
 	url := "http://" + addr
 
 	page := browser.open(t, "ada", url)
 	assert.Equal(t, "Open "+url+"\n", server.Log())
-	const lastAnswer = "article:last-child .answer"
 	ask := func(prompt, awaited string) {
 		page.shows("#status", "Ready")
 		page.do("type", prompt)
@@ -68,3 +78,150 @@ func TestTheChatExample(t *testing.T) {
 		assert.Empty(t, tab.text("#error"))
 	}
 }
+
+// padding follows each question. The model repeats it, so that no answer ends before it is stopped.
+var padding = strings.Repeat(" la", 1000)
+
+func (p tab) send(prompt string) {
+	p.t.Helper()
+	p.shows("#status", "Ready")
+	p.do("fill", "#prompt", prompt+padding)
+	p.do("press", "Enter")
+}
+
+// stopAnswer presses Stop in the first tab, and checks that all end with one conversation.
+func stopAnswer(t *testing.T, prompts string, tabs ...tab) {
+	t.Helper()
+	tabs[0].do("click", "#stop")
+	for _, tab := range tabs {
+		tab.shows("article:last-child .note", "Stopped")
+		tab.shows("#status", "Ready")
+		assert.Equal(t, prompts, strings.ReplaceAll(tab.text(".prompt"), padding, ""))
+		assert.Equal(t, tabs[0].text(".answer"), tab.text(".answer"))
+	}
+}
+
+func TestTheChatExampleUnderStrain(t *testing.T) {
+	t.Parallel()
+	browser := startBrowser(t)
+	_, addr := startExample(t, "100ms")
+	var questions gate
+	var failing atomic.Bool
+	var stops atomic.Int32 // that have been answered
+	example := proxyTo(addr)
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/api/answer" && r.Method == http.MethodPost {
+			questions.pass(t.Context())
+		}
+		if strings.HasPrefix(r.URL.Path, "/api/") && failing.Load() {
+			http.Error(w, "Out of thread", http.StatusInternalServerError)
+			return
+		}
+		example.ServeHTTP(w, r)
+		if r.URL.Path == "/api/stop" {
+			stops.Add(1)
+		}
+	}))
+	t.Cleanup(site.Close)
+	awaitQuestions := func(t *testing.T, n int32) {
+		require.Eventually(t, func() bool { return questions.waiting.Load() == n }, patience, 5*time.Millisecond)
+	}
+
+	t.Run("two tabs have one conversation", func(t *testing.T) {
+		first, second := browser.open(t, "ada", site.URL), browser.open(t, "ada", site.URL)
+		second.shows("#status", "Ready")
+		first.send("One")
+		second.showsPart(lastAnswer, "You")
+		stopAnswer(t, "One", second, first)
+
+		arrive := questions.shut()
+		first.send("Two")
+		second.send("Two")
+		awaitQuestions(t, 2)
+		arrive()
+		require.Eventually(t, func() bool { return first.text("#error")+second.text("#error") != "" }, patience, 20*time.Millisecond)
+		assert.Equal(t, "An answer is still running. Send your message once it has ended.", first.text("#error")+second.text("#error"))
+		assert.Equal(t, "Two"+padding, first.result("value", "#prompt")+second.result("value", "#prompt"), "the refused text is kept")
+		stopAnswer(t, "One|Two", first, second)
+		answers := first.text(".answer")
+		first.do("reload")
+		first.shows(".answer", answers)
+	})
+
+	t.Run("an error goes when a question works", func(t *testing.T) {
+		failing.Store(true)
+		first, second := browser.open(t, "ada", site.URL), browser.open(t, "ada", site.URL)
+		second.shows("#error", "Out of thread\n")
+		first.send("One")
+		first.shows("#error", "Out of thread\n")
+		first.shows("#status", "Ready")
+		failing.Store(false)
+		first.do("press", "Enter")
+		second.showsPart(lastAnswer, "You")
+		stopAnswer(t, "One", first, second)
+		assert.Empty(t, first.text("#error")+second.text("#error"))
+	})
+
+	t.Run("Stop works with seven tabs, and when the first has been closed", func(t *testing.T) {
+		asking := browser.open(t, "ada", site.URL)
+		asking.send("One")
+		var tabs []tab
+		for range 6 {
+			tabs = append([]tab{browser.open(t, "ada", site.URL)}, tabs...)
+			tabs[0].showsPart(lastAnswer, "You")
+		}
+		asking.do("close")
+		tabs[5].do("close")
+		stopAnswer(t, "One", tabs[:5]...)
+	})
+
+	t.Run("Stop before the question has arrived", func(t *testing.T) {
+		page := browser.open(t, "ada", site.URL)
+		arrive := questions.shut()
+		page.send("One")
+		awaitQuestions(t, 1)
+		page.do("type", "And another")
+		before := stops.Load()
+		page.do("press", "Escape")
+		require.Eventually(t, func() bool { return stops.Load() > before }, patience, 5*time.Millisecond)
+		arrive()
+		page.shows(".note", "Stopped")
+		page.shows("#status", "Ready")
+		assert.Equal(t, "And another", page.result("value", "#prompt"))
+	})
+
+	t.Run("eight quick cuts", func(t *testing.T) {
+		page := browser.open(t, "ada", site.URL)
+		page.send("One")
+		page.showsPart(lastAnswer, "You")
+		longest, err := time.ParseDuration(page.result("evaluate", cutEightTimes))
+		require.NoError(t, err)
+		t.Log("the longest wait:", longest)
+		assert.Positive(t, longest)
+		assert.Less(t, longest, 6*time.Second)
+		stopAnswer(t, "One", page)
+	})
+
+	t.Run("a long question is taken whole, or refused in words", func(t *testing.T) {
+		page := browser.open(t, "ada", site.URL)
+		long := strings.Repeat("né", 300)
+		page.send(long)
+		stopAnswer(t, long, page)
+		page.send(strings.Repeat(long, 20))
+		page.shows("#error", "That message is too long.")
+		assert.Equal(t, strings.Repeat(long, 20)+padding, page.result("value", "#prompt"))
+	})
+}
+
+// cutEightTimes returns the longest time for which the page then said that it was reconnecting.
+const cutEightTimes = `(async () => {
+	const status = document.getElementById("status");
+	let longest = 0, since = performance.now();
+	for (let tick = 0; tick < 80 || status.dataset.state === "reconnecting"; tick++) {
+		if (tick < 80 && tick % 10 === 0) document.getElementById("cut").click();
+		await new Promise((resolve) => setTimeout(resolve, 30));
+		if (status.dataset.state === "reconnecting") longest = Math.max(longest, performance.now() - since);
+		else since = performance.now();
+	}
+	return Math.round(longest) + "ms";
+})()`

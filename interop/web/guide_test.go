@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -55,8 +53,15 @@ func TestTheGuidesPlainPageAndSDK(t *testing.T) {
 	browser := startBrowser(t)
 	addr := program.FreeAddr(t)
 	server := start(t, "./guide/plain", buildPage(t, "guide/plain", "guide/plain/page.js"), addr)
-	proxy := httptest.NewServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: addr}))
+	proxy := httptest.NewServer(proxyTo(addr))
 	t.Cleanup(proxy.Close)
+
+	// The SDK reads its answer meanwhile.
+	var out strings.Builder
+	script := node(t, "guide/plain/ask.mjs")
+	script.Env = append(os.Environ(), "ADDR="+addr)
+	script.Stdout, script.Stderr = &out, &out
+	require.NoError(t, script.Start())
 
 	page := browser.open(t, "ada", proxy.URL)
 	page.do("click", "#ask")
@@ -72,11 +77,8 @@ func TestTheGuidesPlainPageAndSDK(t *testing.T) {
 	page.showsPart("#answer", "[Stopped]")
 	assert.Eventually(t, func() bool { return strings.Contains(server.Log(), "the answer was cancelled") }, patience, 5*time.Millisecond)
 
-	script := node(t, "guide/plain/ask.mjs")
-	script.Env = append(os.Environ(), "ADDR="+addr)
-	out, err := script.CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	assert.Equal(t, countTo(80), string(out))
+	assert.NoError(t, script.Wait())
+	assert.Equal(t, countTo(80), out.String())
 }
 
 func TestTheGuidesUseChat(t *testing.T) {

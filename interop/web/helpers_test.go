@@ -2,6 +2,12 @@ package web
 
 import (
 	"encoding/json"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +20,8 @@ import (
 	"github.com/stitch/stitch/internal/program"
 )
 
+const installedClient = "node_modules/stitch-fetch/dist/index.js"
+
 var installing sync.Once
 
 // install puts the client, built from its source, where the scripts here import it from.
@@ -25,7 +33,7 @@ func install(t *testing.T) {
 	findNode(t)
 	installing.Do(func() {
 		source := filepath.Join(program.Root(), "js")
-		esbuild(t, filepath.Join(source, "src", "index.ts"), "--outfile=node_modules/stitch-fetch/dist/index.js")
+		esbuild(t, filepath.Join(source, "src", "index.ts"), "--outfile="+installedClient)
 		manifest, err := os.ReadFile(filepath.Join(source, "package.json"))
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile("node_modules/stitch-fetch/package.json", manifest, 0o600))
@@ -63,6 +71,21 @@ func start(t *testing.T, pkg, dir, addr string, args ...string) *program.Server 
 	return program.Serve(t, addr, cmd)
 }
 
+// proxyTo passes requests on to a server, and its broken connections back.
+func proxyTo(addr string) http.Handler {
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: addr})
+	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
+	proxy.ErrorLog = log.New(io.Discard, "", 0)
+	return proxy
+}
+
+// listen serves a handler until the test ends, and returns its address.
+func listen(t *testing.T, handler http.Handler) string {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String()
+}
+
 // exchange gives a command its input as JSON, and decodes its output.
 func exchange[Output any](t *testing.T, cmd *exec.Cmd, input any) Output {
 	t.Helper()
@@ -79,11 +102,11 @@ func exchange[Output any](t *testing.T, cmd *exec.Cmd, input any) Output {
 }
 
 // buildPage returns a new folder whose public/ has a guide's HTML, and a script bundled as its page.js.
-func buildPage(t *testing.T, guide, script string) string {
+func buildPage(t *testing.T, guide, script string, flags ...string) string {
 	t.Helper()
 	install(t)
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "public"), os.DirFS(filepath.Join(guide, "public"))))
-	esbuild(t, script, "--outfile="+filepath.Join(dir, "public", "page.js"))
+	esbuild(t, append(flags, script, "--outfile="+filepath.Join(dir, "public", "page.js"))...)
 	return dir
 }

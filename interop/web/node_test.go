@@ -26,6 +26,25 @@ type api struct {
 	bare   bool
 }
 
+// A reading is the input of node/read.js.
+type reading struct {
+	Client  string   `json:"client"`
+	URL     string   `json:"url"`
+	Cases   []string `json:"cases"`
+	Relayed bool     `json:"relayed"`
+	// StitchFetch is the file of another release of the client.
+	StitchFetch string `json:"stitchFetch"`
+	// AbortAfter is a URL. The client aborts its request once that has answered.
+	AbortAfter string `json:"abortAfter"`
+}
+
+// run returns the client's text, or its error, for each case.
+func (r reading) run(t *testing.T, cases ...string) map[string]string {
+	t.Helper()
+	r.Cases = cases
+	return exchange[map[string]string](t, node(t, "node/read.js"), r)
+}
+
 func answerOf(before []string, token string, after ...string) []string {
 	events := before
 	for _, text := range []string{"né ", "né ", "🧵"} {
@@ -64,39 +83,49 @@ var (
 
 // caseHeader names a case: "reset N" or "end N" cuts the first response at byte N,
 // in "dies" the handler aborts half way, and in "leaves" it waits there to be stopped.
+// In "saves" it goes on after its last event.
 const caseHeader = "Test-Case"
 
 // An apiServer is a relay in front of a handler that gives one API's answer.
 type apiServer struct {
 	api
-	url   string
-	cause chan error // why the handler of "leaves" was cancelled
-
-	mu       sync.Mutex
-	runs     map[string]int // by case
-	requests map[string]int
+	reading
+	cause chan error    // why the handler of "leaves" or "saves" was cancelled, if it was
+	saved chan struct{} // ends the handler of "saves"
+	*tally
 }
 
-func startAPI(t *testing.T, a api) *apiServer {
-	s := &apiServer{api: a, cause: make(chan error, 1), runs: map[string]int{}, requests: map[string]int{}}
-	server := ssetest.NewServer(ssetest.Script{
-		Plan: s.plan,
-		Handler: relay.New(http.HandlerFunc(s.generate), relay.Options{
-			Owner: func(r *http.Request) string { return r.Header.Get(caseHeader) },
-			Bare:  func(*http.Request) bool { return a.bare },
-			AISDK: relay.AISDK{Path: "/api/chat"},
-		}),
-	})
-	t.Cleanup(server.Close)
-	s.url = server.URL
-	return s
+// A tally counts each case's runs and requests.
+type tally struct {
+	mu             sync.Mutex
+	runs, requests map[string]int
 }
 
-func (s *apiServer) count(counts map[string]int, name string, add int) int {
+func newTally() *tally { return &tally{runs: map[string]int{}, requests: map[string]int{}} }
+
+func (s *tally) count(counts map[string]int, name string, add int) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	counts[name] += add
 	return counts[name]
+}
+
+func startAPI(t *testing.T, a api) *apiServer {
+	return startAPIBehind(t, a, func(handler http.Handler) http.Handler {
+		return relay.New(handler, relay.Options{
+			Owner: func(r *http.Request) string { return r.Header.Get(caseHeader) },
+			Bare:  func(*http.Request) bool { return a.bare },
+			AISDK: relay.AISDK{Path: "/api/chat"},
+		})
+	})
+}
+
+func startAPIBehind(t *testing.T, a api, newRelay func(http.Handler) http.Handler) *apiServer {
+	s := &apiServer{api: a, cause: make(chan error, 1), saved: make(chan struct{}), tally: newTally()}
+	server := ssetest.NewServer(ssetest.Script{Plan: s.plan, Handler: newRelay(http.HandlerFunc(s.generate))})
+	t.Cleanup(server.Close)
+	s.reading = reading{Client: a.client, URL: server.URL}
+	return s
 }
 
 func (s *apiServer) plan(_ int, r *http.Request) ssetest.Fault {
@@ -125,11 +154,15 @@ func (s *apiServer) generate(w http.ResponseWriter, r *http.Request) {
 		}
 		io.WriteString(w, event+"\n\n")
 	}
+	if name == "saves" {
+		<-s.saved
+		s.cause <- context.Cause(r.Context())
+	}
 }
 
 // wire returns an uncut response's body.
 func (s *apiServer) wire(t *testing.T) string {
-	resp, err := http.Post(s.url, "application/json", nil)
+	resp, err := http.Post(s.URL, "application/json", nil)
 	require.NoError(t, err)
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
@@ -138,23 +171,29 @@ func (s *apiServer) wire(t *testing.T) string {
 	return string(body)
 }
 
-// read returns the client's text, or its error, for each case.
-func (s *apiServer) read(t *testing.T, cases ...string) map[string]string {
-	return exchange[map[string]string](t, node(t, "node/read.js"), map[string]any{"client": s.client, "url": s.url, "cases": cases})
+// cuts returns the cases that cut the first response, in both ways, at every step'th byte.
+func (s *apiServer) cuts(t *testing.T, step int) (cases []string) {
+	for at, size := 0, len(s.wire(t)); at < size; at += step {
+		cases = append(cases, fmt.Sprint("reset ", at), fmt.Sprint("end ", at))
+	}
+	return cases
 }
 
 // requireWhole checks that each case resumes, and gives the whole text from one run.
-func (s *apiServer) requireWhole(t *testing.T, cases []string) {
-	results := s.read(t, cases...)
+// It also runs the other cases, and returns all results.
+func (s *apiServer) requireWhole(t *testing.T, cases []string, others ...string) map[string]string {
+	results := s.run(t, append(others, cases...)...)
 	for _, name := range cases {
 		require.Equal(t, wholeText, results[name], name)
 		require.Equal(t, 1, s.count(s.runs, name, 0), "runs for %s", name)
 		require.Greater(t, s.count(s.requests, name, 0), 1, "requests for %s", name)
 	}
 	t.Logf("%d cuts", len(cases))
+	return results
 }
 
 func TestSDKsOverCreateFetch(t *testing.T) {
+	t.Parallel()
 	for name, a := range map[string]api{
 		"openai":       {client: "openai", events: openAIEvents},
 		"openai, bare": {client: "openai", events: openAIEvents, bare: true},
@@ -164,25 +203,34 @@ func TestSDKsOverCreateFetch(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := startAPI(t, a)
-			var cases []string
-			for at := range len(server.wire(t)) + 1 {
-				cases = append(cases, fmt.Sprint("reset ", at), fmt.Sprint("end ", at))
-			}
-			server.requireWhole(t, cases)
+			results := server.requireWhole(t, server.cuts(t, 1), "dies", "uncut")
 
-			assert.Equal(t, "error: The stream is partial: its run was stopped, has failed or has expired (HTTP 410)", server.read(t, "dies")["dies"])
+			assert.Equal(t, "error: The stream is partial: its run was stopped, has failed or has expired (HTTP 410)", results["dies"])
 			assert.Equal(t, 1, server.count(server.runs, "dies", 0))
+			assert.Equal(t, wholeText, results["uncut"])
+			if !a.bare {
+				assert.Equal(t, 1, server.count(server.requests, "uncut", 0), "a whole stream costs one request")
+			}
 		})
 	}
 }
 
 func TestLeavingAnSDKsLoopStopsTheRun(t *testing.T) {
 	server := startAPI(t, api{client: "openai", events: openAIEvents})
-	assert.Equal(t, "né ", server.read(t, "leaves")["leaves"])
+	assert.Equal(t, "né ", server.run(t, "leaves")["leaves"])
 	assert.ErrorIs(t, receive(t, server.cause, "the handler to be cancelled"), relay.ErrStopped)
 }
 
+func TestLeavingAtDoneIsNoStop(t *testing.T) {
+	server := startAPI(t, api{client: "openai7", events: openAIEvents})
+	assert.Equal(t, wholeText, server.run(t, "saves")["saves"])
+	close(server.saved)
+	assert.NoError(t, receive(t, server.cause, "the handler to save"))
+	assert.Equal(t, 1, server.count(server.requests, "saves", 0))
+}
+
 func TestTanStackResumesByItself(t *testing.T) {
+	t.Parallel()
 	server := startAPI(t, api{client: "tanstack", events: agUIEvents})
 	wire := server.wire(t)
 	var cases []string
@@ -195,10 +243,12 @@ func TestTanStackResumesByItself(t *testing.T) {
 
 // It takes a clean end for the stream's end, so only resets are tried.
 func TestFetchEventSourceResumesByItself(t *testing.T) {
+	t.Parallel()
 	server := startAPI(t, api{client: "fetch-event-source", events: plainEvents})
 	wire := server.wire(t)
 	var cases []string
-	for at := range len(wire) {
+	// After its last event it would ask for more, and fail at the 204.
+	for at := range strings.LastIndex(wire, ":end ") {
 		// It takes an id before the blank line that delivers its event. No server can close that gap of one byte.
 		if at > 0 && wire[at-1:at+1] == "\n\n" {
 			continue

@@ -14,10 +14,12 @@ import (
 
 // These select the parts of guide/usechat/chat.jsx.
 const (
-	messages   = "form p"
-	status     = "output"
-	sendButton = "button:text('Send')"
-	stopButton = "button:text('Stop')"
+	messages      = "form p"
+	status        = "output"
+	sendButton    = "button:text('Send')"
+	stopButton    = "button:text('Stop')"
+	againButton   = "button:text('Again')"
+	approveButton = "button:text('Approve')"
 )
 
 // A scene is one test of the React page, and the tab that it starts with.
@@ -103,12 +105,13 @@ func (s scene) until(what string, condition func() bool) {
 }
 
 func TestUseChat(t *testing.T) {
+	t.Parallel()
 	browser := startBrowser(t)
 	redis := program.StartRedis(t)
 	page := http.FileServer(http.Dir(buildPage(t, "guide/usechat", "browser/app.jsx") + "/public"))
 	run := func(name string, address func(*chatApp) string, play func(*testing.T, scene)) {
 		t.Run(name, func(t *testing.T) {
-			app := startChatApp(t, redis, page)
+			app := startChatApp(t, redis, page, 0)
 			play(t, scene{chatApp: app, browser: browser, url: address(app), tab: browser.open(t, "ada", address(app))})
 		})
 	}
@@ -212,6 +215,19 @@ func TestUseChat(t *testing.T) {
 		s.stop("Q", s.tab)
 	})
 
+	run("stop and regenerate, while the first answer is slow to save", sameOrigin, func(t *testing.T, s scene) {
+		s.midAnswer()
+		save := s.saving.shut()
+		s.tab.do("click", againButton)
+		s.until("the first turn is stopped", func() bool { return s.saving.waiting.Load() == 1 })
+		assert.Never(t, func() bool { return len(s.turns) > 0 }, 300*time.Millisecond, 10*time.Millisecond, "the second must wait")
+		save()
+		receive(t, s.turns, "the second turn").finish("better")
+		s.tab.settles("Q|better")
+		s.tab.do("reload")
+		s.tab.settles("Q|better")
+	})
+
 	run("across origins: a cut, a change of route, a reload and Stop", crossOrigin, func(_ *testing.T, s scene) {
 		turn := s.midAnswer()
 		s.site.CloseClientConnections()
@@ -225,4 +241,64 @@ func TestUseChat(t *testing.T) {
 		s.tab.shows(messages, "Q|"+wholeText+"|R|more")
 		s.stop("Q|"+wholeText+"|R|more", s.tab)
 	})
+}
+
+// approve has the model call a tool, approves that, and returns the turn that continues the message.
+func (s scene) approve(beforeApproval func()) *turn {
+	s.t.Helper()
+	s.midAnswer().finish(callTool)
+	s.tab.settles("Q|né Approve")
+	require.NoError(s.t, receive(s.t, s.ended, "the turn's end"))
+	beforeApproval()
+	s.tab.do("click", approveButton)
+	return receive(s.t, s.turns, "the turn after the approval")
+}
+
+func TestAContinuedMessage(t *testing.T) {
+	t.Parallel()
+	browser := startBrowser(t)
+	redis := program.StartRedis(t)
+	for sdk, flags := range map[string][]string{"ai 6": {"--alias:ai=ai6", "--alias:@ai-sdk/react=ai6-react"}, "ai 7": nil} {
+		page := http.FileServer(http.Dir(buildPage(t, "guide/usechat", "browser/app.jsx", flags...) + "/public"))
+		run := func(name string, keep time.Duration, play func(*testing.T, scene)) {
+			t.Run(sdk+": "+name, func(t *testing.T) {
+				app := startChatApp(t, redis, page, keep)
+				play(t, scene{chatApp: app, browser: browser, url: app.site.URL, tab: browser.open(t, "ada", app.site.URL)})
+			})
+		}
+		// reload does so in the middle of the second run, and then cuts the page's connection.
+		reload := func(s scene, turn *turn, wantStatus string) {
+			turn.say(runTool)
+			turn.say("né ")
+			s.tab.shows(messages, "Q|né sewn né ")
+			s.tab.do("reload")
+			s.tab.shows(messages, "Q|né sewn né ")
+			s.tab.shows(status, wantStatus)
+			s.site.CloseClientConnections()
+			s.until("the page resumes", func() bool { return s.other.Stats().Readers > 0 })
+			turn.finish("🧵")
+			s.tab.settles("Q|né sewn né 🧵")
+		}
+
+		run("a reload", 0, func(_ *testing.T, s scene) {
+			reload(s, s.approve(func() {}), "streaming")
+		})
+
+		run("a reload after the first run has expired", time.Second, func(_ *testing.T, s scene) {
+			// useChat itself reads nothing here, so its status stays.
+			reload(s, s.approve(func() { time.Sleep(1200 * time.Millisecond) }), "ready")
+		})
+
+		run("Stop while the tool runs sends no turn, from any tab", 0, func(t *testing.T, s scene) {
+			s.approve(func() {}).say("wait")
+			second := browser.open(t, "ada", s.url)
+			second.showsPart(messages, "wait")
+			s.tab.shows(messages, "Q|né wait")
+			second.do("click", stopButton)
+			require.ErrorIs(t, receive(t, s.ended, "the turn's end"), relay.ErrStopped)
+			s.tab.settles("Q|né wait")
+			second.shows(status, "ready")
+			assert.Never(t, func() bool { return len(s.turns) > 0 }, 300*time.Millisecond, 10*time.Millisecond)
+		})
+	}
 }

@@ -1,17 +1,42 @@
 import { createFetch } from "./stitch-fetch.js";
-import { element, showError, showStatus, showTurn } from "./view.js";
+import { element, showError, showHistory, showStatus, showTurn } from "./view.js";
 
-let reading = false;
+// The visitor's tabs tell each other what they read. A browser has only six
+// connections to a server on HTTP/1.1, so they cannot each hold a stream open.
+const otherTabs = new BroadcastChannel("chat");
+
+/** What this tab does: "idle", "waiting" while another tab reads for it, or "reading". */
+let activity = "idle";
+/** Whether Stop has been pressed since this tab's latest question. */
+let stopWanted = false;
+
+function setActivity(next) {
+  activity = next;
+  showStatus(next === "idle" ? "ready" : "streaming");
+}
+
 const resumingFetch = createFetch({
   onReconnecting(reconnecting) {
-    if (reading) showStatus(reconnecting ? "reconnecting" : "streaming");
+    const status = reconnecting ? "reconnecting" : "streaming";
+    if (activity === "reading") showStatus(status);
+    otherTabs.postMessage({ status });
   },
 });
 
+const refusals = {
+  409: "An answer is still running. Send your message once it has ended.",
+  410: "Your message was stopped before it was answered.",
+  413: "That message is too long.",
+};
+
 async function request(path, init) {
   const response = await resumingFetch(path, init);
-  if (!response.ok) throw new Error(await response.text());
+  if (!response.ok) throw new Error(refusals[response.status] ?? (await response.text()));
   return response;
+}
+
+function report(error) {
+  showError(error instanceof TypeError ? "The server cannot be reached." : error.message);
 }
 
 /** Yields each event's type and data. Every chunk of a resuming body holds whole events. */
@@ -31,6 +56,7 @@ async function showAnswer(response) {
     for await (const { type, data } of events(response)) {
       turn = type === "word" ? { ...turn, answer: turn.answer + data } : data;
       showTurn(turn);
+      otherTabs.postMessage({ turn });
     }
   } catch (error) {
     if (turn?.state === "running") showTurn({ ...turn, state: "failed" });
@@ -38,44 +64,67 @@ async function showAnswer(response) {
   }
 }
 
-/** Runs work that reads a stream, with the page shown as busy. */
-async function read(work) {
-  reading = true;
-  showError("");
-  showStatus("streaming");
-  await work().catch(report);
-  reading = false;
-  showStatus("ready");
+async function loadHistory() {
+  showHistory(await (await request("/api/history")).json());
 }
 
-function report(error) {
-  showError(error instanceof TypeError ? "The server cannot be reached." : error.message);
-}
-
+/** Shows the conversation, and its running answer to the end. One tab at a time reads that. */
 async function catchUp() {
-  // In this order, a turn that ends in between is in the history.
-  const running = await request("/api/running");
-  const history = await request("/api/history");
-  for (const turn of await history.json()) showTurn(turn);
-  if (running.status !== 204) await showAnswer(running);
+  setActivity("waiting");
+  try {
+    await loadHistory();
+    await navigator.locks.request("following", async () => {
+      setActivity("reading");
+      const running = await request("/api/running");
+      await loadHistory(); // again: a turn may have ended, or begun, in between
+      if (running.status !== 204) await showAnswer(running);
+    });
+  } catch (error) {
+    report(error);
+  }
+  setActivity("idle");
 }
 
-async function ask() {
-  const body = new URLSearchParams({ prompt: element("prompt").value });
-  const response = await request("/api/answer", { method: "POST", body });
+async function ask(prompt) {
+  setActivity("reading");
+  showError("");
   element("prompt").value = "";
-  await showAnswer(response);
+  stopWanted = false;
+  let response;
+  try {
+    response = await request("/api/answer", { method: "POST", body: new URLSearchParams({ prompt }) });
+    if (stopWanted) stop(); // on a slow network, the first stop may have overtaken the question
+    await showAnswer(response);
+  } catch (error) {
+    if (!response) element("prompt").value = `${prompt} ${element("prompt").value}`.trim();
+    report(error);
+  }
+  await catchUp(); // another tab may have asked first, or since
+}
+
+/** The stream goes on to its "end" event, so every tab learns that it was stopped. */
+function stop() {
+  stopWanted = true;
+  request("/api/stop", { method: "POST" }).catch(report);
 }
 
 element("form").addEventListener("submit", (event) => {
   event.preventDefault();
-  read(ask);
+  ask(element("prompt").value);
 });
-// The stream goes on to its "end" event, so every tab learns that it was stopped.
-element("stop").addEventListener("click", () => request("/api/stop", { method: "POST" }).catch(report));
+element("stop").addEventListener("click", stop);
 element("cut").addEventListener("click", () => request("/api/cut", { method: "POST" }).catch(report));
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") element("stop").click();
 });
 
-read(catchUp);
+otherTabs.addEventListener("message", ({ data: { turn, status } }) => {
+  if (status && activity === "waiting") showStatus(status);
+  // If the tab that reads is closed, one that waits takes over.
+  if (turn && showTurn(turn) && turn.state === "running" && activity === "idle") {
+    showError("");
+    catchUp();
+  }
+});
+
+catchUp();

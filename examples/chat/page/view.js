@@ -6,6 +6,7 @@ const statuses = { ready: "Ready", streaming: "Streaming", reconnecting: "Reconn
 const notes = { stopped: "Stopped", failed: "This answer was cut short" };
 
 export function showStatus(state) {
+  if (element("status").dataset.state === state) return; // a screen reader would say it again
   element("status").dataset.state = state;
   element("status").textContent = statuses[state];
 
@@ -22,11 +23,26 @@ export function showError(message) {
   element("error").textContent = message;
 }
 
-/** Adds a turn, or updates the one with its id, so that a replayed turn stands once. */
+/** Shows the saved turns in their order, before any that are newer. */
+export function showHistory(turns) {
+  for (const [index, turn] of turns.entries()) {
+    showTurn(turn);
+    const there = element("turns").children[index];
+    if (there.id !== turn.id) there.before(element(turn.id));
+  }
+}
+
+/** Whether the page already has more of a running turn, as when it is replayed. */
+function isAhead(article, answer) {
+  return ["complete", "stopped"].includes(article.dataset.state) || article.querySelector(".answer").textContent.length > answer.length;
+}
+
+/** Adds a turn, or updates the one with its id. It returns false if this is old news. */
 export function showTurn({ id, prompt, answer, state }) {
+  const known = element(id);
+  if (known && state === "running" && isAhead(known, answer)) return false;
   const scroller = element("scroller");
   const atBottom = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-  const known = element(id);
   const article = known ?? element("turns").appendChild(element("turn").content.firstElementChild.cloneNode(true));
   article.id = id;
   article.dataset.state = state;
@@ -35,4 +51,5 @@ export function showTurn({ id, prompt, answer, state }) {
   article.querySelector(".answer").textContent = answer;
   article.querySelector(".note").textContent = notes[state] ?? "";
   if (atBottom || !known) scroller.scrollTop = scroller.scrollHeight;
+  return true;
 }

@@ -26,12 +26,15 @@ const commands = {
     users.clear();
     return uncaught.splice(0);
   },
+  close: (page) => page.close(),
+  evaluate: (page, expression) => page.evaluate(expression),
   reload: async (page) => void (await page.reload()),
   offline: (page, offline) => page.context().setOffline(offline),
   click: (page, selector) => page.click(selector),
   fill: (page, selector, text) => page.fill(selector, text),
   type: (page, text) => page.keyboard.type(text),
   press: (page, key) => page.keyboard.press(key),
+  value: (page, selector) => page.inputValue(selector),
   texts: (page, selector) => page.locator(selector).allTextContents(),
   /** Notes each text that an element has from here on, however briefly, for `recorded` to return. */
   record: (page, selector) =>

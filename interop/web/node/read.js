@@ -1,30 +1,28 @@
 // Reads one answer for each case with the client that its input names, and prints the results.
 // A case is a header that tells the server where to cut.
+import { hash } from "node:crypto";
 import { json } from "node:stream/consumers";
 
-import { createFetch } from "stitch-fetch";
+const { client, url, cases, relayed, stitchFetch, abortAfter } = await json(process.stdin);
+const { createFetch } = await import(stitchFetch || "stitch-fetch");
+const resumingFetch = createFetch({ relayed });
 
 const messages = [{ role: "user", content: "A proverb, please" }];
 
 /** Each loads a library, and returns a function that gives the text of one answer. */
 const clients = {
-  async openai(baseURL) {
-    const { default: OpenAI } = await import("openai");
-    const apiKey = "unused";
-    const client = new OpenAI({ baseURL, apiKey, fetch: createFetch() });
-    return async (headers) => {
-      let text = "";
-      for await (const chunk of await client.chat.completions.create({ model: "m", messages, stream: true }, { headers })) {
-        text += chunk.choices[0].delta.content;
-        if (headers["Test-Case"] === "leaves") break;
-      }
-      return text;
-    };
+  openai: async (baseURL) => openAI(await import("openai"), baseURL),
+  openai7: async (baseURL) => openAI(await import("openai7"), baseURL),
+
+  // Its text is a digest of the body.
+  bytes: (url) => async (headers) => {
+    const response = await resumingFetch(url, { method: "POST", headers });
+    return hash("sha256", await response.bytes());
   },
 
   async anthropic(baseURL) {
     const { default: Anthropic } = await import("@anthropic-ai/sdk");
-    const client = new Anthropic({ baseURL, apiKey: "unused", fetch: createFetch() });
+    const client = new Anthropic({ baseURL, apiKey: "unused", fetch: resumingFetch });
     return (headers) => client.messages.stream({ model: "m", max_tokens: 9, messages }, { headers }).finalText();
   },
 
@@ -64,8 +62,23 @@ const clients = {
   },
 };
 
+function openAI({ default: OpenAI }, baseURL) {
+  const client = new OpenAI({ baseURL, apiKey: "unused", fetch: resumingFetch });
+  return async (headers) => {
+    const controller = new AbortController();
+    if (abortAfter) fetch(abortAfter).then(() => controller.abort());
+    const options = { headers, signal: controller.signal };
+    let text = "";
+    for await (const chunk of await client.chat.completions.create({ model: "m", messages, stream: true }, options)) {
+      text += chunk.choices[0].delta.content;
+      if (headers["Test-Case"] === "leaves") break;
+    }
+    return text;
+  };
+}
+
 function aiSDK({ DefaultChatTransport, readUIMessageStream }, baseURL) {
-  const transport = new DefaultChatTransport({ api: `${baseURL}/api/chat`, fetch: createFetch() });
+  const transport = new DefaultChatTransport({ api: `${baseURL}/api/chat`, fetch: resumingFetch });
   return async (headers) => {
     const stream = await transport.sendMessages({ chatId: "c", trigger: "submit-message", messages, headers });
     const versions = await Array.fromAsync(readUIMessageStream({ stream, terminateOnError: true }));
@@ -73,7 +86,6 @@ function aiSDK({ DefaultChatTransport, readUIMessageStream }, baseURL) {
   };
 }
 
-const { client, url, cases } = await json(process.stdin);
 const read = await clients[client](url);
 const results = {};
 async function work() {

@@ -1,7 +1,7 @@
 import { createFetch } from "stitch-fetch";
 
 const element = (id) => document.getElementById(id);
-const resumingFetch = createFetch({ onReconnecting: (now) => (element("reconnecting").hidden = !now) });
+const resumingFetch = createFetch({ relayed: true, onReconnecting: (now) => (element("reconnecting").hidden = !now) });
 
 async function ask(signal) {
   const response = await resumingFetch("/v1/chat/completions", { method: "POST", body: "{}", signal });

@@ -1,42 +1,36 @@
 import { useChat } from "@ai-sdk/react";
-import { DefaultChatTransport } from "ai";
+import { lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
 import { useState } from "react";
-import { createFetch } from "stitch-fetch";
+import { ResumingTransport } from "./transport.js";
 
 export function Chat({ id, api = "/api/chat" }) {
-  const url = `${api}/${encodeURIComponent(id)}`;
-  const credentials = "include";
   const [caughtUp, setCaughtUp] = useState(false);
   const [reconnecting, setReconnecting] = useState(false);
-  const resumingFetch = createFetch({ onReconnecting: setReconnecting });
+  const transport = new ResumingTransport({
+    api,
+    onReconnecting: setReconnecting,
+    onMessages: (messages) => chat.setMessages(messages),
+    onCaughtUp: () => setCaughtUp(true),
+  });
+  const sendAutomaticallyWhen = lastAssistantMessageIsCompleteWithApprovalResponses;
+  const chat = useChat({ id, resume: true, transport, sendAutomaticallyWhen });
 
-  async function loadHistory(signal) {
-    const response = await fetch(`${url}/history`, { credentials, signal });
-    setMessages((await response.json()) ?? []);
+  function show(part, index) {
+    if (part.state !== "approval-requested") return part.text ?? part.output;
+    const approve = () => chat.addToolApprovalResponse({ id: part.approval.id, approved: true });
+    return <button key={index} type="button" onClick={approve}>Approve</button>;
   }
-
-  // The only GET of useChat's asks for the running turn.
-  async function chatFetch(input, init) {
-    if (init.method !== "GET") return resumingFetch(input, init);
-    await loadHistory(init.signal);
-    const response = await resumingFetch(input, init);
-    await loadHistory(init.signal); // again: a turn may have ended (204), or begun, in between
-    setCaughtUp(true);
-    return response;
-  }
-
-  const transport = new DefaultChatTransport({ api, credentials, fetch: chatFetch });
-  const { messages, setMessages, sendMessage, status, error } = useChat({ id, resume: true, transport });
 
   return (
-    <form action={(form) => void sendMessage({ text: form.get("text") })}>
-      {messages.map((message) => (
-        <p key={message.id}>{message.parts.map((part) => part.text)}</p>
+    <form action={(form) => void chat.sendMessage({ text: form.get("text") })}>
+      {chat.messages.map((message) => (
+        <p key={message.id}>{message.parts.map(show)}</p>
       ))}
       <input name="text" aria-label="Message" required />
-      <button disabled={!caughtUp || status === "submitted" || status === "streaming"}>Send</button>
-      <button type="button" onClick={() => fetch(`${url}/stop`, { method: "POST", credentials })}>Stop</button>
-      <output>{reconnecting ? "Reconnecting…" : (error?.message ?? status)}</output>
+      <button disabled={!caughtUp || chat.status === "submitted" || chat.status === "streaming"}>Send</button>
+      <button type="button" onClick={() => transport.stop(id)}>Stop</button>
+      <button type="button" disabled={!caughtUp || !chat.messages.length} onClick={() => chat.stop().then(chat.regenerate)}>Again</button>
+      <output>{reconnecting ? "Reconnecting…" : (chat.error?.message ?? chat.status)}</output>
     </form>
   );
 }

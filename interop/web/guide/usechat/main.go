@@ -64,7 +64,11 @@ func answer(w http.ResponseWriter, r *http.Request) {
 }
 
 func main() {
-	streams := relay.New(http.HandlerFunc(answer), relay.Options{Owner: user, AISDK: relay.AISDK{Path: "/api/chat"}})
+	streams := relay.New(http.HandlerFunc(answer), relay.Options{
+		Owner:   user,
+		AISDK:   relay.AISDK{Path: "/api/chat"},
+		Overlap: relay.OverlapReplace,
+	})
 	http.Handle("/api/chat", streams)
 	http.Handle("/api/chat/", streams)
 	http.HandleFunc("GET /api/chat/{id}/history", func(w http.ResponseWriter, r *http.Request) {

@@ -1,0 +1,122 @@
+package web
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/relay"
+	"github.com/stitch/stitch/relay/redisstore"
+)
+
+// behindHAProxy puts two relays on one Redis in front of a model, and returns the URL of
+// their balancer. With across, the relay that runs a POST gets no other request.
+func behindHAProxy(t *testing.T, redis *program.Redis, model http.HandlerFunc, timeout string, across bool) string {
+	upstream := listen(t, model)
+	instance := func() string {
+		store := redisstore.New(redis.Client(t), redisstore.Options{})
+		rl := relay.New(proxyTo(upstream), relay.Options{Store: store})
+		addr := listen(t, rl)
+		t.Cleanup(func() {
+			rl.Shutdown(t.Context())
+			store.Close()
+		})
+		return addr
+	}
+	runner := instance()
+	other := runner
+	if across {
+		other = instance()
+	}
+	addr := program.FreeAddr(t)
+	program.HAProxy(t, addr, fmt.Sprintf(`global
+	maxconn 100
+defaults
+	mode http
+	timeout connect 5s
+	timeout client 50s
+	timeout server %s
+listen relays
+	bind %s
+	use-server runner if { method POST }
+	server runner %s weight 0
+	server other %s
+`, timeout, addr, runner, other))
+	return "http://" + addr
+}
+
+func writeEvents(w http.ResponseWriter, events []string) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	for _, event := range events {
+		io.WriteString(w, event+"\n\n")
+	}
+	w.(http.Flusher).Flush()
+}
+
+func TestLateHeadersAreOneBill(t *testing.T) {
+	t.Parallel() // it mostly waits for its model
+	var runs atomic.Int32
+	url := behindHAProxy(t, program.StartRedis(t), func(w http.ResponseWriter, r *http.Request) {
+		runs.Add(1)
+		io.Copy(io.Discard, r.Body)
+		select {
+		case <-time.After(1500 * time.Millisecond):
+			writeEvents(w, openAIEvents)
+		case <-r.Context().Done():
+		}
+	}, "600ms", true)
+
+	assert.Equal(t, wholeText, reading{Client: "openai", URL: url, Relayed: true}.run(t, "late")["late"])
+	assert.EqualValues(t, 1, runs.Swap(0))
+
+	// The SDK's own retries are on.
+	assert.Contains(t, reading{Client: "openai", URL: url}.run(t, "late")["late"], "error: 504")
+	assert.EqualValues(t, 3, runs.Load())
+}
+
+func TestStopEndsTheUpstreamRequest(t *testing.T) {
+	redis := program.StartRedis(t)
+	for _, c := range []struct {
+		name              string
+		midAnswer, across bool
+	}{
+		{name: "before the headers"},
+		{name: "before the headers, from another instance", across: true},
+		{name: "in mid-answer", midAnswer: true},
+		{name: "in mid-answer, from another instance", midAnswer: true, across: true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			running, took := make(chan struct{}, 1), make(chan time.Duration, 1)
+			client := reading{Client: "openai", Relayed: true}
+			client.URL = behindHAProxy(t, redis, func(w http.ResponseWriter, r *http.Request) {
+				io.Copy(io.Discard, r.Body)
+				cue := time.Now() // the client stops as soon as it learns of this
+				if c.midAnswer {
+					writeEvents(w, openAIEvents[:1])
+				} else {
+					running <- struct{}{}
+				}
+				<-r.Context().Done()
+				took <- time.Since(cue)
+			}, "50s", c.across)
+			if !c.midAnswer {
+				client.AbortAfter = "http://" + listen(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-running }))
+			}
+
+			// A busy machine may be slow once.
+			best := patience
+			for try := 0; try < 3 && best >= time.Second; try++ {
+				client.run(t, "leaves")
+				best = min(best, receive(t, took, "the upstream request to end"))
+			}
+			t.Log(best)
+			assert.Less(t, best, time.Second)
+		})
+	}
+}
