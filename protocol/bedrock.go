@@ -50,11 +50,19 @@ type invocation struct {
 	request *http.Request
 	model   *transport.Rules // chosen by the first chunk
 	chunk   transport.Event  // the latest, which isOver decodes for the rules that are asked after it
+	midway  bool             // the latest is known to be a delta, and was not decoded
+	stopped bool             // the model has said that it may stop
 }
 
 const bedrockMetrics = "amazon-bedrock-invocationMetrics"
 
+// claudesDelta opens nearly every chunk of Claude's. Its event's 30 bytes end where a group of base64 does.
+var claudesDelta = `{"bytes":"` + base64.StdEncoding.EncodeToString([]byte(`{"type":"content_block_delta",`))
+
 func (i *invocation) isOver(e transport.Event) bool {
+	if i.midway = i.model != nil && !i.stopped && startsWith(e.Data, claudesDelta); i.midway {
+		return false
+	}
 	// What cannot be decoded is the SDK's to report.
 	i.chunk.Data, _ = base64.StdEncoding.AppendDecode(i.chunk.Data[:0], text(member(e.Data, "bytes")))
 	var v [2][]byte
@@ -66,7 +74,10 @@ func (i *invocation) isOver(e transport.Event) bool {
 	return isException(e) || v[1] != nil || (i.model.Terminal != nil && i.model.Terminal(i.chunk))
 }
 
-func (i *invocation) mayEnd(transport.Event) bool { return i.model != nil && i.model.MayEnd(i.chunk) }
+func (i *invocation) mayEnd(transport.Event) bool {
+	i.stopped = !i.midway && i.model != nil && i.model.MayEnd(i.chunk)
+	return i.stopped
+}
 
 func (i *invocation) reopens(transport.Event) bool {
 	return i.model != nil && i.model.Reopens != nil && i.model.Reopens(i.chunk)

@@ -22,7 +22,7 @@
 //     the rules turn it into a request for the rest.
 //
 // For an API of your own, give [ForPath] rules built from [JSONCursor],
-// [ResumeQuery] and the Terminal functions.
+// [ResumeQuery] and the Terminal functions. If it sends JSON lines, set Rules.MediaType.
 //
 // # Surprises
 //

@@ -70,7 +70,7 @@ var recordAnswers = []sample{
 		stream: "▶" + converse("metadata") + converse("messageStop") + "✓"},
 	{name: "Bedrock fails", api: "bedrock", request: "POST /model/m/converse-stream {}", back: inFrames,
 		stream: "▶" + converse("messageStart") + frame("{}", ":exception-type", "x", ":message-type", "exception") + "✓"},
-	invoked("Claude on Bedrock", chunk(`{"type":"message_start","message":{}}`)+
+	invoked("Claude on Bedrock", chunk(`{"type":"message_start","message":{}}`)+chunk(`{"type":"content_block_delta","index":0}`)+
 		chunk(`{"type":"message_delta","delta":{"stop_reason":"end_turn"}}`)+"✓"+chunk(`{"type":"message_stop"}`)+"✓"),
 	invoked("Llama on Bedrock", chunk(`{"generation":"a","stop_reason":null}`)+chunk(`{"generation":"","stop_reason":"stop"}`)+"✓"),
 	invoked("Nova on Bedrock", chunk(`{"messageStart":{}}`)+chunk(`{"messageStop":{}}`)+"✓"+chunk(`{"amazon-bedrock-invocationMetrics":{}}`)+"✓"),

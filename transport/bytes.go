@@ -16,6 +16,8 @@ type byteBody struct {
 	offset int64 // of the next byte
 	length int64 // of the whole answer; negative until the relay has said
 	err    error
+	// watched says that a watcher reads this, and finishes the link once it has judged the end.
+	watched bool
 }
 
 // resumeBytes wraps an answer that is no event stream, if a relay has stored it.
@@ -50,7 +52,7 @@ func (b *byteBody) Read(p []byte) (n int, err error) {
 	for b.err == nil && n == 0 && len(p) > 0 {
 		n, b.err = b.advance(p)
 	}
-	if b.err != nil {
+	if b.err != nil && !b.watched {
 		b.link.finish(b.err)
 	}
 	return n, b.err

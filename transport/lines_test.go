@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/protocol"
+	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -205,4 +206,44 @@ func FuzzLines(f *testing.F) {
 			}
 		}
 	})
+}
+
+// A relay with no protocols stores a cut answer as complete, and one with them as partial.
+func TestLinesBehindARelayHaveOneVerdict(t *testing.T) {
+	protocols := []transport.Protocol{protocol.Ollama()}
+	const word, done = `{"model":"m","response":"a","done":false}` + "\n", `{"done":true}` + "\n"
+	for _, tc := range []struct {
+		relays    []transport.Protocol
+		sent, got string
+		protocol  string
+		err       error
+	}{
+		{nil, word + done, word + done, "ollama", nil},
+		{nil, word + "{", word, "ollama", transport.ErrNotResumable},
+		{protocols, word + "{", word, "ollama", transport.ErrExpired},
+		{protocols, "{}\n{", "{}\n{", "", nil},
+	} {
+		server := httptest.NewServer(relay.New(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", linesType)
+			io.WriteString(w, tc.sent)
+		}), relay.Options{Protocols: tc.relays, Answers: func(*http.Request) bool { return true }}))
+		defer server.Close()
+		var summaries []transport.Summary
+		connects := 0
+		policy := transport.Policy{
+			Protocols: protocols,
+			OnConnect: func(context.Context, transport.Connection) { connects++ },
+			OnEnd:     func(_ context.Context, s transport.Summary) { summaries = append(summaries, s) },
+		}
+		resp, err := transport.Wrap(transport.Wrap(server.Client(), policy), policy).Post(server.URL+"/api/generate", "", nil)
+		require.NoError(t, err)
+		got, err := io.ReadAll(resp.Body)
+		resp.Body.Close()
+		assert.Equal(t, tc.got, string(got))
+		assert.ErrorIs(t, err, tc.err)
+		assert.Equal(t, 1, connects)
+		require.Len(t, summaries, 1)
+		assert.Equal(t, tc.protocol, summaries[0].Protocol)
+		assert.Equal(t, err, summaries[0].Err)
+	}
 }

@@ -34,7 +34,12 @@ func newRecordJudge(m matcher, header http.Header, p *Policy) recordJudge {
 // isKnown reports whether some API's rules are in force.
 func (j *recordJudge) isKnown() bool { return j.matcher.rules != &noRules }
 
-func (j *recordJudge) rules() *Rules { return cmp.Or(j.matcher.expected(), j.matcher.rules) }
+func (j *recordJudge) rules() *Rules {
+	if j.foreign {
+		return &noRules
+	}
+	return cmp.Or(j.matcher.expected(), j.matcher.rules)
+}
 
 // scan judges the whole records at the start of buf, and returns the size of what the
 // caller may have. The next call's buf must start with the rest. A problem ends the answer.
@@ -52,7 +57,7 @@ func (j *recordJudge) scan(buf []byte) (int, *problem) {
 			return at, tooLarge(j.limit)
 		case size == 0:
 			return at, nil
-		case j.record.Data != nil && !j.take(j.record):
+		case j.record.Data != nil && !j.take():
 			return at, &problem{sentinel: ErrNotResumable, cause: errFalseEnd}
 		}
 		at += size
@@ -63,9 +68,9 @@ func (j *recordJudge) scan(buf []byte) (int, *problem) {
 // isText reports whether an unfinished line is anything but the start of an object.
 func (j *recordJudge) isText(tail []byte) bool { return j.isLines && len(tail) > 0 && tail[0] != '{' }
 
-// take reports false for a record that must not be passed on.
-func (j *recordJudge) take(r record.Record) bool {
-	j.block.Type, j.block.Data = r.Type, r.Data
+// take judges j.record, and reports false if that must not be passed on.
+func (j *recordJudge) take() bool {
+	j.block.Type, j.block.Data = j.record.Type, j.record.Data
 	if j.matcher.undecided() {
 		j.identify(&j.block)
 		j.matcher.giveUp() // or another service's lines would be held back to their end
@@ -91,7 +96,7 @@ func (j *recordJudge) endIn(tail []byte) error {
 		return nil
 	}
 	if j.isText(tail) && (!j.needsEndMark() || isLastEvent(&sse.Block{Data: tail}, j.matcher.rules)) {
-		if !j.take(record.Record{Data: tail}) {
+		if j.record.Data = tail; !j.take() {
 			return errFalseEnd
 		}
 		tail = nil
@@ -142,9 +147,4 @@ func (r *relayRecordJudge) Terminated() bool { return r.judge.end == terminalMar
 
 func (r *relayRecordJudge) End() error { return r.judge.endIn(r.tail.Bytes()) }
 
-func (r *relayRecordJudge) Protocol() string {
-	if r.judge.foreign {
-		return ""
-	}
-	return r.judge.rules().Name
-}
+func (r *relayRecordJudge) Protocol() string { return r.judge.rules().Name }

@@ -54,10 +54,10 @@ func (r *reporter) note(protocol string, cursor []byte, had counts, complete boo
 }
 
 // watched is delivered for a watcher.
-func (r *reporter) watched(protocol string, delivered counts, complete bool) {
+func (r *reporter) watched(protocol string, events int64, complete bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.protocol, r.counts, r.complete = protocol, delivered, complete
+	r.protocol, r.counts.events, r.complete = protocol, events, complete
 }
 
 // noteBytes takes n more bytes of an answer by byte, which may be its last.

@@ -65,8 +65,10 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 	if !isStream(resp) {
-		resumeBytes(c, resp)
-		watch(c, candidates, resp)
+		if !isWatched(req, resp) {
+			resumeBytes(c, resp)
+			watch(c, candidates, resp)
+		}
 		return resp, nil
 	}
 	if sse.Encoded(resp.Header) {

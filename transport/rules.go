@@ -32,7 +32,7 @@ type Rules struct {
 	// such an event, which is the first that their other functions see. Until it
 	// comes, the stream goes by a later protocol or by Policy.Rules; but if it ends
 	// with no event at all, it is partial. Nil means that the request is evidence enough.
-	// Of JSON lines, only the first is shown to it, and must be an object.
+	// Of JSON lines that do not resume, only the first is shown to it, and must be an object.
 	Recognize func(Event) bool
 	// RecognizeHeader is like Recognize, for the response's header. Either is enough.
 	RecognizeHeader func(http.Header) bool

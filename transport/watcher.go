@@ -12,6 +12,7 @@ import (
 	"github.com/stitch/stitch/internal/buffer"
 	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/wire"
 )
 
 // watch wraps an answer that is no event stream, if one of the candidates has rules for its media type.
@@ -20,14 +21,16 @@ func watch(c call, candidates []*Rules, resp *http.Response) {
 		return
 	}
 	m, ok := newRecordMatcher(candidates, resp.Header)
-	if !ok || sse.Encoded(resp.Header) || isWatched(c.req, resp) {
+	if !ok || sse.Encoded(resp.Header) {
 		return
 	}
-	if (m.rules.resumes() || slices.ContainsFunc(m.candidates, (*Rules).resumes)) && !record.IsFrames(resp.Header.Get("Content-Type")) {
+	_, byByte := markOf(resp, wire.OffsetHeader)
+	resumes := m.rules.resumes() || slices.ContainsFunc(m.candidates, (*Rules).resumes)
+	if resumes && !byByte && !record.IsFrames(resp.Header.Get("Content-Type")) {
 		followLines(c, m, resp)
 		return
 	}
-	w := newWatcher(c, m, resp)
+	w := newWatcher(c, m, resp, byByte)
 	resp.Body = w
 	req := cmp.Or(resp.Request, c.req)
 	resp.Request = req.WithContext(context.WithValue(req.Context(), watchedKey{}, w))
@@ -42,8 +45,11 @@ type watchedKey struct{}
 
 // isWatched reports whether a Stitch transport further in watches resp, by a mark that req did not bring along.
 func isWatched(req *http.Request, resp *http.Response) bool {
-	return resp.Request != nil && resp.Request.Context().Value(watchedKey{}) != req.Context().Value(watchedKey{}) &&
-		resp.Request.Context().Value(watchedKey{}) != nil
+	if resp == nil || resp.Request == nil || resp.Request == req {
+		return false
+	}
+	mark := resp.Request.Context().Value(watchedKey{})
+	return mark != nil && mark != req.Context().Value(watchedKey{})
 }
 
 // A watcher hands over the whole lines or frames of one response, and an error if
@@ -54,19 +60,30 @@ type watcher struct {
 	// Close uses these too.
 	conn      *connection
 	caller    caller
-	reporter  reporter
+	reporter  *reporter
 	known     bool        // the rules were in force from the start
 	reporting atomic.Bool // OnConnect has been called, which another service's answer is spared
 
-	judge recordJudge
-	held  buffer.Queue
-	err   error // how the answer ends; returned once the ready bytes are out
+	// resumer is the reader below, if that resumes by byte. Its reporter is then the watcher's too.
+	resumer *byteBody
+	judge   recordJudge
+	held    buffer.Queue
+	err     error // how the answer ends; returned once the ready bytes are out
 }
 
-func newWatcher(c call, m matcher, resp *http.Response) *watcher {
-	w := &watcher{call: c, conn: newConnection(resp, nil, c.policy), judge: newRecordJudge(m, resp.Header, c.policy)}
+func newWatcher(c call, m matcher, resp *http.Response, byByte bool) *watcher {
+	timeouts := c.policy
+	if byByte {
+		timeouts = new(Policy) // or they would run through an outage that is being waited out
+	}
+	w := &watcher{call: c, conn: newConnection(resp, nil, timeouts), judge: newRecordJudge(m, resp.Header, c.policy)}
 	w.caller.req = c.req
-	w.reporter.call = &w.call
+	w.reporter = &reporter{call: &w.call}
+	if w.resumer, _ = resp.Body.(*byteBody); w.resumer != nil {
+		w.resumer.watched = true
+		w.reporter = &w.resumer.reporter
+		w.reporting.Store(true)
+	}
 	w.known = w.judge.isKnown()
 	w.noteDelivered()
 	return w
@@ -80,9 +97,9 @@ func (w *watcher) Read(p []byte) (n int, err error) {
 		case w.err != nil:
 			return 0, w.finish()
 		case w.judge.foreign && w.conn.ended():
-			return 0, w.conn.err
+			w.err = w.conn.err
 		case w.judge.foreign:
-			return w.conn.body.Read(p)
+			n, w.err = w.conn.body.Read(p)
 		case w.conn.ended():
 			w.disconnected()
 		default:
@@ -123,7 +140,7 @@ func (w *watcher) read(p []byte) int {
 func (w *watcher) scan(buf []byte) int {
 	whole, bad := w.judge.scan(buf)
 	if bad != nil {
-		w.fail(bad)
+		w.fail(Error{Err: bad.explain(w.call.req)})
 	}
 	return whole
 }
@@ -146,23 +163,31 @@ func (w *watcher) disconnected() {
 		w.err = io.EOF // the server may stop here, and has, though it keeps the connection
 		return
 	}
-	w.fail(sentOnce(w.judge.rules()).after(cause))
+	partial, ok := errors.AsType[*Error](cause) // from a reader that has tried to resume
+	if !ok {
+		partial = &Error{Err: sentOnce(w.judge.rules()).after(cause).explain(w.call.req)}
+	}
+	w.fail(*partial)
 }
 
 // fail ends the answer as partial, unless it has had its terminal record.
-func (w *watcher) fail(p *problem) {
+func (w *watcher) fail(partial Error) {
 	w.err = io.EOF
 	if w.judge.end != terminalMark {
-		w.err = &Error{Events: w.judge.counts.events, Err: p.explain(w.call.req)}
+		partial.Events = w.judge.counts.events
+		w.err = &partial
 	}
 }
 
 // finish frees what an ended answer holds, reports it, and returns its end.
 func (w *watcher) finish() error {
-	_ = w.conn.close() // w.err says more than an error from here could
 	w.held.Clear()
-	if !w.judge.foreign {
-		w.noteDelivered()
+	w.noteDelivered()
+	switch {
+	case w.resumer != nil:
+		w.resumer.link.finish(w.err)
+	case !w.judge.foreign:
+		_ = w.conn.close() // w.err says more than an error from here could
 		w.beginReport()
 		w.reporter.end(w.err)
 	}
@@ -187,5 +212,5 @@ func (w *watcher) beginReport() {
 }
 
 func (w *watcher) noteDelivered() {
-	w.reporter.watched(w.judge.rules().Name, w.judge.counts, w.judge.complete())
+	w.reporter.watched(w.judge.rules().Name, w.judge.counts.events, w.judge.complete())
 }

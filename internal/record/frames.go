@@ -12,7 +12,8 @@ const preludeSize, checksumSize = 12, 4
 
 var errMalformed = errors.New("the server sent something that is no frame")
 
-// frames splits AWS's event stream. It leaves a frame's last checksum to the SDK.
+// frames splits AWS's event stream. It checks a size before it waits for that many
+// bytes, and leaves the checksums of a whole frame to the SDK.
 type frames struct{}
 
 func (frames) Next(buf []byte, r *Record) (int, error) {
@@ -22,13 +23,15 @@ func (frames) Next(buf []byte, r *Record) (int, error) {
 	size := uint64(binary.BigEndian.Uint32(buf))
 	payloadAt := preludeSize + uint64(binary.BigEndian.Uint32(buf[4:]))
 	switch {
-	case crc32.ChecksumIEEE(buf[:8]) != binary.BigEndian.Uint32(buf[8:]), payloadAt+checksumSize > size:
+	case payloadAt+checksumSize > size:
 		return 0, errMalformed
-	case uint64(len(buf)) < size:
-		return 0, nil
+	case size <= uint64(len(buf)):
+		r.Type, r.Data = typeOf(buf[preludeSize:payloadAt]), buf[payloadAt:size-checksumSize]
+		return int(size), nil //nolint:gosec // it is at most len(buf)
+	case crc32.ChecksumIEEE(buf[:8]) != binary.BigEndian.Uint32(buf[8:]):
+		return 0, errMalformed
 	}
-	*r = Record{Type: typeOf(buf[preludeSize:payloadAt]), Data: buf[payloadAt : size-checksumSize]}
-	return int(size), nil //nolint:gosec // it is at most len(buf)
+	return 0, nil
 }
 
 // valueSizes has the size of a header's value, by the number of its type: true, false, four

@@ -20,9 +20,17 @@ func (l *lines) Next(buf []byte, r *Record) (int, error) {
 	}
 	if size > 0 {
 		l.object = objectScanner{}
-		*r = Record{Data: bytes.TrimSpace(buf[:size])} // nil if nothing is left
+		r.Data = trimmed(buf[:size])
 	}
 	return size, nil
+}
+
+// trimmed returns nil for a blank line.
+func trimmed(line []byte) []byte {
+	if n := len(line); n > 2 && line[0] == '{' && string(line[n-2:]) == "}\n" {
+		return line[:n-1] // most lines, faster
+	}
+	return bytes.TrimSpace(line)
 }
 
 // withoutLF returns the size of the space or the whole object that opens buf, or 0.
