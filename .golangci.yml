@@ -23,6 +23,9 @@ linters:
         - (net.Listener).Close
         - (*net/http.Server).Close
         - os.RemoveAll
+    gosec:
+      # Asking for the URL that a user names, and passing on a handler's bytes, is what Stitch is for.
+      excludes: [G704, G705]
     nolintlint:
       require-explanation: true
       require-specific: true

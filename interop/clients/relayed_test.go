@@ -152,7 +152,7 @@ func TestAWholeAnswerCostsOneRequest(t *testing.T) {
 	}
 }
 
-func readWhole(t *testing.T, client *http.Client, url string) (string, error) {
+func readWhole(_ *testing.T, client *http.Client, url string) (string, error) {
 	resp, err := client.Post(url+"/v1/chat/completions", "application/json", strings.NewReader(`{"stream":true}`))
 	if err != nil {
 		return "", err

@@ -26,7 +26,7 @@ var ErrNoContent = errors.New("the server answered 204 No Content")
 // Open sends req, and returns its answer only if that is an event stream. Its
 // errors quote neither the URL nor the values of secrets.
 func Open(client *http.Client, req *http.Request, secrets http.Header) (*http.Response, error) {
-	resp, err := client.Do(req) //nolint:gosec // the user names the URL
+	resp, err := client.Do(req)
 	if err != nil {
 		return nil, WithoutURL(err)
 	}
