@@ -45,7 +45,7 @@ func TestTheTransportBringsNothingElseAlong(t *testing.T) {
 	assert.ElementsMatch(t, []string{
 		"github.com/hashicorp/go-cleanhttp", "github.com/hashicorp/go-retryablehttp", "golang.org/x/time/rate",
 		own + "internal/buffer", own + "internal/ends", own + "internal/failure", own + "internal/origin", own + "internal/replay",
-		own + "internal/request", own + "internal/sse", own + "internal/wire", own + "transport", own + "protocol",
+		own + "internal/record", own + "internal/request", own + "internal/sse", own + "internal/wire", own + "transport", own + "protocol",
 	}, strings.Fields(out))
 }
 
