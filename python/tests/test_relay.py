@@ -97,6 +97,13 @@ def test_late_headers_cost_one_run(sdk, balancer, run):
     assert (run.starts, balancer.methods[:3]) == (1, ["POST", "HEAD", "GET"])
 
 
+def test_through_the_proxy_late_headers_cost_an_unchanged_sdk_one_run(stitch, balancer, run):
+    balancer.cut(None)
+    with serving(stitch, "proxy", "--to", balancer.url, "--relayed") as proxy:
+        assert ask_with_late_headers(sync_openai, proxy, run, unwrapped, lambda: "GET" in balancer.methods) == "Hé!"
+    assert (run.starts, balancer.methods[:3]) == (1, ["POST", "HEAD", "GET"])
+
+
 PROGRAM = """
 import asyncio, sys, time
 import openai
