@@ -21,9 +21,10 @@ import (
 )
 
 var (
-	streamCounts = flag.String("relay.streams", "200,1000", "the `numbers` of streams")
+	streamCounts = flag.String("relay.streams", "200,1000,1500", "the `numbers` of streams")
 	measuredFor  = flag.Duration("relay.time", 2*time.Second, "how long each setup is measured in a round")
 	storeDelay   = flag.Duration("relay.delay", 0, "what is added to a round trip to the database, in whole milliseconds")
+	storeJitter  = flag.Duration("relay.jitter", 0, "how far that delay varies, either way")
 )
 
 const (

@@ -121,7 +121,8 @@ func distant(t testing.TB, addr string, delay time.Duration) string {
 		return addr
 	}
 	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), "database", "127.0.0.1:0", addr)
-	_, err := proxy.Toxics.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"type":"latency","attributes":{"latency":%d}}`, delay.Milliseconds())))
+	_, err := proxy.Toxics.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"type":"latency","attributes":{"latency":%d,"jitter":%d}}`,
+		delay.Milliseconds(), storeJitter.Milliseconds())))
 	require.NoError(t, err)
 	require.NoError(t, proxy.Start())
 	t.Cleanup(proxy.Stop)

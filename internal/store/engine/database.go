@@ -20,6 +20,8 @@ const (
 // A database is a driver behind its lanes. Each method is a trip there.
 type database struct {
 	*health
+	admission *admission
+
 	begins   *lane[*driver.Run, string]
 	opens    *lane[driver.Opening, driver.None]
 	appends  *lane[driver.Addition, driver.Added]
@@ -37,7 +39,7 @@ type database struct {
 
 func newDatabase(d driver.Driver, h *health) *database {
 	db := &database{
-		health: h, begins: newLane(h, d.Begin), opens: newLane(h, d.Open), appends: newLane(h, d.Append),
+		health: h, admission: newAdmission(), begins: newLane(h, d.Begin), opens: newLane(h, d.Open), appends: newLane(h, d.Append),
 		renewals: newLane(h, d.Renew), endings: newLane(h, d.Finish), releases: newLane(h, d.Release),
 		stops: newLane(h, d.Stop), reads: newLane(h, knownFormats(d)), lookups: newLane(h, d.Find),
 		largeAppends: newLane(h, d.Append),

@@ -3,8 +3,8 @@
 //
 // The way of an event through it is:
 //
-//	producer → outbox → lane → database → view, for readers in this process
-//	                                    → notices → view, for readers in another
+//	producer → admission → outbox → lane → database → view, for readers in this process
+//	                                                → notices → view, for readers in another
 package engine
 
 import (

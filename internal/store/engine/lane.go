@@ -25,6 +25,11 @@ const (
 	minOverlapWait = 4 * time.Millisecond
 	maxOverlapWait = 128 * time.Millisecond
 
+	// A trip costs as much CPU as ten calls do. So while calls come at least as often as busyPerCall,
+	// a batch waits gatherWait for more. In a process that is idle meanwhile, Go may make that 1 ms.
+	busyPerCall = 500 * time.Microsecond
+	gatherWait  = 100 * time.Microsecond
+
 	// A trip is given up after answerWait, and the time that its bytes take at slowestLink.
 	answerWait  = 3 * time.Second
 	slowestLink = 1 << 20 // bytes a second
@@ -86,16 +91,17 @@ type lane[In, Out any] struct {
 
 	spare chan struct{} // a worker may wait here, since a new one must first grow its stack
 
-	mu       sync.Mutex
-	queue    []*call[In, Out]
-	starting bool // a worker is about to take from the queue
-	hasSpare bool
-	trips    int            // that are out
-	out      int            // their calls
-	newest   *trip[In, Out] // nil once it is back
-	overlap  alarm
-	retries  []*call[In, Out]
-	retry    alarm
+	mu        sync.Mutex
+	queue     []*call[In, Out]
+	starting  bool // a worker is about to take from the queue
+	hasSpare  bool
+	trips     int            // that are out
+	out       int            // their calls
+	newest    *trip[In, Out] // nil once it is back
+	overlap   alarm
+	busyUntil time.Time
+	retries   []*call[In, Out]
+	retry     alarm
 }
 
 type trip[In, Out any] struct {
@@ -164,9 +170,11 @@ func (l *lane[In, Out]) dispatch() {
 func (l *lane[In, Out]) work() {
 	for {
 		l.mu.Lock()
+		l.gather()
 		t := &trip[In, Out]{calls: l.takeBatch(&l.queue, l.window-l.out), began: time.Now()}
 		t.taken = len(t.calls)
 		l.out += t.taken
+		l.busyUntil = t.began.Add(time.Duration(t.taken-1) * busyPerCall)
 		l.starting = false
 		l.newest = t
 		l.trips++
@@ -183,6 +191,16 @@ func (l *lane[In, Out]) work() {
 				return
 			}
 		}
+	}
+}
+
+// gather lets more calls come if the lane is busy, unless the batch has waited for a trip that is still out.
+// It is called with the lock held, and lets go of it meanwhile.
+func (l *lane[In, Out]) gather() {
+	if l.newest == nil && time.Now().Before(l.busyUntil) {
+		l.mu.Unlock()
+		time.Sleep(gatherWait)
+		l.mu.Lock()
 	}
 }
 

@@ -47,6 +47,8 @@ type outbox struct {
 	closed   bool
 	followed bool
 	format   format
+	// These are the places of the events that wait, and of those that were sent.
+	waitingPlace, sentPlace place
 	// These measure what is stored.
 	count, bytes int64
 	// Once the run is stopped, additions up to this many bytes of the stream are Closing.
@@ -66,6 +68,9 @@ func newOutbox(alive context.Context, db *database, run *driver.Run, pending *at
 func (o *outbox) add(events [][]byte) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if !o.closed && len(o.waiting) == 0 {
+		o.awaitPlace()
+	}
 	if o.closed {
 		return false
 	}
@@ -78,7 +83,14 @@ func (o *outbox) add(events [][]byte) bool {
 	return !o.closed
 }
 
-// isFull, resize and schedule are called with the lock held.
+// awaitPlace lets go of the lock meanwhile. It, isFull, resize and schedule are called with the lock held.
+func (o *outbox) awaitPlace() {
+	o.mu.Unlock()
+	p := o.db.admission.enter()
+	o.mu.Lock()
+	o.waitingPlace = p
+}
+
 func (o *outbox) isFull() bool {
 	return o.size > maxPendingOfStream || (o.size > 0 && o.pending.Load() > maxPending)
 }
@@ -108,6 +120,7 @@ func (o *outbox) take() (driver.Addition, int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.sent = store.FirstPage(o.waiting)
+	o.sentPlace, o.waitingPlace = o.waitingPlace, place{}
 	o.waiting = o.waiting[len(o.sent):]
 	if len(o.waiting) == 0 {
 		o.waiting = nil // so that the events are not held once they are stored
@@ -127,6 +140,7 @@ func (o *outbox) settle(added driver.Added, err error) {
 	} else {
 		o.outcome.stored(o.count, o.sent)
 	}
+	o.db.admission.leave(o.sentPlace)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	width, size := o.format.width(o.sent...), sizeOf(o.sent)

@@ -156,6 +156,7 @@ func (p *producer) open(ctx context.Context, header http.Header, f driver.Format
 	}
 	ctx, cancel := untilEither(ctx, p.alive)
 	defer cancel()
+	began := time.Now()
 	_, err = p.db.opens.do(ctx, driver.Opening{Run: p.run, Format: f, Header: encoded}, len(encoded))
 	if errors.Is(err, store.ErrEnded) {
 		p.failRefused(ctx)
@@ -164,6 +165,7 @@ func (p *producer) open(ctx context.Context, header http.Header, f driver.Format
 		return p.whyEnded()
 	}
 	if err == nil {
+		p.db.admission.noteOpening(time.Since(began))
 		p.outbox.open(format(f))
 		p.header.Store(&header)
 		p.view.update(p, func(t *tail) { t.format = format(f) })
