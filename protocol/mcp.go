@@ -19,14 +19,10 @@ const (
 // server gives its events ids, and is complete with its JSON-RPC response.
 func MCP() transport.Protocol {
 	return func(r *http.Request) *transport.Rules {
-		if r.Method != http.MethodPost {
+		if r.Method != http.MethodPost || request.Get(r.Header, "Mcp-Protocol-Version", "Mcp-Session-Id") == "" {
 			return nil
 		}
-		revision := request.Get(r.Header, "Mcp-Protocol-Version")
-		if revision == "" && request.Get(r.Header, "Mcp-Session-Id") == "" {
-			return nil
-		}
-		calls := &rpcCalls{request: r, revision: revision}
+		calls := &rpcCalls{request: r, revision: request.Get(r.Header, "Mcp-Protocol-Version")}
 		rules := &transport.Rules{
 			Name:     "mcp",
 			Delay:    promptly,

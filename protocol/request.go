@@ -14,7 +14,17 @@ func pathOf(r *http.Request) string {
 	if r.URL == nil {
 		return ""
 	}
-	return strings.TrimSuffix(r.URL.Path, "/")
+	path := r.URL.Path
+	if endsWith(path, "/") {
+		return path[:len(path)-1]
+	}
+	return path
+}
+
+// endsWith is strings.HasSuffix, but quicker to say no: most paths differ in the first byte that it compares.
+func endsWith(path, suffix string) bool {
+	at := len(path) - len(suffix)
+	return suffix == "" || (at >= 0 && path[at] == suffix[0] && path[at:] == suffix)
 }
 
 // posts reports whether r is a POST to a path with one of these ends.
@@ -24,7 +34,7 @@ func posts(r *http.Request, suffixes ...string) bool {
 	}
 	path := pathOf(r)
 	for _, suffix := range suffixes {
-		if strings.HasSuffix(path, suffix) {
+		if endsWith(path, suffix) {
 			return true
 		}
 	}
@@ -43,12 +53,11 @@ func postsTo(r *http.Request, collection, suffix string) bool {
 
 // namesItem reports whether path is …collection/{id}suffix.
 func namesItem(path, collection, suffix string) bool {
-	path, ok := strings.CutSuffix(path, suffix)
-	if !ok {
+	if !endsWith(path, suffix) {
 		return false
 	}
-	slash := strings.LastIndexByte(path, '/')
-	return slash >= 0 && strings.HasSuffix(path[:slash], collection)
+	slash := strings.LastIndexByte(path[:len(path)-len(suffix)], '/')
+	return slash >= 0 && endsWith(path[:slash], collection)
 }
 
 // bodyAgain returns a new reader of r's body, or nil if there is none to be had,

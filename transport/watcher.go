@@ -17,7 +17,7 @@ import (
 
 // watch wraps an answer that is no event stream, if one of the candidates has rules for its media type.
 func watch(c call, candidates []*Rules, resp *http.Response) {
-	if resp == nil || resp.StatusCode != http.StatusOK || resp.Body == nil {
+	if resp == nil || resp.StatusCode != http.StatusOK || resp.Body == nil || !slices.ContainsFunc(candidates, (*Rules).isForRecords) {
 		return
 	}
 	m, ok := newRecordMatcher(candidates, resp.Header)

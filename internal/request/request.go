@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -69,9 +70,10 @@ func MakeGET(req *http.Request) {
 }
 
 // Get is Header.Get for keys in any letter case. It skips empty values, and does not allocate.
-func Get(h http.Header, name string) string {
+// Given several names, it returns a value of any of them.
+func Get(h http.Header, names ...string) string {
 	for key, values := range h {
-		if !strings.EqualFold(key, name) {
+		if !slices.ContainsFunc(names, func(name string) bool { return len(key) == len(name) && strings.EqualFold(key, name) }) {
 			continue
 		}
 		for _, value := range values {

@@ -24,7 +24,8 @@ func Encoded(h http.Header) bool {
 
 // IsStream reports whether a response with this status and header is an event stream.
 func IsStream(status int, h http.Header) bool {
-	return status == http.StatusOK && IsMediaType(h.Get("Content-Type"))
+	types := h["Content-Type"] // every response is asked, and Get would check the key's case each time
+	return status == http.StatusOK && len(types) > 0 && IsMediaType(types[0])
 }
 
 // Accepts reports whether a request's Accept header, with its key in any letter
