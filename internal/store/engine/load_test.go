@@ -131,8 +131,9 @@ func TestADatabaseThatIsNearGetsFewAdditionsAtOnce(t *testing.T) {
 		b := f.instance(t)
 		var writing sync.WaitGroup
 		start := time.Now().Add(time.Second)
-		for range 1000 {
+		for i := range 1000 {
 			writing.Go(func() {
+				time.Sleep(time.Duration(i) * 500 * time.Microsecond) // openings that queue would not show the distance
 				run := storetest.NewRun()
 				p, w := storetest.Open(t, b, run), watch(t, b, run.ID)
 				time.Sleep(time.Until(start))
