@@ -49,7 +49,8 @@ func TestStreamsRideOutTheirStore(t *testing.T) {
 	}
 }
 
-const outageReaders = 100
+// outageReaders is small, since five deployments may share two cores, and must not starve each other.
+const outageReaders = 20
 
 // throughOutage returns the errors of readers, and fails the test at a gap, a false end or a
 // second run. Each stream has a reader on its own instance and one that joins by key on
