@@ -133,7 +133,8 @@ func TestADatabaseThatIsNearGetsFewAdditionsAtOnce(t *testing.T) {
 		start := time.Now().Add(time.Second)
 		for i := range 1000 {
 			writing.Go(func() {
-				time.Sleep(time.Duration(i) * 500 * time.Microsecond) // openings that queue would not show the distance
+				// Opened all at once, the streams would queue, and the database would seem far away.
+				time.Sleep(time.Duration(i) * 500 * time.Microsecond)
 				run := storetest.NewRun()
 				p, w := storetest.Open(t, b, run), watch(t, b, run.ID)
 				time.Sleep(time.Until(start))
