@@ -51,6 +51,7 @@ func produce(p store.Producer, events [][]byte, gap time.Duration) bool {
 		}
 	}
 	stopRenewing()
+	p.SetTrailer([]byte(trailer))
 	return p.Finish(context.Background(), true) == nil
 }
 

@@ -55,7 +55,9 @@ func renew(ctx context.Context, p store.Producer) {
 	}
 }
 
-// follow reads a stream as the relay does, and reports whether it was complete.
+const trailer = "end"
+
+// follow reads a stream as the relay does, and reports whether it was complete, with the trailer that produce gives.
 func follow(b store.Backend, id string) (events [][]byte, whole bool) {
 	changed, release := b.Watch(id)
 	defer release()
@@ -68,7 +70,7 @@ func follow(b store.Backend, id string) (events [][]byte, whole bool) {
 		case count < page.Count && len(page.Events) > 0:
 			continue
 		case count != page.Count || page.State != store.Running:
-			return events, count == page.Count && page.State == store.Complete
+			return events, count == page.Count && page.State == store.Complete && string(page.Trailer) == trailer
 		}
 		<-changed
 	}

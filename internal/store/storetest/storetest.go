@@ -419,41 +419,58 @@ func (s suite) bare(t *testing.T) {
 	}
 }
 
+// lastPage returns the first page from after on that says the stream has ended. Reading
+// again may not give the same, since a watched stream may lag.
+func lastPage(t *testing.T, b store.Backend, id string, changed <-chan struct{}, after int) store.Page {
+	t.Helper()
+	for {
+		page, err := b.Read(t.Context(), id, int64(after))
+		require.NoError(t, err)
+		if page.State != store.Running {
+			return page
+		}
+		awaitSignal(t, changed)
+	}
+}
+
 func (s suite) trailer(t *testing.T) {
 	text := []byte("{\"error\":\x00\xFF}\r\n")
 	for _, count := range []int{0, store.PageEvents + 1} {
 		run := NewRun()
 		p := Open(t, s.writer, run)
-		_, release := s.reader.Watch(run.ID)
+		changed, release := s.reader.Watch(run.ID)
 		t.Cleanup(release)
-		read := func(after int) store.Page {
-			page, err := s.reader.Read(t.Context(), run.ID, int64(after))
-			assert.NoError(t, err)
-			return page
-		}
 		require.NoError(t, p.Append(slices.Repeat(Events("a"), count)))
 		p.SetTrailer(text)
-		assert.Empty(t, read(count).Trailer, "before the end")
+		early, err := s.reader.Read(t.Context(), run.ID, int64(count))
+		require.NoError(t, err)
+		assert.Empty(t, early.Trailer, "before the end")
+
 		require.NoError(t, p.Finish(t.Context(), false))
-		require.Eventually(t, func() bool { return read(count).State == store.Partial }, patience, 5*time.Millisecond)
-		assert.Equal(t, text, read(count).Trailer)
-		assert.EqualValues(t, count, read(count).Count)
+		last := lastPage(t, s.reader, run.ID, changed, count)
+		assert.Equal(t, store.Progress{State: store.Partial, Count: int64(count)}, last.Progress)
+		assert.Equal(t, text, last.Trailer)
 		if count > 0 {
-			assert.Equal(t, text, read(count-1).Trailer)
-			assert.Empty(t, read(0).Trailer, "in a page that more events follow")
+			assert.Equal(t, text, lastPage(t, s.reader, run.ID, changed, count-1).Trailer)
+			assert.Empty(t, lastPage(t, s.reader, run.ID, changed, 0).Trailer, "in a page that more events follow")
 		}
 	}
 }
 
+// Nothing tells when a note has arrived, so this tries again with longer waits.
 func (s suite) resumes(t *testing.T) {
-	run := NewRun()
-	p := Open(t, s.writer, run)
-	s.writer.NoteResume(run.ID)
-	s.reader.NoteResume(run.ID)
-	s.reader.NoteResume("unknown")
-	time.Sleep(300 * time.Millisecond) // nothing tells when a note has arrived
-	require.NoError(t, p.Finish(t.Context(), true))
-	assert.GreaterOrEqual(t, p.Resumes(), int64(2)) // a note whose reply is lost may count twice
+	var counted int64
+	for wait := 20 * time.Millisecond; counted < 2 && wait < patience; wait *= 2 {
+		run := NewRun()
+		p := Open(t, s.writer, run)
+		s.writer.NoteResume(run.ID)
+		s.reader.NoteResume(run.ID)
+		s.reader.NoteResume("unknown")
+		time.Sleep(wait)
+		require.NoError(t, p.Finish(t.Context(), true))
+		counted = p.Resumes()
+	}
+	assert.GreaterOrEqual(t, counted, int64(2)) // a note whose reply is lost may count twice
 }
 
 func (s suite) byByte(t *testing.T) {
