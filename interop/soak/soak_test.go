@@ -90,7 +90,7 @@ func inUse() (u usage) {
 func warmUp() {
 	var parked sync.WaitGroup
 	release := make(chan struct{})
-	for range 5 * streams {
+	for range 8 * streams {
 		parked.Go(func() { <-release })
 	}
 	close(release)
@@ -162,15 +162,19 @@ func TestSoak(t *testing.T) {
 
 			assert.GreaterOrEqual(t, drops.Load(), int64(streams*dropsEach))
 			assert.Zero(t, early.Load(), "attempts ahead of the limiter")
-			var after usage
 			require.EventuallyWithT(t, func(c *assert.CollectT) {
 				base.CloseIdleConnections()
-				after = inUse()
-				after.goroutines-- // the one that runs this function
-				assert.LessOrEqual(c, after.goroutines, before.goroutines)
-				assert.Equal(c, before.sockets, after.sockets)
-				assert.Less(c, after.heap, before.heap+1<<20)
+				now := inUse()
+				assert.LessOrEqual(c, now.goroutines-1, before.goroutines) // one runs this function
+				assert.Equal(c, before.sockets, now.sockets)
 			}, 30*time.Second, 100*time.Millisecond)
+
+			// net/http keeps a record of the requests that waited for a dial, and a busy machine
+			// has more of those. So the heap is measured without it, but with Stitch's transport.
+			base = nil
+			after := inUse()
+			runtime.KeepAlive(client)
+			assert.Less(t, after.heap, before.heap+1<<20)
 			t.Logf("%d drops, %d attempts at %.0f a second, %d repeats dropped; before %+v, after %+v",
 				drops.Load(), attempts.Load(), float64(attempts.Load())/took.Seconds(), replayed.Load(), before, after)
 		})
