@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/pool"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
@@ -139,17 +140,8 @@ func sendOnce(pooled *http.Transport) http.RoundTripper {
 	if pooled == nil {
 		pooled = &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: 90 * time.Second}
 	}
-	fresh := pooled.Clone()
-	fresh.DisableKeepAlives = true
-	return roundTripFunc(func(r *http.Request) (*http.Response, error) {
+	return pool.New(pooled, func(r *http.Request) bool {
 		run := runOf(r.Context())
-		if r.Body == nil && (sse.MayAccept(r.Header) || (run != nil && run.job.forStream)) {
-			return fresh.RoundTrip(r)
-		}
-		return pooled.RoundTrip(r)
+		return r.Body == nil && (sse.MayAccept(r.Header) || (run != nil && run.job.forStream))
 	})
 }
-
-type roundTripFunc func(*http.Request) (*http.Response, error)
-
-func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }

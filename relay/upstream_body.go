@@ -98,3 +98,7 @@ func (s *tailSettler) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }

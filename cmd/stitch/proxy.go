@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/stitch/stitch/internal/pool"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/wire"
 	"github.com/stitch/stitch/transport"
@@ -58,7 +59,7 @@ func proxy(ctx context.Context, args []string, c *console) error {
 	policy.OnAttempt = forward.attempt
 	policy.OnConnect = forward.connected
 	policy.OnEnd = func(ctx context.Context, summary transport.Summary) { reportProxyEnd(ctx, s, summary) }
-	var via http.RoundTripper = transport.New(upstreamTransport(), *policy)
+	var via http.RoundTripper = transport.New(pool.New(upstreamTransport(), nil), *policy)
 	if policy.StopOnCancel {
 		via = stopping{via}
 	}

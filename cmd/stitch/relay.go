@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/auth"
+	"github.com/stitch/stitch/internal/pool"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/transport"
 )
@@ -68,7 +69,7 @@ func serveRelay(ctx context.Context, args []string, c *console) error {
 	if f.paths != nil {
 		// Its other routes need no store, so an outage must not take the instance out of the balancer.
 		s.health.worksWithoutStore = true
-		handler = f.paths.choose(handler, s.open.inPassing(fullDuplex(forward.handler(upstreamTransport()))))
+		handler = f.paths.choose(handler, s.open.inPassing(fullDuplex(forward.handler(pool.New(upstreamTransport(), nil)))))
 	}
 	if s.admin != "" {
 		s.runs = rl.Runs

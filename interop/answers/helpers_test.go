@@ -18,6 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/pool"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/transport"
@@ -76,7 +77,7 @@ func cutAt(cut string, at int) string { return fmt.Sprintf("/%s/%d", cut, at) }
 // cutterBefore returns the URL of a gateway that cuts answers as their path says; see cutAt.
 // Like many, it sends chunks, so that its clean end looks like the server's.
 func cutterBefore(t testing.TB, upstream string) string {
-	base := newBase(t)
+	base := pool.New(newBase(t), nil)
 	return serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		parts := strings.SplitN(r.URL.RequestURI(), "/", 4)
 		body, _ := io.ReadAll(r.Body)

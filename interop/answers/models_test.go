@@ -199,6 +199,8 @@ func TestRealModelServers(t *testing.T) {
 			}
 			if name == "ollama" {
 				testOllamasTransfers(t, s)
+			} else {
+				t.Run("busy", func(t *testing.T) { testBusy(t, s) })
 			}
 			t.Run("killed", func(t *testing.T) { testSignalled(t, s, server.routes[0], syscall.SIGKILL) })
 			t.Run("stopped", func(t *testing.T) { testStoppedByItsClient(t, server.start(t, model), server.routes[0]) })
@@ -225,6 +227,25 @@ func testHealthyAndCut(t *testing.T, s modelServer, r route) {
 			require.Equal(t, want, text)
 		}
 	}
+}
+
+// testBusy has users who share the relay's connections, which llama-server closes after each answer.
+func testBusy(t *testing.T, s modelServer) {
+	client, base := stitched(t, false), relayBefore(t, s.url)
+	ask := func() {
+		_, err := completionsRoute.ask(t.Context(), client, base, short, func() {})
+		assert.NoError(t, err)
+	}
+	ask() // its answer tells the relay which server this is
+	var users sync.WaitGroup
+	for range 4 {
+		users.Go(func() {
+			for range 50 {
+				ask()
+			}
+		})
+	}
+	users.Wait()
 }
 
 func testStoppedByItsClient(t *testing.T, s modelServer, r route) {
