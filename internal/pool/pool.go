@@ -11,8 +11,9 @@ import (
 // may send it again. In a pool that all clients share, that would happen under any load.
 const closingServer = "llama.cpp"
 
-// New returns a transport that sends by pooled. It makes a new connection for a request
-// that needsOwn picks, which may be nil, and for a host whose connections cannot be kept.
+// New returns a transport that sends requests through pooled. A request gets a connection
+// of its own if its host has answered as closingServer, or if needsOwn returns true for it.
+// needsOwn may be nil.
 func New(pooled *http.Transport, needsOwn func(*http.Request) bool) http.RoundTripper {
 	fresh := pooled.Clone()
 	fresh.DisableKeepAlives = true

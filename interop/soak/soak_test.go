@@ -169,8 +169,8 @@ func TestSoak(t *testing.T) {
 				assert.Equal(c, before.sockets, now.sockets)
 			}, 30*time.Second, 100*time.Millisecond)
 
-			// net/http keeps a record of the requests that waited for a dial, and a busy machine
-			// has more of those. So the heap is measured without it, but with Stitch's transport.
+			// base keeps a queue of the requests that waited for a dial, which is longer on a busy
+			// machine. So base is freed before the heap is measured, and Stitch's transport is kept.
 			base = nil
 			after := inUse()
 			runtime.KeepAlive(client)

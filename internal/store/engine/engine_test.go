@@ -57,7 +57,8 @@ func renew(ctx context.Context, p store.Producer) {
 
 const trailer = "end"
 
-// follow reads a stream as the relay does, and reports whether it was complete, with the trailer that produce gives.
+// follow reads a stream as the relay does. The stream is whole if it ends as complete,
+// with the trailer that produce sets.
 func follow(b store.Backend, id string) (events [][]byte, whole bool) {
 	changed, release := b.Watch(id)
 	defer release()

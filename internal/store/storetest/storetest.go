@@ -419,8 +419,8 @@ func (s suite) bare(t *testing.T) {
 	}
 }
 
-// lastPage returns the first page from after on that says the stream has ended. Reading
-// again may not give the same, since a watched stream may lag.
+// lastPage reads at the same position until a page says that the stream has ended, and returns
+// that page. Assert on it: a watched stream may lag, so a later read may show it running again.
 func lastPage(t *testing.T, b store.Backend, id string, changed <-chan struct{}, after int) store.Page {
 	t.Helper()
 	for {
