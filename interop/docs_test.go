@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
 // projectFiles returns the text of the project's files that have this extension, by path.

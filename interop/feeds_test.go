@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	gosse "github.com/tmaxmax/go-sse"
 
-	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/transport"
 )

@@ -19,7 +19,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"golang.org/x/oauth2"
 
-	"github.com/stitch/stitch/internal/whatwg"
+	"github.com/stitch/stitch/internal/testsupport/whatwg"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
 func goTool(t *testing.T, dir string, args ...string) (string, error) {

@@ -17,8 +17,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/program"
-	"github.com/stitch/stitch/internal/whatwg"
+	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/whatwg"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/transport"

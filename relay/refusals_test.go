@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/relay/redisstore"
 )

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/whatwg"
+	"github.com/stitch/stitch/internal/testsupport/whatwg"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/ssetest"

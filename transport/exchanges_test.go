@@ -20,7 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/exchange"
+	"github.com/stitch/stitch/internal/testsupport/exchange"
 	"github.com/stitch/stitch/transport"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/whatwg"
+	"github.com/stitch/stitch/internal/testsupport/whatwg"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/whatwg"
+	"github.com/stitch/stitch/internal/testsupport/whatwg"
 )
 
 func FuzzScanner(f *testing.F) {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/store/storetest"
+	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
 
 func TestMemoryConforms(t *testing.T) {

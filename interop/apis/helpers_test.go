@@ -17,7 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
 // longestOutage is the longest that streams must ride out.

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/program"
+	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
 var proxies = map[string]func(t testing.TB, addr string) string{"nginx": program.DefaultNginx, "haproxy": program.DefaultHAProxy}

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/program"
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/store/storetest"
+	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/storetest"
 	"github.com/stitch/stitch/relay"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/program"
-	"github.com/stitch/stitch/internal/store/storetest"
+	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
 
 func check(t *testing.T, client *redis.Client) ([]string, error) {

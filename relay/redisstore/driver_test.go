@@ -14,11 +14,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/stitch/stitch/internal/program"
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/store/drivertest"
 	"github.com/stitch/stitch/internal/store/engine"
-	"github.com/stitch/stitch/internal/store/storetest"
+	"github.com/stitch/stitch/internal/testsupport/drivertest"
+	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
 
 func TestMain(m *testing.M) {

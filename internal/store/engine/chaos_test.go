@@ -14,8 +14,8 @@ import (
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
-	"github.com/stitch/stitch/internal/store/drivertest"
-	"github.com/stitch/stitch/internal/store/storetest"
+	"github.com/stitch/stitch/internal/testsupport/drivertest"
+	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
 
 func TestTheFakeIsADriver(t *testing.T) { drivertest.Run(t, newFake(withEntries)) }

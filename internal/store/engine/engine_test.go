@@ -19,7 +19,7 @@ import (
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
 	"github.com/stitch/stitch/internal/store/engine"
-	"github.com/stitch/stitch/internal/store/storetest"
+	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
 
 var inVirtualTime = synctest.Test

@@ -31,7 +31,7 @@ func Missing(t testing.TB, what, how string) {
 // Root returns the top of the checkout.
 func Root() string {
 	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(file, "..", "..", "..")
+	return filepath.Join(file, "..", "..", "..", "..")
 }
 
 // Find returns the path of a program: the one that .ci/run installs, or else the system's.

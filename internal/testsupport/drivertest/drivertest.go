@@ -15,7 +15,7 @@ import (
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
 	"github.com/stitch/stitch/internal/store/engine"
-	"github.com/stitch/stitch/internal/store/storetest"
+	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
 
 const patience = 10 * time.Second
