@@ -5,7 +5,6 @@ import (
 	"net/http"
 
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/transport"
 )
 
 // A2A is the Agent2Agent protocol, 1.0 and 0.3: JSON-RPC by POST at any path, and
@@ -15,8 +14,8 @@ import (
 //
 // It is never reconnected. Its ids are random, and subscribing again gives a
 // snapshot of the task, not the events that were missed.
-func A2A() transport.Protocol {
-	rules := transport.Rules{Name: "a2a", Delay: promptly, Terminal: endsTask, MayEnd: pausesTask, Reopens: continuesTask}
+func A2A() Protocol {
+	rules := Rules{Name: "a2a", Delay: promptly, Terminal: endsTask, MayEnd: pausesTask, Reopens: continuesTask}
 	noCursor := refuse("an A2A server does not send missed events again; get the task, or subscribe again for a snapshot")
 
 	certainPOST := rules
@@ -28,7 +27,7 @@ func A2A() transport.Protocol {
 	rpc.Recognize = isA2ARPCEvent
 	rpc.AnyPath = true
 
-	return func(r *http.Request) *transport.Rules {
+	return func(r *http.Request) *Rules {
 		subscribes := gets(r, "/tasks", ":subscribe")
 		if !subscribes && r.Method != http.MethodPost {
 			return nil
@@ -111,22 +110,22 @@ func (a a2aEvent) ends() bool { return a.final || oneOf(a.state, a2aFinalStates)
 
 func (a a2aEvent) pauses() bool { return a.kind == a2aMessage || oneOf(a.state, a2aWaitingStates) }
 
-func isA2ARPCEvent(e transport.Event) bool {
+func isA2ARPCEvent(e Event) bool {
 	return hasAny(e.Data, "jsonrpc") && readA2A(e.Data).kind != notA2A
 }
 
 // isA2ARESTEvent takes an error too: that is all that a subscription to a finished task gets.
-func isA2ARESTEvent(e transport.Event) bool {
+func isA2ARESTEvent(e Event) bool {
 	return readA2A(e.Data).kind != notA2A || hasAny(member(e.Data, "error"), "code")
 }
 
-func endsTask(e transport.Event) bool {
+func endsTask(e Event) bool {
 	return string(e.Type) == "error" || carriesError(e) || (readA2A(e.Data).ends() && json.Valid(e.Data))
 }
 
-func pausesTask(e transport.Event) bool { return readA2A(e.Data).pauses() && json.Valid(e.Data) }
+func pausesTask(e Event) bool { return readA2A(e.Data).pauses() && json.Valid(e.Data) }
 
-func continuesTask(e transport.Event) bool {
+func continuesTask(e Event) bool {
 	a := readA2A(e.Data)
 	return a.kind != notA2A && !a.pauses() && !a.ends()
 }

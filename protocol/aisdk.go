@@ -1,10 +1,6 @@
 package protocol
 
-import (
-	"net/http"
-
-	"github.com/stitch/stitch/transport"
-)
+import "net/http"
 
 // AISDK is the UI message stream of Vercel's AI SDK: any request whose response has
 // the header x-vercel-ai-ui-message-stream: v1. It is complete at [DONE], or at a
@@ -12,8 +8,8 @@ import (
 // followed. A data-* part takes no end back: servers send usage or a title last.
 //
 // Its events have no ids, so it resumes only if the server or a relay adds them.
-func AISDK() transport.Protocol {
-	rules := &transport.Rules{
+func AISDK() Protocol {
+	rules := &Rules{
 		Name:            "ai-sdk",
 		Delay:           promptly,
 		AnyPath:         true,
@@ -24,5 +20,5 @@ func AISDK() transport.Protocol {
 			"reasoning-start", "reasoning-delta", "tool-input-start", "tool-input-delta", "tool-input-available", "tool-input-error",
 			"tool-approval-request", "tool-approval-response", "tool-output-available", "tool-output-error", "tool-output-denied"),
 	}
-	return func(*http.Request) *transport.Rules { return rules }
+	return func(*http.Request) *Rules { return rules }
 }

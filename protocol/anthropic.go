@@ -5,7 +5,6 @@ import (
 	"net/http"
 
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/transport"
 )
 
 // vertexModel ends the path at which Vertex serves other makers' models, each with its own API's events.
@@ -15,8 +14,8 @@ const vertexModel = ":streamRawPredict"
 // …:streamRawPredict on Vertex. It cannot resume, so a stream that ends before
 // message_stop or an error event is partial. Since some gateways send no
 // message_stop, a close after the stop_reason is an end too.
-func Anthropic() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func Anthropic() Protocol {
+	return func(r *http.Request) *Rules {
 		if !posts(r, "/v1/messages", vertexModel) {
 			return nil
 		}
@@ -28,8 +27,8 @@ func Anthropic() transport.Protocol {
 	}
 }
 
-func messageRules() *transport.Rules {
-	return &transport.Rules{
+func messageRules() *Rules {
+	return &Rules{
 		Name: "anthropic", Delay: promptly, Terminal: endsMessage, MayEnd: givesStopReason, Reopens: continuesMessage, Heartbeat: isPing,
 	}
 }
@@ -40,13 +39,13 @@ var (
 	isPing           = named("type", "ping")
 )
 
-func givesStopReason(e transport.Event) bool {
+func givesStopReason(e Event) bool {
 	return string(typeOf(e, "type")) == "message_delta" && len(text(member(e.Data, "delta", "stop_reason"))) > 0 && json.Valid(e.Data)
 }
 
 func isForAnthropic(r *http.Request) bool { return request.Get(r.Header, "Anthropic-Version") != "" }
 
-func isMessageEvent(e transport.Event) bool {
+func isMessageEvent(e Event) bool {
 	switch string(typeOf(e, "type")) {
 	case "message_start":
 		// Other chat services have an event of this name.

@@ -5,7 +5,6 @@ import (
 	"net/http"
 
 	"github.com/stitch/stitch/internal/record"
-	"github.com/stitch/stitch/transport"
 )
 
 // Bedrock is Amazon Bedrock's two streaming calls, whose answers are binary frames.
@@ -15,43 +14,43 @@ import (
 // POST …/converse-stream may end at messageStop, and is over once its metadata has
 // come too. POST …/invoke-with-response-stream is over at the chunk to which Bedrock
 // adds its metrics, and may end where the model's own API says that it has stopped.
-func Bedrock() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func Bedrock() Protocol {
+	return func(r *http.Request) *Rules {
 		switch {
 		case posts(r, "/converse-stream"):
 			c := new(conversation)
-			return &transport.Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: c.isOver, MayEnd: c.hasStopped}
+			return &Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: c.isOver, MayEnd: c.hasStopped}
 		case posts(r, "/invoke-with-response-stream"):
 			i := &invocation{request: r}
-			return &transport.Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: i.isOver, MayEnd: i.mayEnd, Reopens: i.reopens}
+			return &Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: i.isOver, MayEnd: i.mayEnd, Reopens: i.reopens}
 		}
 		return nil
 	}
 }
 
-func isException(e transport.Event) bool {
+func isException(e Event) bool {
 	return string(e.Type) == "exception" || string(e.Type) == "error"
 }
 
 // A conversation is an answer of converse-stream. Its last two frames may come in either order.
 type conversation struct{ stopped, measured bool }
 
-func (c *conversation) isOver(e transport.Event) bool {
+func (c *conversation) isOver(e Event) bool {
 	c.stopped = c.stopped || string(e.Type) == "messageStop"
 	c.measured = c.measured || string(e.Type) == "metadata"
 	return (c.stopped && c.measured) || isException(e)
 }
 
-func (c *conversation) hasStopped(transport.Event) bool { return c.stopped }
+func (c *conversation) hasStopped(Event) bool { return c.stopped }
 
 // An invocation is an answer of invoke-with-response-stream. Each of its chunks
 // holds an event of the model's own API, in base64.
 type invocation struct {
 	request *http.Request
-	model   *transport.Rules // chosen by the first chunk
-	chunk   transport.Event  // the latest, which isOver decodes for the rules that are asked after it
-	midway  bool             // the latest is known to be a delta, and was not decoded
-	stopped bool             // the model has said that it may stop
+	model   *Rules // chosen by the first chunk
+	chunk   Event  // the latest, which isOver decodes for the rules that are asked after it
+	midway  bool   // the latest is known to be a delta, and was not decoded
+	stopped bool   // the model has said that it may stop
 }
 
 const bedrockMetrics = "amazon-bedrock-invocationMetrics"
@@ -59,7 +58,7 @@ const bedrockMetrics = "amazon-bedrock-invocationMetrics"
 // claudesDelta opens nearly every chunk of Claude's. Its event's 30 bytes end where a group of base64 does.
 var claudesDelta = `{"bytes":"` + base64.StdEncoding.EncodeToString([]byte(`{"type":"content_block_delta",`))
 
-func (i *invocation) isOver(e transport.Event) bool {
+func (i *invocation) isOver(e Event) bool {
 	if i.midway = i.model != nil && !i.stopped && startsWith(e.Data, claudesDelta); i.midway {
 		return false
 	}
@@ -74,31 +73,31 @@ func (i *invocation) isOver(e transport.Event) bool {
 	return isException(e) || v[1] != nil || (i.model.Terminal != nil && i.model.Terminal(i.chunk))
 }
 
-func (i *invocation) mayEnd(transport.Event) bool {
+func (i *invocation) mayEnd(Event) bool {
 	i.stopped = !i.midway && i.model != nil && i.model.MayEnd(i.chunk)
 	return i.stopped
 }
 
-func (i *invocation) reopens(transport.Event) bool {
+func (i *invocation) reopens(Event) bool {
 	return i.model != nil && i.model.Reopens != nil && i.model.Reopens(i.chunk)
 }
 
 // modelRules returns the rules for the chunks of the model that sent first.
-func modelRules(first transport.Event, r *http.Request) *transport.Rules {
+func modelRules(first Event, r *http.Request) *Rules {
 	switch {
 	case isMessageEvent(first):
 		return messageRules()
 	case isCompletionChunk(first) && !mayHold(first.Data, `"stop_reason"`):
 		return completionRules("", nil, r)
 	case hasAny(first.Data, "completion", "generation", "outputText", "outputs", "choices", "is_finished", "messageStart", "contentBlockDelta"):
-		return &transport.Rules{MayEnd: givesReasonToStop}
+		return &Rules{MayEnd: givesReasonToStop}
 	}
 	// Nobody knows this model's last chunk, so only half a frame or a broken connection shows a cut.
-	return &transport.Rules{MayEnd: func(transport.Event) bool { return true }}
+	return &Rules{MayEnd: func(Event) bool { return true }}
 }
 
 // givesReasonToStop knows the last chunks of Llama, Titan, Nova, Mistral, DeepSeek, Cohere and Claude's text completions.
-func givesReasonToStop(e transport.Event) (stops bool) {
+func givesReasonToStop(e Event) (stops bool) {
 	entries(e.Data, '{', func(key, value []byte) {
 		switch string(key) {
 		case "stop_reason", "finish_reason", "completionReason":

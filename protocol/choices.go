@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
-
-	"github.com/stitch/stitch/transport"
 )
 
 // mostChoices bounds the memory that a server's index can claim. OpenAI allows
@@ -41,19 +39,19 @@ type choices struct {
 }
 
 // mayEnd notes an event, and reports whether it is whole and every choice has finished.
-func (c *choices) mayEnd(e transport.Event) bool {
+func (c *choices) mayEnd(e Event) bool {
 	c.note(e.Data)
 	return c.allFinished() && json.Valid(e.Data)
 }
 
 // reopens notes an event, and reports whether it began another choice.
-func (c *choices) reopens(e transport.Event) bool {
+func (c *choices) reopens(e Event) bool {
 	c.note(e.Data)
 	return !c.allFinished()
 }
 
 // hidesFailure reports whether e is the [DONE] of an answer that the server gave up on.
-func (c *choices) hidesFailure(e transport.Event) bool { return c.failed && isDone(e) }
+func (c *choices) hidesFailure(e Event) bool { return c.failed && isDone(e) }
 
 func (c *choices) allFinished() bool {
 	finished := 0

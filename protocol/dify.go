@@ -1,22 +1,18 @@
 package protocol
 
-import (
-	"net/http"
-
-	"github.com/stitch/stitch/transport"
-)
+import "net/http"
 
 // Dify is the event stream of a Dify agent run, GET …/runs/{id}/events/sse. It
 // resumes by the after parameter, which on that server beats Last-Event-ID. For
 // the API of a published app, see [DifyApp].
-func Dify() transport.Protocol {
+func Dify() Protocol {
 	ends := named("type", "run_succeeded", "run_failed", "run_cancelled")
 	resume := ResumeQuery("after")
-	return func(r *http.Request) *transport.Rules {
+	return func(r *http.Request) *Rules {
 		if !gets(r, "/runs", "/events/sse") {
 			return nil
 		}
-		return &transport.Rules{
+		return &Rules{
 			Name:         "dify",
 			Delay:        promptly,
 			Recognize:    isDifyRunEvent,
@@ -28,7 +24,7 @@ func Dify() transport.Protocol {
 }
 
 // isDifyRunEvent goes by the envelope, since the types differ between versions.
-func isDifyRunEvent(e transport.Event) bool {
+func isDifyRunEvent(e Event) bool {
 	var v [3][]byte
 	members(e.Data, []string{"run_id", "type", "data"}, v[:])
 	return v[0] != nil && v[1] != nil && v[2] != nil

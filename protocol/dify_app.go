@@ -1,10 +1,6 @@
 package protocol
 
-import (
-	"net/http"
-
-	"github.com/stitch/stitch/transport"
-)
+import "net/http"
 
 // DifyApp is the API of a published Dify app: POST …/chat-messages,
 // …/completion-messages, …/workflows/run and …/workflows/{id}/run. It cannot resume.
@@ -12,8 +8,8 @@ import (
 // An answer is complete at an error, or at a close after message_end,
 // workflow_finished or workflow_paused. None of the three is certain to be last:
 // their order differs between versions, and speech may follow them.
-func DifyApp() transport.Protocol {
-	rules := &transport.Rules{
+func DifyApp() Protocol {
+	rules := &Rules{
 		Name:      "dify-app",
 		Delay:     promptly,
 		Recognize: isDifyAppEvent,
@@ -22,7 +18,7 @@ func DifyApp() transport.Protocol {
 		MayEnd:    TerminalJSON("event", "message_end", "workflow_finished", "workflow_paused", "tts_message_end"),
 		Reopens:   TerminalJSON("event", "tts_message", "message", "agent_message", "text_chunk", "workflow_started", "node_started"),
 	}
-	return func(r *http.Request) *transport.Rules {
+	return func(r *http.Request) *Rules {
 		if !posts(r, "/chat-messages", "/completion-messages", "/workflows/run") && !postsTo(r, "/workflows", "/run") {
 			return nil
 		}
@@ -30,7 +26,7 @@ func DifyApp() transport.Protocol {
 	}
 }
 
-func isDifyAppEvent(e transport.Event) bool {
+func isDifyAppEvent(e Event) bool {
 	switch string(text(member(e.Data, "event"))) {
 	case "message", "agent_message":
 		return hasAny(e.Data, "answer")

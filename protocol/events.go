@@ -3,16 +3,14 @@ package protocol
 import (
 	"encoding/json"
 	"slices"
-
-	"github.com/stitch/stitch/transport"
 )
 
 // hasOwnType reports whether e has an event field that says more than the standard's default.
-func hasOwnType(e transport.Event) bool { return len(e.Type) > 0 && string(e.Type) != "message" }
+func hasOwnType(e Event) bool { return len(e.Type) > 0 && string(e.Type) != "message" }
 
 // typeOf returns an event's type: its event field or, since some servers send
 // none, a member of its data.
-func typeOf(e transport.Event, name string) []byte {
+func typeOf(e Event, name string) []byte {
 	if hasOwnType(e) {
 		return e.Type
 	}
@@ -20,9 +18,9 @@ func typeOf(e transport.Event, name string) []byte {
 }
 
 // named is met by an event whose [typeOf] is one of these.
-func named(member string, types ...string) func(transport.Event) bool {
+func named(member string, types ...string) func(Event) bool {
 	inData := TerminalJSON(member, types...)
-	return func(e transport.Event) bool {
+	return func(e Event) bool {
 		if hasOwnType(e) {
 			return oneOf(e.Type, types)
 		}
@@ -34,7 +32,7 @@ var isDone = TerminalData("[DONE]")
 
 // carriesError reports whether e's data has the top-level error member that
 // OpenAI and Google use for a failure in the middle of a stream.
-func carriesError(e transport.Event) bool {
+func carriesError(e Event) bool {
 	if !mayHold(e.Data, `error"`) {
 		return false
 	}
@@ -45,7 +43,7 @@ func carriesError(e transport.Event) bool {
 	return json.Valid(e.Data)
 }
 
-func isDoneOrError(e transport.Event) bool { return isDone(e) || carriesError(e) }
+func isDoneOrError(e Event) bool { return isDone(e) || carriesError(e) }
 
 func oneOf(value []byte, set []string) bool {
 	return value != nil && slices.ContainsFunc(set, func(s string) bool { return s == string(value) })

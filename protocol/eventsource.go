@@ -4,7 +4,6 @@ import (
 	"net/http"
 
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/transport"
 )
 
 // EventSource reconnects as a browser does: after every close or drop, with or
@@ -19,11 +18,11 @@ import (
 //     attempts in a row that bring nothing.
 //   - It drops an event with an id that a resumed connection sends again.
 //   - A reconnect follows redirects within the origin only; see Policy.CheckRedirect.
-func EventSource() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func EventSource() Protocol {
+	return func(r *http.Request) *Rules {
 		if !request.IsGET(r) {
 			return nil
 		}
-		return &transport.Rules{Name: "eventsource", Close: transport.CloseReconnect, AllowGaps: true, RetryConnect: true}
+		return &Rules{Name: "eventsource", Close: CloseReconnect, AllowGaps: true, RetryConnect: true}
 	}
 }

@@ -13,8 +13,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/stitch/stitch/transport"
 )
 
 // node reads JSON the slow way, with encoding/json.
@@ -59,14 +57,14 @@ type reading struct {
 
 // fuzzProtocol holds a protocol to its reference on valid JSON. Anything else
 // must not end the stream, and no data may steer a resume off the API's path.
-func fuzzProtocol(f *testing.F, p transport.Protocol, method, path string, reference func(node) reading, seeds ...string) {
+func fuzzProtocol(f *testing.F, p Protocol, method, path string, reference func(node) reading, seeds ...string) {
 	for _, seed := range append(seeds, `[DONE]`, `{}`, ` { "a" : [ 1 , { "b" : "]}\\\"" } ] } `, `{"a":1,}`, `{"a`, `"\`, `[[[[`) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		req := &http.Request{Method: method, URL: &url.URL{Host: "api.invalid", Path: path}, Header: http.Header{"Mcp-Session-Id": {"s"}}}
-		rules, e := p(req), transport.Event{Data: data}
-		for _, rule := range []func(transport.Event) bool{p(req).Recognize, p(req).Reopens, p(req).Heartbeat} {
+		rules, e := p(req), Event{Data: data}
+		for _, rule := range []func(Event) bool{p(req).Recognize, p(req).Reopens, p(req).Heartbeat} {
 			if rule != nil {
 				require.NotPanics(t, func() { rule(e) })
 			}
@@ -84,7 +82,7 @@ func fuzzProtocol(f *testing.F, p transport.Protocol, method, path string, refer
 		case utf8.Valid(data):
 			require.Equal(t, reference(data), got)
 		}
-		if rules.Resume != nil && rules.Resume(req, transport.State{Cursor: got.cursor}) == nil {
+		if rules.Resume != nil && rules.Resume(req, State{Cursor: got.cursor}) == nil {
 			sent, err := url.Parse("http:" + req.URL.String())
 			require.NoError(t, err)
 			rest, ok := strings.CutPrefix(sent.JoinPath().EscapedPath(), path)

@@ -3,25 +3,23 @@ package protocol
 import (
 	"net/http"
 	"strings"
-
-	"github.com/stitch/stitch/transport"
 )
 
 // Gemini is Google's Interactions API: POST …/interactions, and
 // GET …/interactions/{id}?stream=true. It resumes from the event_id, where
 // the server sends one. For generateContent, see [GeminiGenerateContent].
-func Gemini() transport.Protocol {
+func Gemini() Protocol {
 	fails := named("event_type", "error")
 	completes := named("event_type", "interaction.completed", "interaction.complete")
-	ends := func(e transport.Event) bool { return isDone(e) || fails(e) }
-	return func(r *http.Request) *transport.Rules {
+	ends := func(e Event) bool { return isDone(e) || fails(e) }
+	return func(r *http.Request) *Rules {
 		creates := posts(r, "/interactions")
 		follows := gets(r, "/interactions", "") && strings.Contains(r.URL.RawQuery, "stream=true")
 		if !creates && !follows {
 			return nil
 		}
 		s := &interaction{creates: creates}
-		rules := &transport.Rules{
+		rules := &Rules{
 			Name:      "gemini",
 			Delay:     promptly,
 			Recognize: isInteractionEvent,
@@ -37,7 +35,7 @@ func Gemini() transport.Protocol {
 	}
 }
 
-func isInteractionEvent(e transport.Event) bool {
+func isInteractionEvent(e Event) bool {
 	kind := typeOf(e, "event_type")
 	if startsWith(kind, "interaction.") {
 		return hasAny(e.Data, "interaction", "interaction_id")
@@ -51,7 +49,7 @@ type interaction struct {
 	id      string
 }
 
-func (s *interaction) cursor(e transport.Event) []byte {
+func (s *interaction) cursor(e Event) []byte {
 	var v [2][]byte
 	members(e.Data, []string{"event_id", "interaction"}, v[:])
 	if s.id == "" {
@@ -60,7 +58,7 @@ func (s *interaction) cursor(e transport.Event) []byte {
 	return asCursor(v[0])
 }
 
-func (s *interaction) resume(next *http.Request, state transport.State) error {
+func (s *interaction) resume(next *http.Request, state State) error {
 	if s.creates {
 		if err := appendID(next.URL, s.id); err != nil {
 			return err

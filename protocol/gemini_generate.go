@@ -3,26 +3,24 @@ package protocol
 import (
 	"encoding/json"
 	"net/http"
-
-	"github.com/stitch/stitch/transport"
 )
 
 // GeminiGenerateContent is Gemini's POST …:streamGenerateContent, also on Vertex. It
 // cannot resume, and has no last event. An answer is complete at a close after the
 // finishReason of every candidate that the request asked for, at a blocked prompt,
 // or at an error.
-func GeminiGenerateContent() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func GeminiGenerateContent() Protocol {
+	return func(r *http.Request) *Rules {
 		if !posts(r, ":streamGenerateContent") {
 			return nil
 		}
 		c := &choices{format: &geminiCandidates, request: r}
-		return &transport.Rules{
+		return &Rules{
 			Name:      "gemini-generate-content",
 			Delay:     promptly,
-			Recognize: func(e transport.Event) bool { return hasAny(e.Data, "candidates", "promptFeedback", "usageMetadata") },
+			Recognize: func(e Event) bool { return hasAny(e.Data, "candidates", "promptFeedback", "usageMetadata") },
 			// Gateways add a [DONE] of their own.
-			Terminal: func(e transport.Event) bool { return isDoneOrError(e) || blocksPrompt(e) },
+			Terminal: func(e Event) bool { return isDoneOrError(e) || blocksPrompt(e) },
 			MayEnd:   c.mayEnd,
 			Reopens:  c.reopens,
 		}
@@ -31,7 +29,7 @@ func GeminiGenerateContent() transport.Protocol {
 
 var geminiCandidates = choiceFormat{list: "candidates", reason: "finishReason", wanted: wantedCandidates}
 
-func blocksPrompt(e transport.Event) bool {
+func blocksPrompt(e Event) bool {
 	return mayHold(e.Data, "blockReason") && present(member(e.Data, "promptFeedback", "blockReason")) && json.Valid(e.Data)
 }
 

@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-
-	"github.com/stitch/stitch/transport"
 )
 
 // LangGraph is a LangGraph server's POST …/runs/stream. A run whose events have ids
@@ -19,19 +17,19 @@ import (
 // With on_disconnect: "cancel", a drop cancels the run, whose stream then ends as a
 // whole one does. So once such a run has been joined, Stitch asks for its status,
 // and reports it as partial unless it has succeeded.
-func LangGraph() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func LangGraph() Protocol {
+	return func(r *http.Request) *Rules {
 		if !posts(r, "/runs/stream") {
 			return nil
 		}
 		run := &graphRun{request: r}
-		return &transport.Rules{
+		return &Rules{
 			Name:            "langgraph",
 			Delay:           promptly,
 			RecognizeHeader: namesRun,
-			Recognize:       func(e transport.Event) bool { return string(e.Type) == "metadata" && hasAny(e.Data, "run_id") },
+			Recognize:       func(e Event) bool { return string(e.Type) == "metadata" && hasAny(e.Data, "run_id") },
 			MayEnd:          run.mayEnd,
-			Reopens:         func(e transport.Event) bool { return e.Data != nil && !endsRun(e) && !failsRun(e) },
+			Reopens:         func(e Event) bool { return e.Data != nil && !endsRun(e) && !failsRun(e) },
 			Resume:          run.resume,
 			Verify:          run.verify,
 		}
@@ -57,7 +55,7 @@ func runStream(h http.Header) *url.URL {
 }
 
 // joinRun refuses with plain errors, since the Content-Location is no stream to fall back on.
-func joinRun(next *http.Request, s transport.State) error {
+func joinRun(next *http.Request, s State) error {
 	location := runStream(s.Header)
 	switch {
 	case location == nil:

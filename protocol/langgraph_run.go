@@ -6,9 +6,9 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
-	"github.com/stitch/stitch/transport"
 )
 
 var (
@@ -31,7 +31,7 @@ func (r *graphRun) cancelsOnDisconnect() bool {
 
 // mayEnd doubts the end of a joined run that may have been cancelled. Behind a
 // reverse proxy the request's body cannot be had again, so any run may.
-func (r *graphRun) mayEnd(e transport.Event) bool {
+func (r *graphRun) mayEnd(e Event) bool {
 	if !endsRun(e) {
 		return failsRun(e)
 	}
@@ -39,7 +39,7 @@ func (r *graphRun) mayEnd(e transport.Event) bool {
 	return !r.ended
 }
 
-func (r *graphRun) resume(next *http.Request, s transport.State) error {
+func (r *graphRun) resume(next *http.Request, s State) error {
 	if err := joinRun(next, s); err != nil {
 		return err
 	}
@@ -58,9 +58,9 @@ func (r *graphRun) resume(next *http.Request, s transport.State) error {
 //
 // A 404 after a close usually means that the run has finished and been deleted. If the
 // server was down just before, the close was its death, and the run is lost.
-func (r *graphRun) verify(resp *http.Response, _ transport.State) error {
+func (r *graphRun) verify(resp *http.Response, _ State) error {
 	if r.wasDown && resp.StatusCode == http.StatusNotFound {
-		return fmt.Errorf("%w: the server was down, and came back without the run", transport.ErrExpired)
+		return fmt.Errorf("%w: the server was down, and came back without the run", failure.ErrExpired)
 	}
 	r.wasDown = resp.StatusCode >= http.StatusInternalServerError
 	if !r.asksStatus || r.wasDown {

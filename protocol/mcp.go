@@ -5,7 +5,6 @@ import (
 	"net/http"
 
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/transport"
 )
 
 // Revisions of MCP are dates, and sort as text.
@@ -17,13 +16,13 @@ const (
 // MCP is the Model Context Protocol's Streamable HTTP transport: a POST with an
 // Mcp-Session-Id or Mcp-Protocol-Version header. A call resumes by GET if the
 // server gives its events ids, and is complete with its JSON-RPC response.
-func MCP() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func MCP() Protocol {
+	return func(r *http.Request) *Rules {
 		if r.Method != http.MethodPost || request.Get(r.Header, "Mcp-Protocol-Version", "Mcp-Session-Id") == "" {
 			return nil
 		}
 		calls := &rpcCalls{request: r, revision: request.Get(r.Header, "Mcp-Protocol-Version")}
-		rules := &transport.Rules{
+		rules := &Rules{
 			Name:     "mcp",
 			Delay:    promptly,
 			Terminal: calls.answered,
@@ -33,7 +32,7 @@ func MCP() transport.Protocol {
 			EndAtTerminal: true,
 		}
 		if calls.uncounted() {
-			rules.MayEnd = func(e transport.Event) bool { return eachResponse(e.Data, func([]byte) {}) }
+			rules.MayEnd = func(e Event) bool { return eachResponse(e.Data, func([]byte) {}) }
 		}
 		return rules
 	}
@@ -52,7 +51,7 @@ func (c *rpcCalls) uncounted() bool {
 	return c.revision <= mcpWithBatches && !request.CanRewind(c.request)
 }
 
-func (c *rpcCalls) answered(e transport.Event) bool {
+func (c *rpcCalls) answered(e Event) bool {
 	if c.uncounted() {
 		return false
 	}
@@ -65,7 +64,7 @@ func (c *rpcCalls) answered(e transport.Event) bool {
 	return responded && len(c.waiting) == 0
 }
 
-func (c *rpcCalls) resume(_ *http.Request, s transport.State) error {
+func (c *rpcCalls) resume(_ *http.Request, s State) error {
 	switch {
 	case c.revision >= mcpWithoutResumption:
 		return cannot("this revision of MCP cannot resume a call")

@@ -6,28 +6,28 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/transport"
 )
 
 // Mercure is a subscription to a Mercure hub, GET or QUERY …/.well-known/mercure.
 // It never ends. If the hub says that updates were lost, the error is ErrExpired.
 // A hub that keeps no history says so at every reconnect.
-func Mercure() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func Mercure() Protocol {
+	return func(r *http.Request) *Rules {
 		queries := r.Method == "QUERY"
 		if (!request.IsGET(r) && !queries) || !strings.HasSuffix(pathOf(r), "/.well-known/mercure") {
 			return nil
 		}
-		return &transport.Rules{Name: "mercure", Close: transport.CloseReconnect, Verify: noMercureGap, Resend: queries}
+		return &Rules{Name: "mercure", Close: CloseReconnect, Verify: noMercureGap, Resend: queries}
 	}
 }
 
 // noMercureGap checks the id of the update that the hub says it goes on from.
-func noMercureGap(resp *http.Response, s transport.State) error {
+func noMercureGap(resp *http.Response, s State) error {
 	from := cmp.Or(resp.Header.Get("Mercure-Last-Event-ID"), resp.Header.Get(request.CursorHeader))
 	if resp.StatusCode == http.StatusOK && s.Cursor != "" && from != "" && from != s.Cursor {
-		return fmt.Errorf("%w: the hub no longer has the cursor's update, or keeps no history", transport.ErrExpired)
+		return fmt.Errorf("%w: the hub no longer has the cursor's update, or keeps no history", failure.ErrExpired)
 	}
 	return nil
 }

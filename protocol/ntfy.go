@@ -9,25 +9,24 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/transport"
 )
 
 // Ntfy is a subscription to ntfy, GET …/{topic}/sse or …/json. It resumes after the
 // last message, and ends only with poll=1. Many APIs have such a path, so [All] leaves it out.
-func Ntfy() transport.Protocol {
+func Ntfy() Protocol {
 	keepsAlive := named("event", "keepalive")
-	return func(r *http.Request) *transport.Rules {
+	return func(r *http.Request) *Rules {
 		inLines := gets(r, "", "/json")
 		if !inLines && !gets(r, "", "/sse") {
 			return nil
 		}
 		s := &subscription{since: ntfyParam(r, ntfySince), saved: request.Cursor(r) != ""}
-		rules := &transport.Rules{Name: "ntfy", Close: transport.CloseReconnect, Cursor: s.cursor, Heartbeat: keepsAlive, Resume: s.resume}
+		rules := &Rules{Name: "ntfy", Close: CloseReconnect, Cursor: s.cursor, Heartbeat: keepsAlive, Resume: s.resume}
 		if inLines {
 			rules.MediaType = ndjson
 		}
 		if slices.Contains([]string{"1", "yes", "true"}, strings.ToLower(ntfyParam(r, ntfyPoll))) {
-			rules.Close = transport.CloseEnd
+			rules.Close = CloseEnd
 		}
 		return rules
 	}
@@ -56,7 +55,7 @@ type subscription struct {
 	messages ntfyMessages
 }
 
-func (s *subscription) cursor(e transport.Event) []byte {
+func (s *subscription) cursor(e Event) []byte {
 	var v [3][]byte
 	members(e.Data, []string{"event", "id", "time"}, v[:])
 	var cursor []byte
@@ -89,7 +88,7 @@ func (s *subscription) start(opened []byte) []byte {
 	return strconv.AppendInt(nil, now-int64(back/time.Second), 10)
 }
 
-func (s *subscription) resume(next *http.Request, state transport.State) error {
+func (s *subscription) resume(next *http.Request, state State) error {
 	next.Header.Del(request.CursorHeader)
 	if state.Cursor == "" {
 		return nil

@@ -3,8 +3,6 @@ package protocol
 import (
 	"bytes"
 	"net/http"
-
-	"github.com/stitch/stitch/transport"
 )
 
 const ndjson = "application/x-ndjson"
@@ -13,21 +11,21 @@ const ndjson = "application/x-ndjson"
 // …/api/generate, which end at "done":true, and …/api/pull, …/api/push and
 // …/api/create, which end at "status":"success". A line with an error ends any of
 // them. It cannot resume, so an answer that ends earlier is partial.
-func Ollama() transport.Protocol {
+func Ollama() Protocol {
 	isLast := TerminalJSON("done", "true")
 	succeeds := TerminalJSON("status", "success")
-	answer := transport.Rules{
+	answer := Rules{
 		Name: "ollama", MediaType: ndjson, Recognize: isOllamaAnswer,
-		Terminal: func(e transport.Event) bool {
+		Terminal: func(e Event) bool {
 			// Ollama closes nearly every line so, which spares reading it.
 			return !bytes.HasSuffix(e.Data, []byte(`,"done":false}`)) && (isLast(e) || carriesError(e))
 		},
 	}
-	progress := transport.Rules{
+	progress := Rules{
 		Name: "ollama", MediaType: ndjson, Recognize: isOllamaProgress,
-		Terminal: func(e transport.Event) bool { return succeeds(e) || carriesError(e) },
+		Terminal: func(e Event) bool { return succeeds(e) || carriesError(e) },
 	}
-	return func(r *http.Request) *transport.Rules {
+	return func(r *http.Request) *Rules {
 		switch {
 		case posts(r, "/api/chat", "/api/generate"):
 			return &answer
@@ -38,14 +36,14 @@ func Ollama() transport.Protocol {
 	}
 }
 
-func isOllamaAnswer(e transport.Event) bool {
+func isOllamaAnswer(e Event) bool {
 	var v [4][]byte
 	members(e.Data, []string{"done", "model", "message", "response"}, v[:])
 	return oneOf(v[0], []string{"true", "false"}) && v[1] != nil && (v[2] != nil || v[3] != nil)
 }
 
 // isOllamaProgress knows the steps with which Ollama's jobs open. A status alone could be anyone's.
-func isOllamaProgress(e transport.Event) bool {
+func isOllamaProgress(e Event) bool {
 	status := text(member(e.Data, "status"))
 	return (startsWith(status, "importing ") && bytes.Contains(status, []byte(" tensors"))) || startsWith(status,
 		"pulling manifest", "retrieving manifest", "reading manifest", "writing manifest", "parsing GGUF",

@@ -1,29 +1,25 @@
 package protocol
 
-import (
-	"net/http"
-
-	"github.com/stitch/stitch/transport"
-)
+import "net/http"
 
 // OpenAIAssistants is a run of OpenAI's Assistants API: POST …/threads/runs,
 // …/threads/{id}/runs and …/submit_tool_outputs. It cannot resume.
 //
 // A run is complete at its error event, or at done, whose data is [DONE]. Since some
 // compatible servers send no done, it is also complete at a close after the run has stopped.
-func OpenAIAssistants() transport.Protocol {
+func OpenAIAssistants() Protocol {
 	fails := TerminalTypes("error")
-	rules := &transport.Rules{
+	rules := &Rules{
 		Name:      "openai-assistants",
 		Delay:     promptly,
 		Recognize: isAssistantEvent,
-		Terminal:  func(e transport.Event) bool { return fails(e) || isDoneOrError(e) },
+		Terminal:  func(e Event) bool { return fails(e) || isDoneOrError(e) },
 		MayEnd: TerminalTypes("thread.run.completed", "thread.run.requires_action", "thread.run.incomplete",
 			"thread.run.failed", "thread.run.cancelled", "thread.run.expired"),
 		// A gateway that runs the tools itself goes on after requires_action.
 		Reopens: TerminalTypes("thread.run.queued", "thread.run.in_progress", "thread.message.delta"),
 	}
-	return func(r *http.Request) *transport.Rules {
+	return func(r *http.Request) *Rules {
 		if !posts(r, "/threads/runs", "/submit_tool_outputs") && !postsTo(r, "/threads", "/runs") {
 			return nil
 		}
@@ -31,7 +27,7 @@ func OpenAIAssistants() transport.Protocol {
 	}
 }
 
-func isAssistantEvent(e transport.Event) bool {
+func isAssistantEvent(e Event) bool {
 	object := text(member(e.Data, "object"))
 	return startsWith(e.Type, "thread.run.", "thread.message.delta") ||
 		(startsWith(e.Type, "thread.") && startsWith(object, "thread"))

@@ -1,10 +1,6 @@
 package protocol
 
-import (
-	"net/http"
-
-	"github.com/stitch/stitch/transport"
-)
+import "net/http"
 
 // OpenAIChat is the Chat Completions API, POST …/chat/completions, of OpenAI and
 // of compatible servers, also as a model's …:streamRawPredict on Vertex. It cannot
@@ -14,8 +10,8 @@ import (
 // it is also complete at a close after the finish_reason of every choice that the
 // request asked for. A finish_reason of "abort" or "error", as vLLM sends, makes it
 // partial: the caller gets an error in place of [DONE], at which SDKs stop reading.
-func OpenAIChat() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func OpenAIChat() Protocol {
+	return func(r *http.Request) *Rules {
 		if !posts(r, "/chat/completions", vertexModel) {
 			return nil
 		}
@@ -25,8 +21,8 @@ func OpenAIChat() transport.Protocol {
 
 // OpenAICompletions is the older Completions API, POST …/completions. It ends as
 // [OpenAIChat] does.
-func OpenAICompletions() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func OpenAICompletions() Protocol {
+	return func(r *http.Request) *Rules {
 		if !posts(r, "/completions") || posts(r, "/chat/completions") {
 			return nil
 		}
@@ -36,9 +32,9 @@ func OpenAICompletions() transport.Protocol {
 
 var openAIChoices = choiceFormat{list: "choices", reason: "finish_reason", failures: []string{"abort", "error"}, wanted: wantedChoices}
 
-func completionRules(name string, recognize func(transport.Event) bool, r *http.Request) *transport.Rules {
+func completionRules(name string, recognize func(Event) bool, r *http.Request) *Rules {
 	c := &choices{format: &openAIChoices, request: r}
-	return &transport.Rules{
+	return &Rules{
 		Name:      name,
 		Delay:     promptly,
 		Recognize: recognize,
@@ -50,11 +46,11 @@ func completionRules(name string, recognize func(transport.Event) bool, r *http.
 }
 
 // isChatChunk takes even a bare, empty list of choices. At …/completions, that may be a search with no result.
-func isChatChunk(e transport.Event) bool {
+func isChatChunk(e Event) bool {
 	return string(member(e.Data, "choices")) == "[]" || isCompletionChunk(e)
 }
 
-func isCompletionChunk(e transport.Event) bool {
+func isCompletionChunk(e Event) bool {
 	switch string(text(member(e.Data, "object"))) {
 	case "chat.completion.chunk", "text_completion":
 		return true

@@ -8,22 +8,21 @@ import (
 	"net/http"
 
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/transport"
 )
 
 // OpenAIImages is OpenAI's streamed images: POST …/images/generations and
 // …/images/edits. It cannot resume. It is complete at [DONE], at an error, or once
 // as many images have completed as the request's n asked for.
-func OpenAIImages() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func OpenAIImages() Protocol {
+	return func(r *http.Request) *Rules {
 		if !posts(r, "/images/generations", "/images/edits") {
 			return nil
 		}
 		s := &images{request: r}
-		return &transport.Rules{
+		return &Rules{
 			Name:      "openai-images",
 			Delay:     promptly,
-			Recognize: func(e transport.Event) bool { return isPartialImage(e) || isCompletedImage(e) },
+			Recognize: func(e Event) bool { return isPartialImage(e) || isCompletedImage(e) },
 			Terminal:  s.terminal,
 			MayEnd:    s.mayEnd,
 			Reopens:   isPartialImage,
@@ -44,7 +43,7 @@ type images struct {
 	wanted    int // read when the first has completed; 0 if the request cannot tell
 }
 
-func (s *images) terminal(e transport.Event) bool {
+func (s *images) terminal(e Event) bool {
 	if !isCompletedImage(e) {
 		return isImageError(e) || isDoneOrError(e)
 	}
@@ -56,7 +55,7 @@ func (s *images) terminal(e transport.Event) bool {
 }
 
 // mayEnd takes any completed image for the last, if the request's body cannot be had again.
-func (s *images) mayEnd(e transport.Event) bool {
+func (s *images) mayEnd(e Event) bool {
 	return s.request.GetBody == nil && isCompletedImage(e)
 }
 

@@ -3,21 +3,19 @@ package protocol
 import (
 	"net/http"
 	"strings"
-
-	"github.com/stitch/stitch/transport"
 )
 
 // OpenAIResponses is OpenAI's Responses API, also on Azure and compatible servers:
 // POST …/responses and GET …/responses/{id}. A background response resumes from its
 // sequence_number. A foreground one cannot, and is partial if it ends early.
-func OpenAIResponses() transport.Protocol {
-	return func(r *http.Request) *transport.Rules {
+func OpenAIResponses() Protocol {
+	return func(r *http.Request) *Rules {
 		creates := posts(r, "/responses")
 		if !creates && !gets(r, "/responses", "") {
 			return nil
 		}
 		s := &response{request: r, creates: creates, midway: strings.Contains(r.URL.RawQuery, "starting_after=")}
-		return &transport.Rules{
+		return &Rules{
 			Name:      "openai-responses",
 			Delay:     promptly,
 			Recognize: s.recognize,
@@ -46,7 +44,7 @@ type response struct {
 	ended      bool
 }
 
-func (s *response) recognize(e transport.Event) bool {
+func (s *response) recognize(e Event) bool {
 	kind := typeOf(e, "type")
 	numbered := hasAny(e.Data, "sequence_number")
 	keepalive := isKeepalive(e)
@@ -59,7 +57,7 @@ func (s *response) recognize(e transport.Event) bool {
 	return numbered && keepalive
 }
 
-func (s *response) cursor(e transport.Event) []byte {
+func (s *response) cursor(e Event) []byte {
 	var v [3][]byte
 	members(e.Data, []string{"type", "sequence_number", "response"}, v[:])
 	kind := text(v[0])
@@ -85,7 +83,7 @@ func (s *response) cursor(e transport.Event) []byte {
 	return cursor
 }
 
-func (s *response) terminal(e transport.Event) bool {
+func (s *response) terminal(e Event) bool {
 	if endsResponse(e) || (carriesError(e) && !startsWith(typeOf(e, "type"), "response.")) {
 		s.ended = true
 		return true
@@ -93,7 +91,7 @@ func (s *response) terminal(e transport.Event) bool {
 	return s.ended && isDone(e) // gateways add one, often with no blank line
 }
 
-func (s *response) resume(next *http.Request, state transport.State) error {
+func (s *response) resume(next *http.Request, state State) error {
 	switch {
 	case s.creates && s.id != "" && !s.background:
 		return cannot("only a response that was created with background: true can be resumed")
@@ -112,7 +110,7 @@ func (s *response) resume(next *http.Request, state transport.State) error {
 	return streamAfter(next, state)
 }
 
-func streamAfter(next *http.Request, state transport.State) error {
+func streamAfter(next *http.Request, state State) error {
 	setQuery(next.URL, "stream", "true")
 	cursorInQuery(next, "starting_after", state)
 	return nil

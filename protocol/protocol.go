@@ -1,18 +1,14 @@
 package protocol
 
-import (
-	"time"
-
-	"github.com/stitch/stitch/transport"
-)
+import "time"
 
 // promptly is the first wait for a stream that someone is watching as it is written.
 const promptly = 500 * time.Millisecond
 
 // All returns the protocols that are safe to turn on for a whole program: all
 // but [Ntfy], [Query] and [EventSource]. Each call returns a new slice.
-func All() []transport.Protocol {
-	return []transport.Protocol{
+func All() []Protocol {
+	return []Protocol{
 		MCP(),
 		OpenAIResponses(),
 		OpenAIChat(),

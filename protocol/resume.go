@@ -7,12 +7,12 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/transport"
 )
 
 // resumeFunc is the type of Rules.Resume.
-type resumeFunc = func(next *http.Request, s transport.State) error
+type resumeFunc = func(next *http.Request, s State) error
 
 // cannot is a refusal to resume. Its text says why, in the user's terms. It leaves
 // the transport free to use the response's Content-Location, which a plain error does not.
@@ -20,12 +20,12 @@ type cannot string
 
 func (why cannot) Error() string { return string(why) }
 
-func (cannot) Unwrap() error { return transport.ErrNotResumable }
+func (cannot) Unwrap() error { return failure.ErrNotResumable }
 
 // refuse is the Resume of an API that must never be reconnected.
 func refuse(why string) resumeFunc {
 	err := errors.New(why)
-	return func(*http.Request, transport.State) error { return err }
+	return func(*http.Request, State) error { return err }
 }
 
 // onceMoved uses resume once the stream has moved the cursor. Until then it sends
@@ -33,7 +33,7 @@ func refuse(why string) resumeFunc {
 //
 // A State with no Header has a saved cursor, which is no use unless it is put in its place.
 func onceMoved(r *http.Request, resume resumeFunc) resumeFunc {
-	return func(next *http.Request, s transport.State) error {
+	return func(next *http.Request, s State) error {
 		if s.Header == nil || s.Cursor != request.Cursor(r) {
 			return resume(next, s)
 		}
@@ -93,7 +93,7 @@ func parameterName(pair string) string {
 }
 
 // cursorInQuery moves a cursor that is no SSE id from the header to the query.
-func cursorInQuery(next *http.Request, name string, s transport.State) {
+func cursorInQuery(next *http.Request, name string, s State) {
 	next.Header.Del(request.CursorHeader)
 	if s.Cursor != "" {
 		setQuery(next.URL, name, s.Cursor)
@@ -101,9 +101,9 @@ func cursorInQuery(next *http.Request, name string, s transport.State) {
 }
 
 // expiredOn400 is Verify for an API that answers 400 once it has forgotten a stream.
-func expiredOn400(resp *http.Response, _ transport.State) error {
+func expiredOn400(resp *http.Response, _ State) error {
 	if resp.StatusCode == http.StatusBadRequest {
-		return fmt.Errorf("%w: it answered 400 Bad Request", transport.ErrExpired)
+		return fmt.Errorf("%w: it answered 400 Bad Request", failure.ErrExpired)
 	}
 	return nil
 }

@@ -76,7 +76,7 @@ func takeOver(c *call, m *matcher, resp *http.Response) bool {
 		c.stops = c.stops || inner.stopper.isArmed()
 		inner.stopper.over()
 	}
-	if m != nil && inner.judge != nil && !c.claimed && !c.policy.Rules.describesAPI() && m.rules == &c.policy.Rules {
+	if m != nil && inner.judge != nil && !c.claimed && !describesAPI(&c.policy.Rules) && m.rules == &c.policy.Rules {
 		m.inherit(&inner.judge.matcher)
 	}
 	return true

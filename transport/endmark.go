@@ -39,7 +39,7 @@ func isLastEvent(tail *sse.Block, rules *Rules) bool {
 	e := eventOf(joined(tail))
 	return (rules.Terminal != nil && rules.Terminal(e)) ||
 		(rules.MayEnd != nil && rules.MayEnd(e)) ||
-		(rules.endsByConvention() && !tail.Multiline && saysDone(tail))
+		(endsByConvention(rules) && !tail.Multiline && saysDone(tail))
 }
 
 func saysDone(b *sse.Block) bool {

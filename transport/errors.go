@@ -13,13 +13,13 @@ import (
 // The ways in which a stream ends partial. Each comes inside an [*Error].
 var (
 	// ErrNotResumable means that there was no safe way to ask for the rest.
-	ErrNotResumable = errors.New("cannot be resumed")
+	ErrNotResumable = failure.ErrNotResumable
 	// ErrExhausted means that Policy.MaxAttempts attempts in a row made no progress.
 	ErrExhausted = errors.New("out of attempts")
 	// ErrRejected means that a reconnect failed in a way that trying again will not cure.
 	ErrRejected = errors.New("reconnect rejected")
 	// ErrExpired means that the server no longer has the stream from the cursor on.
-	ErrExpired = errors.New("expired on the server")
+	ErrExpired = failure.ErrExpired
 	// ErrStopped means that the owner of a relay's run stopped it. It is an ErrExpired too.
 	ErrStopped error = &reason{"stopped by its owner", ErrExpired}
 	// ErrRestarted means that the resumed connection did not agree with what had come before.

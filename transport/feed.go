@@ -26,7 +26,7 @@ func (c *call) followsFeed(rules *Rules) bool {
 }
 
 // endless returns the rules as Policy.Endless changes them.
-func (r Rules) endless() *Rules {
+func endless(r Rules) *Rules {
 	r.RetryConnect = true
 	if r.Close == CloseProbe {
 		r.Close = CloseReconnect

@@ -22,7 +22,7 @@ type judge struct {
 // as far as anyone can tell and has yet to send an event.
 func (j *judge) awaitsEndMark() bool {
 	m := &j.matcher
-	return m.rules.Terminal != nil || m.expected() != nil || (m.rules.needsEvidence() && !j.sawEvent)
+	return m.rules.Terminal != nil || m.expected() != nil || (needsEvidence(m.rules) && !j.sawEvent)
 }
 
 // needsEndMark reports whether a close is a drop, unless j.end says otherwise.
@@ -30,7 +30,7 @@ func (j *judge) needsEndMark() bool { return j.awaitsEndMark() && j.json != whol
 
 // complete reports whether a caller that stops here has had the whole stream.
 func (j *judge) complete() bool {
-	return j.end >= mayEndMark || (j.end == doneMark && j.matcher.rules.endsByConvention())
+	return j.end >= mayEndMark || (j.end == doneMark && endsByConvention(j.matcher.rules))
 }
 
 // seeText takes a line that is not SSE.

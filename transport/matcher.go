@@ -27,17 +27,17 @@ func askProtocols(p *Policy, req *http.Request, room []*Rules) (rules *Rules, ca
 		}
 		offered := protocol(req)
 		if p.Endless && offered != nil && !offered.AnyPath && request.IsGET(req) {
-			offered = offered.endless()
+			offered = endless(*offered)
 		}
 		switch {
 		case offered == nil:
-		case offered.needsEvidence(), offered.isForRecords():
+		case needsEvidence(offered), isForRecords(offered):
 			room = append(room, offered)
 		default:
 			return offered, slices.DeleteFunc(room, isAnyPath)
 		}
 	}
-	if p.Rules.describesAPI() {
+	if describesAPI(&p.Rules) {
 		room = slices.DeleteFunc(room, isAnyPath)
 	}
 	return &p.Rules, room
@@ -49,11 +49,11 @@ func isAnyPath(r *Rules) bool { return r.AnyPath }
 // gave. Rules for lines or frames come last, since an event stream may share their path.
 func hintedRules(p *Policy, rules *Rules, candidates []*Rules) *Rules {
 	for _, c := range candidates {
-		if !c.AnyPath && !c.isForRecords() {
+		if !c.AnyPath && !isForRecords(c) {
 			return c
 		}
 	}
-	if rules != &p.Rules || rules.describesAPI() {
+	if rules != &p.Rules || describesAPI(rules) {
 		return rules
 	}
 	return cmp.Or(firstHinted(candidates), rules)
@@ -71,7 +71,7 @@ func firstHinted(candidates []*Rules) *Rules {
 
 // newMatcher is for an event stream.
 func newMatcher(rules *Rules, candidates []*Rules, header http.Header) matcher {
-	return matchHeader(rules, slices.DeleteFunc(append([]*Rules(nil), candidates...), (*Rules).isForRecords), header)
+	return matchHeader(rules, slices.DeleteFunc(append([]*Rules(nil), candidates...), isForRecords), header)
 }
 
 // newRecordMatcher is for any other answer. It reports false if no candidate has its media type.
@@ -79,8 +79,8 @@ func newRecordMatcher(candidates []*Rules, header http.Header) (matcher, bool) {
 	var waiting []*Rules
 	for _, c := range candidates {
 		switch {
-		case !c.isForRecords() || !record.HasType(header.Get("Content-Type"), c.MediaType):
-		case c.needsEvidence():
+		case !isForRecords(c) || !record.HasType(header.Get("Content-Type"), c.MediaType):
+		case needsEvidence(c):
 			waiting = append(waiting, c)
 		default:
 			return matchHeader(c, waiting, header), true
@@ -138,7 +138,7 @@ func (m *matcher) giveUp() { m.candidates = nil }
 
 // inherit takes over what another transport's matcher knows of the same stream.
 func (m *matcher) inherit(other *matcher) {
-	if other.rules.needsEvidence() {
+	if needsEvidence(other.rules) {
 		*m = matcher{rules: other.rules}
 		return
 	}

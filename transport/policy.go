@@ -144,12 +144,12 @@ func (p Policy) withDefaults(limiter *rate.Limiter) *Policy {
 	if p.Backoff == nil {
 		p.Backoff = doubling
 	}
-	if own := p.Rules; own.isForRecords() { // event streams must not go by them
+	if own := p.Rules; isForRecords(&own) { // event streams must not go by them
 		p.Protocols = append(slices.Clip(p.Protocols), func(*http.Request) *Rules { return &own })
 		p.Rules = Rules{}
 	}
 	if p.Endless {
-		p.Rules = *p.Rules.endless()
+		p.Rules = *endless(p.Rules)
 	}
 	return &p
 }

@@ -58,7 +58,7 @@ func (t *RoundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 	var room [8]*Rules
 	rules, candidates := askProtocols(c.policy, req, room[:0])
 	hinted := hintedRules(c.policy, rules, candidates)
-	c.claimed = hinted != &c.policy.Rules && !hinted.isForRecords()
+	c.claimed = hinted != &c.policy.Rules && !isForRecords(hinted)
 
 	resp, err := c.open(hinted, rules)
 	if err != nil || req.Method == http.MethodHead {

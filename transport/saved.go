@@ -64,7 +64,7 @@ func openingRequest(req *http.Request, cursor string, rules *Rules) (*http.Reque
 	if rules.Resume == nil {
 		return nil, nil
 	}
-	mayBeAnothers := rules.needsEvidence() || isForwarded(req)
+	mayBeAnothers := needsEvidence(rules) || isForwarded(req)
 	next := req.Clone(req.Context())
 	request.Delete(next.Header, request.CursorHeader)
 	next.Header.Set(request.CursorHeader, cursor)
@@ -91,7 +91,7 @@ func verifyFirst(resp *http.Response, cursor string, rules *Rules) error {
 	switch {
 	case isStream(resp):
 		return rules.Verify(resp, state)
-	case rules.needsEvidence(), isRedirect(resp.StatusCode):
+	case needsEvidence(rules), isRedirect(resp.StatusCode):
 		return nil // it may be another service's refusal, or the client comes back with the next hop
 	case resp.Body == nil:
 		resp.Body = http.NoBody

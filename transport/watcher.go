@@ -17,7 +17,7 @@ import (
 
 // watch wraps an answer that is no event stream, if one of the candidates has rules for its media type.
 func watch(c call, candidates []*Rules, resp *http.Response) {
-	if resp == nil || resp.StatusCode != http.StatusOK || resp.Body == nil || !slices.ContainsFunc(candidates, (*Rules).isForRecords) {
+	if resp == nil || resp.StatusCode != http.StatusOK || resp.Body == nil || !slices.ContainsFunc(candidates, isForRecords) {
 		return
 	}
 	m, ok := newRecordMatcher(candidates, resp.Header)
@@ -25,8 +25,8 @@ func watch(c call, candidates []*Rules, resp *http.Response) {
 		return
 	}
 	_, byByte := markOf(resp, wire.OffsetHeader)
-	resumes := m.rules.resumes() || slices.ContainsFunc(m.candidates, (*Rules).resumes)
-	if resumes && !byByte && !record.IsFrames(resp.Header.Get("Content-Type")) {
+	canResume := resumes(m.rules) || slices.ContainsFunc(m.candidates, resumes)
+	if canResume && !byByte && !record.IsFrames(resp.Header.Get("Content-Type")) {
 		followLines(c, m, resp)
 		return
 	}
