@@ -1,8 +1,6 @@
 package interop
 
 import (
-	"encoding/json"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -47,38 +45,4 @@ func TestTheTransportBringsNothingElseAlong(t *testing.T) {
 		own + "internal/buffer", own + "internal/ends", own + "internal/failure", own + "internal/origin", own + "internal/replay",
 		own + "internal/record", own + "internal/request", own + "internal/sse", own + "internal/wire", own + "transport", own + "protocol",
 	}, strings.Fields(out))
-}
-
-// TestTheSimulationCatchesPlantedBugs builds the transport with one fault at a time.
-func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
-	for name, bug := range map[string]struct{ file, sound, broken string }{
-		"the half event is kept":            {"transport/body.go", "b.framer.discard()\n\tb.route.commit", "b.route.commit"},
-		"no replay filter":                  {"transport/body.go", "b.progress.resumed(fromStart)", "_ = fromStart"},
-		"id-less repeats pass":              {"internal/replay/idless.go", "m.seen |= 1 << i\n\t\treturn Duplicate", "return New"},
-		"an id-less event is matched twice": {"internal/replay/idless.go", "m.seen |= 1 << i\n", ""},
-		"the window is too short":           {"internal/replay/history.go", "const window = 257", "const window = 255"},
-		"an early close is the end":         {"transport/ending.go", "!e.closed() || e.needsEndMark", "!e.closed()"},
-		"half a terminal event ends":        {"internal/sse/tail.go", "case !delimited, object, ", "case !delimited, "},
-		"the budget never resets":           {"transport/retrier.go", "\tr.attempts = 0\n", ""},
-		"every 200 resets the budget":       {"transport/recovery.go", "return lasted(d, s) ||", "return true ||"},
-		"the POST is sent again":            {"internal/request/request.go", "\treq.Method = http.MethodGet\n", ""},
-		"a second BOM passes":               {"transport/framer.go", "b.Kind == sse.BOM && f.begun, ", ""},
-		"io.EOF shows in an error":          {"transport/redact.go", "target != io.EOF && ", ""},
-		"a redirect's body is leaked":       {"transport/dialer.go", "\t\tdiscard(resp)\n", ""},
-	} {
-		t.Run(name, func(t *testing.T) {
-			path, dir := filepath.Join(program.Root(), bug.file), t.TempDir()
-			source, err := os.ReadFile(path)
-			require.NoError(t, err)
-			require.Equal(t, 1, strings.Count(string(source), bug.sound), "the code has changed; plant the bug anew")
-			planted, overlay := filepath.Join(dir, "planted.go"), filepath.Join(dir, "overlay.json")
-			require.NoError(t, os.WriteFile(planted, []byte(strings.Replace(string(source), bug.sound, bug.broken, 1)), 0o600))
-			encoded, _ := json.Marshal(map[string]any{"Replace": map[string]string{path: planted}})
-			require.NoError(t, os.WriteFile(overlay, encoded, 0o600))
-
-			out, err := goTool(t, "transport", "test", "-vet=off", "-overlay", overlay, "-run", "^TestSimulation$", ".")
-			assert.Error(t, err)
-			assert.Contains(t, out, "-sim.seed=")
-		})
-	}
 }

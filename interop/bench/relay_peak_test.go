@@ -123,7 +123,7 @@ func largeEvents(method, path, body string, finish bool) load {
 // BenchmarkRelayPeak gives `stitch relay` far more than its limits allow. It reports the
 // highest resident memory of any round, and the fewest clients that were served in one.
 func BenchmarkRelayPeak(b *testing.B) {
-	setups := chooseSetups(b, "memory@f2f1379,memory")
+	setups := chooseSetups(b, "memory")
 	run := func(name string, l load) {
 		for _, s := range setups {
 			b.Run(name+"/"+s.name, func(b *testing.B) {

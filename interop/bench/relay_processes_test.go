@@ -191,7 +191,7 @@ func measureStarting(r *round, s setup, streams int) measurement {
 // prints each one's figures and their ratios to the first. The setups take turns,
 // for as many rounds as -benchtime says, and a figure is its median round.
 func BenchmarkRelayProcesses(b *testing.B) {
-	setups := chooseSetups(b, "memory@9bf7daa,memory@f2f1379,memory,redis,redis+away,postgres,postgres+away,"+vercel)
+	setups := chooseSetups(b, "memory,redis,redis+away,postgres,postgres+away,"+vercel)
 	for _, way := range []struct {
 		name    string
 		measure func(*round, setup, int) measurement

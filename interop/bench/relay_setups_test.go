@@ -19,7 +19,7 @@ import (
 	"github.com/stitch/stitch/interop/internal/release"
 )
 
-var chosenSetups = flag.String("relay.setups", "", "measure these `setups`, such as redis,postgres+away,memory@f2f1379,resumable-stream")
+var chosenSetups = flag.String("relay.setups", "", "measure these `setups`, such as redis,postgres+away,memory@5c53ce8,resumable-stream")
 
 const vercel = "resumable-stream"
 

@@ -1,2 +1,2 @@
-// Package clients tests the Go client against the relay: with real SDKs and balancers, and beside the last release.
+// Package clients tests the Go client against the relay, with real SDKs and balancers.
 package clients

@@ -17,7 +17,6 @@ import (
 
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/interop/internal/guide"
-	"github.com/stitch/stitch/interop/internal/release"
 )
 
 // A productionGuide is docs/guides/production.md.
@@ -106,49 +105,6 @@ func TestTheGuideAlertsOnMetricsThatExist(t *testing.T) {
 	}
 	for _, name := range series {
 		assert.Contains(t, metrics, "\n"+name)
-	}
-}
-
-func TestTheGuideNamesTheOwnersThatAnUpgradeChanges(t *testing.T) {
-	earlier := release.At(t, "f2f1379")
-	upstream := startHandler(t, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "text/event-stream")
-		fmt.Fprint(w, "data: hello\n\n")
-	})
-	store := "redis://" + program.StartRedis(t).Addr
-	for flag, requests := range map[string]struct{ kept, changed []http.Header }{
-		"--owner-cookie=session": {
-			kept: []http.Header{{}, {"Cookie": {"session=a b,c="}}, {"Authorization": {"Bearer a"}}, {"X-Api-Key": {"a"}, "Cookie": {"session=b"}}},
-			changed: []http.Header{
-				{"Cookie": {`session="a"`}}, {"Cookie": {`session=a\b`}}, {"Cookie": {"session=é"}},
-				{"Authorization": {""}}, {"Authorization": {"Bearer"}},
-			},
-		},
-		"--owner-header=X-User-Id": {kept: []http.Header{{"X-User-Id": {"1"}}, {"X-User-Id": {"1", "2"}}}},
-		"--owner-header=X-User-Id,X-Team-Id": {
-			kept:    []http.Header{{"X-User-Id": {"1"}, "X-Team-Id": {"2"}}},
-			changed: []http.Header{{"X-User-Id": {"1"}}, {"X-User-Id": {"1", "3"}, "X-Team-Id": {"2"}}},
-		},
-	} {
-		before, after := program.FreeAddr(t), startStitch(t, "relay", upstream, "--redis", store, flag).addr
-		program.Serve(t, before, earlier.Relay(before, "http://"+upstream, "--redis", store, flag))
-		send := func(method, url string, header http.Header) *http.Response {
-			req, err := http.NewRequestWithContext(t.Context(), method, "http://"+url, nil)
-			require.NoError(t, err)
-			req.Header = header
-			resp, err := http.DefaultClient.Do(req)
-			require.NoError(t, err)
-			readData(resp.Body)
-			return resp
-		}
-		for want, headers := range map[int][]http.Header{http.StatusOK: requests.kept, http.StatusGone: requests.changed} {
-			for _, header := range headers {
-				for from, to := range map[string]string{before: after, after: before} {
-					location := send("POST", from, header).Header.Get("Content-Location")
-					assert.Equal(t, want, send("GET", to+"/"+location, header).StatusCode, "%s, %v, upgrading: %v", flag, header, from == before)
-				}
-			}
-		}
 	}
 }
 

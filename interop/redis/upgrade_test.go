@@ -1,21 +1,17 @@
 package redis
 
 import (
-	"crypto/sha256"
 	"encoding/hex"
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/testsupport/program"
-	"github.com/stitch/stitch/internal/testsupport/storetest"
 	"github.com/stitch/stitch/interop/internal/release"
 )
 
@@ -37,27 +33,19 @@ func (f fleet) start(t *testing.T, commands ...release.Command) (urls []string) 
 }
 
 func TestARollingUpgradeSharesOneRedis(t *testing.T) {
-	first, second, current := release.At(t, "9bf7daa"), release.At(t, "f2f1379"), release.Current(t)
+	released, current := release.Released(t), release.Current(t)
 	server, cluster := program.StartRedis(t), program.StartCluster(t)
 	single := []string{"--redis", "redis://" + server.Addr}
 	sharded := []string{"--redis", "redis://" + cluster.Addrs()[0], "--redis-mode", "cluster"}
 
-	t.Run("9bf7daa produces", func(t *testing.T) { testSharing(t, single, first, current) })
-	t.Run("9bf7daa reads", func(t *testing.T) { testSharing(t, single, current, first) })
-	for name, kind := range map[string]struct {
-		flags      []string
-		deployment deployment
-	}{"one server": {single, onServer(server)}, "a Cluster": {sharded, onCluster(cluster)}} {
-		for role, pair := range map[string][2]release.Command{"produces": {second, current}, "reads": {current, second}} {
-			t.Run(name+"/f2f1379 "+role, func(t *testing.T) {
-				testSharing(t, kind.flags, pair[0], pair[1])
-				testSharingAChat(t, kind.flags, pair[0], pair[1])
-				testAStopBeforeTheHeaders(t, kind.flags, pair[0], pair[1])
+	for name, flags := range map[string][]string{"one server": single, "a Cluster": sharded} {
+		for role, pair := range map[string][2]release.Command{"produces": {released, current}, "reads": {current, released}} {
+			t.Run(name+"/the release "+role, func(t *testing.T) {
+				testSharing(t, flags, pair[0], pair[1])
+				testSharingAChat(t, flags, pair[0], pair[1])
+				testAStopBeforeTheHeaders(t, flags, pair[0], pair[1])
 			})
 		}
-		t.Run(name+"/what f2f1379 does not know", func(t *testing.T) {
-			testNewerStreams(t, store.Unseal(kind.deployment(t)), fleet{kind.flags, http.NotFoundHandler()}.start(t, second)[0])
-		})
 	}
 }
 
@@ -133,34 +121,4 @@ func testAStopBeforeTheHeaders(t *testing.T, flags []string, producer, other rel
 			require.FailNow(t, "a request still waits for headers", "%d more runs", len(asked))
 		}
 	}
-}
-
-// testNewerStreams stores streams that have no owner, and asks a released instance for them.
-func testNewerStreams(t *testing.T, b store.Backend, released string) {
-	noOwner := sha256.Sum256([]byte("0:"))
-	ask := func(id string, open func(store.Producer) error) (status int, body string) {
-		run := storetest.NewRun()
-		run.ID, run.Owner = strings.Repeat(id, 32), hex.EncodeToString(noOwner[:])
-		p, _, err := b.Begin(t.Context(), run)
-		require.NoError(t, err)
-		require.NoError(t, open(p))
-		require.NoError(t, p.Append(storetest.Events("data: stored\n")))
-		p.SetTrailer([]byte("last words"))
-		require.NoError(t, p.Finish(t.Context(), true))
-		resp, err := http.Get(released + "?stitch_stream=" + run.ID)
-		require.NoError(t, err)
-		defer resp.Body.Close()
-		text, err := io.ReadAll(resp.Body)
-		require.NoError(t, err)
-		return resp.StatusCode, string(text)
-	}
-
-	status, body := ask("a", func(p store.Producer) error { return p.Open(t.Context(), storetest.Header) })
-	assert.Equal(t, http.StatusOK, status)
-	assert.Contains(t, body, "data: stored")
-	assert.NotContains(t, body, "last words")
-
-	status, body = ask("b", func(p store.Producer) error { return p.OpenBytes(t.Context(), storetest.Header) })
-	assert.Equal(t, http.StatusServiceUnavailable, status)
-	assert.NotContains(t, body, "data: stored")
 }

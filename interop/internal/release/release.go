@@ -14,7 +14,7 @@ import (
 )
 
 // Commit is the release that the checkout must work beside, and is measured against.
-const Commit = "9bf7daa"
+const Commit = "5c53ce8"
 
 // A Command is the path of a built stitch.
 type Command string
