@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/genai"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/internal/testsupport/whatwg"
 	"github.com/stitch/stitch/interop/internal/standin"
@@ -61,7 +62,7 @@ func TestAChatCompletionThroughTheRelayAtEveryCut(t *testing.T) {
 
 // A cluster is two relay processes on one Redis, before an upstream that counts to a number.
 type cluster struct {
-	redis     *program.Redis
+	redis     *dbtest.Redis
 	relays    [2]*program.Server
 	urls      [2]string
 	runs      atomic.Int32
@@ -69,7 +70,7 @@ type cluster struct {
 }
 
 func startCluster(t *testing.T, upTo int) *cluster {
-	c := &cluster{redis: program.StartRedis(t), cancelled: make(chan struct{}, 10)}
+	c := &cluster{redis: dbtest.StartRedis(t), cancelled: make(chan struct{}, 10)}
 	upstream := start(t, ssetest.Script{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c.runs.Add(1)
 		w.Header().Set("Content-Type", "text/event-stream")
@@ -249,7 +250,7 @@ func TestGooglesSDKReadsABareStreamAtEveryCut(t *testing.T) {
 
 func TestNoHandlerOrReaderNoticesTenSecondsWithoutRedis(t *testing.T) {
 	t.Parallel()
-	server := program.StartDurableRedis(t)
+	server := dbtest.StartDurableRedis(t)
 	goOn := make(chan struct{})
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/whatwg"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/relay/pgstore"
@@ -29,14 +29,14 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
 
-func redisStore(t *testing.T, server *program.Redis) relay.Store {
+func redisStore(t *testing.T, server *dbtest.Redis) relay.Store {
 	s := redisstore.New(server.Client(t), redisstore.Options{})
 	t.Cleanup(func() { s.Close() })
 	return s
 }
 
-func postgresStore(t *testing.T, server *program.Postgres) relay.Store {
-	s := pgstore.New(program.PostgresPool(t, server.URL()), pgstore.Options{})
+func postgresStore(t *testing.T, server *dbtest.Postgres) relay.Store {
+	s := pgstore.New(dbtest.PostgresPool(t, server.URL()), pgstore.Options{})
 	t.Cleanup(func() { s.Close() })
 	return s
 }
@@ -44,8 +44,8 @@ func postgresStore(t *testing.T, server *program.Postgres) relay.Store {
 // withEachStore gives a test options whose owner is the X-User header.
 func withEachStore(t *testing.T, test func(*testing.T, relay.Options)) {
 	t.Run("memory", func(t *testing.T) { test(t, options(relay.NewMemoryStore(0))) })
-	t.Run("redis", func(t *testing.T) { test(t, options(redisStore(t, program.StartRedis(t)))) })
-	t.Run("postgres", func(t *testing.T) { test(t, options(postgresStore(t, program.StartPostgres(t)))) })
+	t.Run("redis", func(t *testing.T) { test(t, options(redisStore(t, dbtest.StartRedis(t)))) })
+	t.Run("postgres", func(t *testing.T) { test(t, options(postgresStore(t, dbtest.StartPostgres(t)))) })
 }
 
 // withTwoInstances gives a test the options of two relays that share their streams.
@@ -56,11 +56,11 @@ func withTwoInstances(t *testing.T, test func(t *testing.T, near, far relay.Opti
 		test(t, o, o)
 	})
 	t.Run("redis", func(t *testing.T) {
-		server := program.StartRedis(t)
+		server := dbtest.StartRedis(t)
 		test(t, options(redisStore(t, server)), options(redisStore(t, server)))
 	})
 	t.Run("postgres", func(t *testing.T) {
-		server := program.StartPostgres(t)
+		server := dbtest.StartPostgres(t)
 		test(t, options(postgresStore(t, server)), options(postgresStore(t, server)))
 	})
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -126,7 +126,7 @@ func TestShutdownKeepsItsDeadlineWithAHandlerThatIsDeaf(t *testing.T) {
 
 func TestShutdownAndItsReadersDoNotWaitForAPausedRedis(t *testing.T) {
 	t.Parallel()
-	server, j := program.StartRedis(t), newJob().say("a")
+	server, j := dbtest.StartRedis(t), newJob().say("a")
 	s := serve(t, j, options(redisStore(t, server)))
 	first := s.do("POST", "", "")
 	assert.Equal(t, "a", first.next())

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/relay/redisstore"
 )
@@ -76,7 +76,7 @@ func TestAFullStore(t *testing.T) {
 }
 
 func TestAStoreThatIsDown(t *testing.T) {
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	streams, j := redisstore.New(server.Client(t), redisstore.Options{}), newJob().say("a")
 	s := serve(t, j, options(streams))
 	first := s.do("POST", "", "")

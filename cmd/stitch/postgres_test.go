@@ -6,12 +6,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/ssetest"
 )
 
 func TestRelayRunsOnThePrintedSQL(t *testing.T) {
-	postgres := program.StartPostgres(t)
+	postgres := dbtest.StartPostgres(t)
 	postgres.Exec(t, "CREATE ROLE app LOGIN PASSWORD 'p@ss/secret'; CREATE SCHEMA relay; GRANT USAGE ON SCHEMA relay TO app")
 	t.Setenv(postgresVariable, " postgres://app:p%40ss%2Fsecret@"+postgres.Addr+"/postgres\n")
 	args := []string{"relay", "--to", start(t, ssetest.Script{Events: ssetest.Numbered(1)}).URL, "--postgres-schema", "relay"}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/ssetest"
 )
@@ -21,7 +22,7 @@ func TestRelayNeedsItsRedis(t *testing.T) {
 }
 
 func TestRelayTakesRedisFromTheEnvironment(t *testing.T) {
-	redis := program.StartRedis(t, "--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru")
+	redis := dbtest.StartRedis(t, "--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru")
 	t.Setenv(redisVariable, " redis://"+redis.Addr+"\n")
 	server, url := listen(t, "relay", "--to", start(t, ssetest.Script{Events: ssetest.Numbered(1)}).URL, "--redis-prefix", "mine:")
 	assert.Contains(t, readAll(t, send(t, "POST", url)), "data: event 1\n")
@@ -35,7 +36,7 @@ func TestRelayTakesRedisFromTheEnvironment(t *testing.T) {
 }
 
 func TestRelayRefusesARedisThatCannotWork(t *testing.T) {
-	redis := program.StartRedis(t)
+	redis := dbtest.StartRedis(t)
 	require.NoError(t, redis.Client(t).Do(t.Context(), "acl", "setuser", "deaf", "on", ">secret", "~*", "+@all", "resetchannels").Err())
 	for says, args := range map[string][]string{
 		"channel":   {"--redis", "redis://deaf:secret@" + redis.Addr},
@@ -52,7 +53,7 @@ func TestRelayRefusesARedisThatCannotWork(t *testing.T) {
 }
 
 func TestADrainKeepsItsDeadlineWithRedisPaused(t *testing.T) {
-	redis := program.StartRedis(t)
+	redis := dbtest.StartRedis(t)
 	upstream, _ := thinking(t)
 	server, url := listen(t, "relay", "--to", upstream.URL, "--redis", "redis://"+redis.Addr, "--drain", "1s")
 	resp := send(t, "POST", url)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/interop/internal/release"
 )
@@ -33,8 +34,8 @@ func BenchmarkLargeAnswer(b *testing.B) {
 		flag  string
 		start func(testing.TB) string
 	}{
-		{"redis", func(t testing.TB) string { return "redis://" + program.StartRedis(t).Addr }},
-		{"postgres", func(t testing.TB) string { return program.StartPostgres(t).URL() }},
+		{"redis", func(t testing.TB) string { return "redis://" + dbtest.StartRedis(t).Addr }},
+		{"postgres", func(t testing.TB) string { return dbtest.StartPostgres(t).URL() }},
 	} {
 		b.Run(store.flag, func(b *testing.B) {
 			addr := program.FreeAddr(b)

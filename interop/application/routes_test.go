@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/interop/internal/guide"
 )
@@ -46,7 +47,7 @@ func (s site) checkWebSocket(t *testing.T) {
 
 func TestOtherRoutesWorkAsWithoutTheRelay(t *testing.T) {
 	t.Parallel()
-	redis, admin := program.StartRedis(t), program.FreeAddr(t)
+	redis, admin := dbtest.StartRedis(t), program.FreeAddr(t)
 	flags := []string{"--redis", "redis://" + redis.Addr, "--admin"}
 	d := deploy(t, append(flags, admin)...)
 

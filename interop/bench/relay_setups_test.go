@@ -15,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/interop/internal/release"
 )
@@ -76,11 +77,11 @@ func (s setup) deploy(r *round, upstream string, delay time.Duration) deployment
 	var flags []string
 	switch s.store {
 	case "redis", vercel:
-		server := program.StartRedis(r)
+		server := dbtest.StartRedis(r)
 		d.database = []int{server.PID()}
 		flags = []string{"--redis", "redis://" + distant(r, server.Addr, delay)}
 	case "postgres", "pgbouncer":
-		server := program.StartPostgres(r)
+		server := dbtest.StartPostgres(r)
 		d.database = []int{server.PID()}
 		addr := server.Addr
 		if s.store == "pgbouncer" {
@@ -88,7 +89,7 @@ func (s setup) deploy(r *round, upstream string, delay time.Duration) deployment
 			addr = bouncer.Addr
 			d.database = append(d.database, bouncer.PID())
 		}
-		flags = []string{"--postgres", program.PostgresURL(distant(r, addr, delay))}
+		flags = []string{"--postgres", dbtest.PostgresURL(distant(r, addr, delay))}
 	}
 	startRelay := func() string {
 		addr := program.FreeAddr(r)

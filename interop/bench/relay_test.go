@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/relay/pgstore"
 	"github.com/stitch/stitch/relay/redisstore"
@@ -55,16 +55,16 @@ func newSite(b *testing.B, setup string, handler http.Handler, o relay.Options) 
 func storesOf(b *testing.B, kind string) func() relay.Store {
 	switch kind {
 	case "redis":
-		server := program.StartRedis(b)
+		server := dbtest.StartRedis(b)
 		return func() relay.Store {
 			streams := redisstore.New(server.Client(b), redisstore.Options{})
 			b.Cleanup(func() { streams.Close() })
 			return streams
 		}
 	case "postgres":
-		server := program.StartPostgres(b)
+		server := dbtest.StartPostgres(b)
 		return func() relay.Store {
-			streams := pgstore.New(program.PostgresPool(b, server.URL()), pgstore.Options{})
+			streams := pgstore.New(dbtest.PostgresPool(b, server.URL()), pgstore.Options{})
 			b.Cleanup(func() { streams.Close() })
 			return streams
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
@@ -94,7 +95,7 @@ func TestStopEndsTheUpstreamsRequest(t *testing.T) {
 	layouts := map[string]func(t *testing.T, upstream string) http.Handler{
 		"one instance": func(t *testing.T, upstream string) http.Handler { return relayFor(t, upstream, nil) },
 		"from another instance": func(t *testing.T, upstream string) http.Handler {
-			db := redis.NewClient(&redis.Options{Addr: program.StartRedis(t).Addr})
+			db := redis.NewClient(&redis.Options{Addr: dbtest.StartRedis(t).Addr})
 			t.Cleanup(func() { db.Close() })
 			instance := func() http.Handler {
 				store := redisstore.New(db, redisstore.Options{})

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/interop/internal/guide"
 )
@@ -40,7 +41,7 @@ func readGuide(t *testing.T, addrs map[string]string) productionGuide {
 // followGuide starts Redis and the relays by the guide's commands.
 func followGuide(t *testing.T, upstream string) (productionGuide, []*instance) {
 	flags := strings.Fields(readGuide(t, nil).Block(t, "redis-server"))[1:]
-	g := readGuide(t, map[string]string{serverPort: upstream, redisPort: program.StartRedis(t, flags...).Addr})
+	g := readGuide(t, map[string]string{serverPort: upstream, redisPort: dbtest.StartRedis(t, flags...).Addr})
 	lines := strings.Split(strings.TrimSpace(g.Block(t, "export ")), "\n")
 	require.Len(t, lines, 1+len(relayPorts))
 	var relays []*instance

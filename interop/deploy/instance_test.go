@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
@@ -102,19 +103,19 @@ type replicated interface {
 
 // startSentinel returns the store, and the flags that lead a relay to it.
 func startSentinel(t *testing.T) (replicated, []string) {
-	sentinel := program.StartSentinel(t)
-	url := "redis://" + sentinel.Addrs()[0] + "?master_name=" + program.SentinelMaster
+	sentinel := dbtest.StartSentinel(t)
+	url := "redis://" + sentinel.Addrs()[0] + "?master_name=" + dbtest.SentinelMaster
 	return sentinel, []string{"--redis-mode", "sentinel", "--redis", url}
 }
 
 func startCluster(t *testing.T) (replicated, []string) {
-	cluster := program.StartCluster(t)
+	cluster := dbtest.StartCluster(t)
 	addrs := cluster.Addrs()
 	url := "redis://" + addrs[0] + "?addr=" + strings.Join(addrs[1:], "&addr=")
 	return cluster, []string{"--redis-mode", "cluster", "--redis", url}
 }
 
 func startPostgresPair(t *testing.T) (replicated, []string) {
-	pair := program.StartPostgresPair(t)
+	pair := dbtest.StartPostgresPair(t)
 	return pair, []string{"--postgres", pair.URL()}
 }

@@ -8,14 +8,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 )
 
 // longestOutage is the longest that streams must ride out.
 const longestOutage = 10 * time.Second
 
 // stopForLong stops a server, and returns when it is time for a start that ends the longest outage.
-func stopForLong(server *program.Postgres) {
+func stopForLong(server *dbtest.Postgres) {
 	over := time.After(longestOutage - time.Second/2)
 	server.Stop(syscall.SIGINT)
 	<-over
@@ -26,32 +26,32 @@ func TestStreamsRideOutPostgres(t *testing.T) {
 	var running sync.WaitGroup // they mostly wait, and t.Parallel would run only one for each core
 	for name, start := range map[string]store{
 		"a crash": func(t *testing.T) ([]string, func()) {
-			server := program.StartPostgres(t)
+			server := dbtest.StartPostgres(t)
 			return []string{"--postgres", server.URL()}, func() {
 				server.Stop(syscall.SIGQUIT)
 				server.Start(t)
 			}
 		},
 		"a restart behind PgBouncer": func(t *testing.T) ([]string, func()) {
-			server := program.StartPostgres(t)
+			server := dbtest.StartPostgres(t)
 			return []string{"--postgres", server.StartPgBouncer(t).URL()}, func() {
 				stopForLong(server)
 				server.Start(t)
 			}
 		},
 		"a promoted standby": func(t *testing.T) ([]string, func()) {
-			pair := program.StartPostgresPair(t)
-			return []string{"--postgres", program.PostgresURL(pair.Standby().Addr, pair.Primary().Addr)}, func() {
+			pair := dbtest.StartPostgresPair(t)
+			return []string{"--postgres", dbtest.PostgresURL(pair.Standby().Addr, pair.Primary().Addr)}, func() {
 				time.Sleep(3 * time.Second) // the leases are about to be renewed
 				stopForLong(pair.Primary())
 				pair.Promote(t)
 			}
 		},
 		"a primary that vanishes": func(t *testing.T) ([]string, func()) {
-			server := program.StartPostgres(t)
+			server := dbtest.StartPostgres(t)
 			first, second := startLink(t, server.Addr), startLink(t, server.Addr)
 			second.lost.Store(true)
-			return []string{"--postgres", program.PostgresURL(first.addr, second.addr)}, func() {
+			return []string{"--postgres", dbtest.PostgresURL(first.addr, second.addr)}, func() {
 				first.lost.Store(true)
 				time.Sleep(longestOutage)
 				second.lost.Store(false)
@@ -70,7 +70,7 @@ func TestStreamsRideOutPostgres(t *testing.T) {
 
 func TestAStandbyThatIsBehindLeavesStreamsPartial(t *testing.T) {
 	t.Parallel()
-	pair := program.StartPostgresPair(t)
+	pair := dbtest.StartPostgresPair(t)
 	errs := throughOutage(t, []string{"--postgres", pair.URL()}, func() {
 		pair.Detach(t)
 		time.Sleep(time.Second) // the model writes on

@@ -13,13 +13,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 )
 
 // A store is started for a test. It returns a relay's flags, and an outage that loses no data.
 type store func(t *testing.T) (flags []string, outage func())
 
-func restarting(start func(testing.TB, ...string) *program.Redis) store {
+func restarting(start func(testing.TB, ...string) *dbtest.Redis) store {
 	return func(t *testing.T) ([]string, func()) {
 		redis := start(t, "--appendonly", "yes")
 		return []string{"--redis", "redis://" + redis.Addr}, func() { redis.Restart(t, time.Second) }
@@ -36,8 +36,8 @@ func failingOver(start func(*testing.T) (replicated, []string)) store {
 func TestStreamsRideOutTheirStore(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]store{
-		"redis":    restarting(program.StartRedis),
-		"valkey":   restarting(program.StartValkey),
+		"redis":    restarting(dbtest.StartRedis),
+		"valkey":   restarting(dbtest.StartValkey),
 		"sentinel": failingOver(startSentinel),
 		"cluster":  failingOver(startCluster),
 	} {
@@ -94,7 +94,7 @@ func throughOutage(t *testing.T, flags []string, outage func()) (errs []error) {
 
 func TestReadyzFollowsALongOutage(t *testing.T) {
 	t.Parallel()
-	redis := program.StartRedis(t)
+	redis := dbtest.StartRedis(t)
 	model := startModel(t, &model{words: 1})
 	relay := startStitch(t, "relay", model.url, "--redis", "redis://"+redis.Addr)
 
@@ -115,7 +115,7 @@ func TestReadyzFollowsALongOutage(t *testing.T) {
 }
 
 func TestARedisWithNoRoomRefusesBeforeTheUpstreamIsPaid(t *testing.T) {
-	redis := program.StartRedis(t, "--maxmemory", "8mb")
+	redis := dbtest.StartRedis(t, "--maxmemory", "8mb")
 	var runs atomic.Int32
 	upstream := startHandler(t, func(w http.ResponseWriter, _ *http.Request) {
 		runs.Add(1)

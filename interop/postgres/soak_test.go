@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/relay/pgstore"
 )
@@ -38,10 +38,10 @@ func answer(w http.ResponseWriter, _ *http.Request) {
 // A stream lives for about 6 s here, with the wait for the sweep and for a vacuum that
 // comes each second. So the tables should have nearly all of their size after a third of the time.
 func TestTheTablesStopGrowing(t *testing.T) {
-	server := program.StartPostgres(t, "autovacuum_naptime=1")
+	server := dbtest.StartPostgres(t, "autovacuum_naptime=1")
 	var urls []string
 	for range 2 {
-		streams := pgstore.New(program.PostgresPool(t, server.URL()), pgstore.Options{})
+		streams := pgstore.New(dbtest.PostgresPool(t, server.URL()), pgstore.Options{})
 		t.Cleanup(func() { streams.Close() })
 		instance := httptest.NewServer(relay.New(http.HandlerFunc(answer), relay.Options{Store: streams, Keep: time.Second}))
 		t.Cleanup(instance.Close)
@@ -68,7 +68,7 @@ func TestTheTablesStopGrowing(t *testing.T) {
 		}
 	})
 
-	pool := program.PostgresPool(t, server.URL())
+	pool := dbtest.PostgresPool(t, server.URL())
 	ask := func(query string) (n int64) {
 		require.NoError(t, pool.QueryRow(t.Context(), query).Scan(&n))
 		return n

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 	"github.com/stitch/stitch/relay/redisstore"
 )
@@ -66,7 +66,7 @@ func TestOneStreamsTroubleIsItsOwn(t *testing.T) {
 }
 
 func testMigratingSlot(t *testing.T) {
-	cluster, ctx := program.StartCluster(t), t.Context()
+	cluster, ctx := dbtest.StartCluster(t), t.Context()
 	masters := cluster.Masters()
 	from, to := masters[0].Client(t), masters[1].Client(t)
 	var runs []store.Run // all on the first master, each in a slot of its own
@@ -143,7 +143,7 @@ func (c slowConn) Read(p []byte) (int, error) {
 }
 
 func testSlowLink(t *testing.T) {
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	var links [2]slowLink
 	var instances [2]store.Backend
 	for i := range links {

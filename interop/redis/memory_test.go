@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 	"github.com/stitch/stitch/relay"
 )
@@ -34,7 +34,7 @@ func heldByPausedReaders(t *testing.T, events, size int) int64 {
 			io.WriteString(w, "data: "+strings.Repeat("x", size)+"\n\n")
 		}
 	})
-	redis := program.StartRedis(t)
+	redis := dbtest.StartRedis(t)
 	instance := func() string {
 		server := httptest.NewServer(relay.New(handler, relay.Options{Store: onServer(redis)(t)}))
 		t.Cleanup(server.Close)
@@ -65,7 +65,7 @@ func TestPausedReadersShareALargeEvent(t *testing.T) {
 }
 
 func TestAnAnswerOf100MBPassesInBoundedMemory(t *testing.T) {
-	b, run := store.Unseal(onServer(program.StartRedis(t))(t)), storetest.NewRun()
+	b, run := store.Unseal(onServer(dbtest.StartRedis(t))(t)), storetest.NewRun()
 	p, _, err := b.Begin(t.Context(), run)
 	require.NoError(t, err)
 	require.NoError(t, p.OpenBytes(t.Context(), storetest.Header))

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/relay"
 )
@@ -168,14 +169,14 @@ func ridesOut(t *testing.T, d deployment, fault func(*counter)) {
 func TestOutagesThatLoseNothing(t *testing.T) {
 	together(t, map[string]func(*testing.T){
 		"a restart, just before the leases are renewed": func(t *testing.T) {
-			server := program.StartDurableRedis(t)
+			server := dbtest.StartDurableRedis(t)
 			ridesOut(t, onServer(server), func(*counter) {
 				time.Sleep(3 * time.Second)
 				server.Restart(t, outage)
 			})
 		},
 		"streams that end while Valkey restarts": func(t *testing.T) {
-			server := program.StartValkey(t, "--appendonly", "yes")
+			server := dbtest.StartValkey(t, "--appendonly", "yes")
 			ridesOut(t, onServer(server), func(c *counter) {
 				server.Stop(syscall.SIGTERM)
 				close(c.end)
@@ -184,14 +185,14 @@ func TestOutagesThatLoseNothing(t *testing.T) {
 			})
 		},
 		"a pause": func(t *testing.T) {
-			server := program.StartRedis(t)
+			server := dbtest.StartRedis(t)
 			ridesOut(t, onServer(server), func(*counter) {
 				defer server.Pause(t)()
 				time.Sleep(outage)
 			})
 		},
 		"a spell as a replica": func(t *testing.T) {
-			server := program.StartRedis(t)
+			server := dbtest.StartRedis(t)
 			ridesOut(t, onServer(server), func(*counter) {
 				admin := server.Client(t)
 				host, port, _ := net.SplitHostPort(program.FreeAddr(t))
@@ -201,28 +202,28 @@ func TestOutagesThatLoseNothing(t *testing.T) {
 			})
 		},
 		"two Sentinel failovers": func(t *testing.T) {
-			set := program.StartSentinel(t)
+			set := dbtest.StartSentinel(t)
 			ridesOut(t, onServer(set), func(*counter) {
 				set.Failover(t)
 				set.Failover(t)
 			})
 		},
 		"two Cluster failovers": func(t *testing.T) {
-			cluster := program.StartCluster(t)
+			cluster := dbtest.StartCluster(t)
 			ridesOut(t, onCluster(cluster), func(*counter) {
 				cluster.Failover(t)
 				cluster.Failover(t)
 			})
 		},
 		"slots that move": func(t *testing.T) {
-			cluster := program.StartCluster(t)
+			cluster := dbtest.StartCluster(t)
 			ridesOut(t, onCluster(cluster), func(*counter) { moveKeys(t, cluster.Masters()) })
 		},
 	})
 }
 
 // moveKeys migrates every slot that has keys from the first master to the second, as a resharding does.
-func moveKeys(t *testing.T, masters []*program.Redis) {
+func moveKeys(t *testing.T, masters []*dbtest.Redis) {
 	ctx := t.Context()
 	from, to, other := masters[0].Client(t), masters[1].Client(t), masters[2].Client(t)
 	fromID, toID := from.ClusterMyID(ctx).Val(), to.ClusterMyID(ctx).Val()
@@ -247,7 +248,7 @@ func moveKeys(t *testing.T, masters []*program.Redis) {
 func TestOutagesThatLoseData(t *testing.T) {
 	together(t, map[string]func(*testing.T){
 		"a restart from an older snapshot": func(t *testing.T) {
-			server := program.StartRedis(t)
+			server := dbtest.StartRedis(t)
 			_, errs := throughFault(t, onServer(server), func(*counter) {
 				admin := server.Client(t)
 				require.NoError(t, admin.Save(t.Context()).Err())
@@ -260,16 +261,16 @@ func TestOutagesThatLoseData(t *testing.T) {
 			assert.Len(t, errs, 2*streams)
 		},
 		"a restart with nothing": func(t *testing.T) {
-			server := program.StartRedis(t)
+			server := dbtest.StartRedis(t)
 			_, errs := throughFault(t, onServer(server), func(*counter) { server.Restart(t, 0) })
 			assert.Len(t, errs, 2*streams)
 		},
 		"a Sentinel's master crashes": func(t *testing.T) {
-			set := program.StartSentinel(t)
+			set := dbtest.StartSentinel(t)
 			throughFault(t, onServer(set), func(*counter) { set.Crash(t) })
 		},
 		"a Cluster's master freezes": func(t *testing.T) {
-			cluster := program.StartCluster(t)
+			cluster := dbtest.StartCluster(t)
 			_, errs := throughFault(t, onCluster(cluster), func(*counter) { t.Cleanup(cluster.Masters()[0].Pause(t)) })
 			assert.Less(t, len(errs), 2*streams, "the other shards lost nothing")
 			t.Log(len(errs), "readers were left partial")

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 	"github.com/stitch/stitch/relay/redisstore"
 )
@@ -39,7 +39,7 @@ func onServer(server interface {
 	}
 }
 
-func onCluster(cluster *program.Cluster) deployment {
+func onCluster(cluster *dbtest.Cluster) deployment {
 	return func(t *testing.T) *redisstore.Store {
 		return closing(t, redisstore.NewCluster(cluster.Client(t), redisstore.Options{}))
 	}
@@ -65,9 +65,9 @@ func conforms(t *testing.T, d deployment) {
 
 func TestConformance(t *testing.T) {
 	together(t, map[string]func(*testing.T){
-		"Valkey":   func(t *testing.T) { conforms(t, onServer(program.StartValkey(t))) },
-		"Sentinel": func(t *testing.T) { conforms(t, onServer(program.StartSentinel(t))) },
-		"Cluster":  func(t *testing.T) { conforms(t, onCluster(program.StartCluster(t))) },
+		"Valkey":   func(t *testing.T) { conforms(t, onServer(dbtest.StartValkey(t))) },
+		"Sentinel": func(t *testing.T) { conforms(t, onServer(dbtest.StartSentinel(t))) },
+		"Cluster":  func(t *testing.T) { conforms(t, onCluster(dbtest.StartCluster(t))) },
 	})
 }
 
@@ -76,7 +76,7 @@ func TestTheDocumentedACLIsEnoughForACluster(t *testing.T) {
 	require.NoError(t, err)
 	rules := []string{"on", ">secret", "~stitch:*", "&stitch:*"}
 	rules = append(rules, regexp.MustCompile(`\+[a-z|]+`).FindAllString(string(page), -1)...)
-	cluster := program.StartCluster(t)
+	cluster := dbtest.StartCluster(t)
 	setUser := func(rules ...string) {
 		for _, addr := range cluster.Addrs() {
 			node := redis.NewClient(&redis.Options{Addr: addr})
@@ -100,7 +100,7 @@ func TestTheDocumentedACLIsEnoughForACluster(t *testing.T) {
 }
 
 func TestOneOwnersStreamsSpreadOverTheShards(t *testing.T) {
-	cluster := program.StartCluster(t)
+	cluster := dbtest.StartCluster(t)
 	b := store.Unseal(onCluster(cluster)(t))
 	for range 60 {
 		run := storetest.NewRun()

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/interop/internal/release"
 )
@@ -34,7 +35,7 @@ func (f fleet) start(t *testing.T, commands ...release.Command) (urls []string) 
 
 func TestARollingUpgradeSharesOneRedis(t *testing.T) {
 	released, current := release.Released(t), release.Current(t)
-	server, cluster := program.StartRedis(t), program.StartCluster(t)
+	server, cluster := dbtest.StartRedis(t), dbtest.StartCluster(t)
 	single := []string{"--redis", "redis://" + server.Addr}
 	sharded := []string{"--redis", "redis://" + cluster.Addrs()[0], "--redis-mode", "cluster"}
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/relay/redisstore"
@@ -17,7 +18,7 @@ import (
 
 // behindHAProxy puts two relays on one Redis in front of a model, and returns the URL of
 // their balancer. With across, the relay that runs a POST gets no other request.
-func behindHAProxy(t *testing.T, redis *program.Redis, model http.HandlerFunc, timeout string, across bool) string {
+func behindHAProxy(t *testing.T, redis *dbtest.Redis, model http.HandlerFunc, timeout string, across bool) string {
 	upstream := listen(t, model)
 	instance := func() string {
 		store := redisstore.New(redis.Client(t), redisstore.Options{})
@@ -62,7 +63,7 @@ func writeEvents(w http.ResponseWriter, events []string) {
 func TestLateHeadersAreOneBill(t *testing.T) {
 	t.Parallel() // it mostly waits for its model
 	var runs atomic.Int32
-	url := behindHAProxy(t, program.StartRedis(t), func(w http.ResponseWriter, r *http.Request) {
+	url := behindHAProxy(t, dbtest.StartRedis(t), func(w http.ResponseWriter, r *http.Request) {
 		runs.Add(1)
 		io.Copy(io.Discard, r.Body)
 		select {
@@ -81,7 +82,7 @@ func TestLateHeadersAreOneBill(t *testing.T) {
 }
 
 func TestStopEndsTheUpstreamRequest(t *testing.T) {
-	redis := program.StartRedis(t)
+	redis := dbtest.StartRedis(t)
 	for _, c := range []struct {
 		name              string
 		midAnswer, across bool

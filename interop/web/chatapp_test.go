@@ -16,7 +16,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/relay/redisstore"
 )
@@ -48,7 +48,7 @@ type turn struct {
 	words chan string
 }
 
-func startChatApp(t *testing.T, redis *program.Redis, page http.Handler, keep time.Duration) *chatApp {
+func startChatApp(t *testing.T, redis *dbtest.Redis, page http.Handler, keep time.Duration) *chatApp {
 	app := &chatApp{t: t, keep: keep, turns: make(chan *turn, 8), ended: make(chan error, 8)}
 	page = withCookie(page)
 	app.otherSite = httptest.NewServer(page)
@@ -82,7 +82,7 @@ func startChatApp(t *testing.T, redis *program.Redis, page http.Handler, keep ti
 	return app
 }
 
-func (a *chatApp) newRelay(redis *program.Redis) *relay.Relay {
+func (a *chatApp) newRelay(redis *dbtest.Redis) *relay.Relay {
 	store := redisstore.New(redis.Client(a.t), redisstore.Options{})
 	rl := relay.New(http.HandlerFunc(a.answer), relay.Options{
 		Store:        store,

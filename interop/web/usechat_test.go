@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -107,7 +107,7 @@ func (s scene) until(what string, condition func() bool) {
 func TestUseChat(t *testing.T) {
 	t.Parallel()
 	browser := startBrowser(t)
-	redis := program.StartRedis(t)
+	redis := dbtest.StartRedis(t)
 	page := http.FileServer(http.Dir(buildPage(t, "guide/usechat", "browser/app.jsx") + "/public"))
 	run := func(name string, address func(*chatApp) string, play func(*testing.T, scene)) {
 		t.Run(name, func(t *testing.T) {
@@ -257,7 +257,7 @@ func (s scene) approve(beforeApproval func()) *turn {
 func TestAContinuedMessage(t *testing.T) {
 	t.Parallel()
 	browser := startBrowser(t)
-	redis := program.StartRedis(t)
+	redis := dbtest.StartRedis(t)
 	for sdk, flags := range map[string][]string{"ai 6": {"--alias:ai=ai6", "--alias:@ai-sdk/react=ai6-react"}, "ai 7": nil} {
 		page := http.FileServer(http.Dir(buildPage(t, "guide/usechat", "browser/app.jsx", flags...) + "/public"))
 		run := func(name string, keep time.Duration, play func(*testing.T, scene)) {

@@ -9,12 +9,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 )
 
 func TestTenInstancesMakeTheTablesAtOnce(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t)
+	server := dbtest.StartPostgres(t)
 	for schema, url := range map[string]string{"direct": server.URL(), "pooled": server.StartPgBouncer(t).URL()} {
 		server.Exec(t, "CREATE SCHEMA "+schema)
 		var connected, starting sync.WaitGroup
@@ -37,7 +37,7 @@ func TestTenInstancesMakeTheTablesAtOnce(t *testing.T) {
 
 func TestTablesThatVanishAreMadeAgain(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t)
+	server := dbtest.StartPostgres(t)
 	s := newStore(t, server.URL(), Options{})
 	require.NoError(t, s.engine.Trial(t.Context()))
 	server.Exec(t, "DROP TABLE stitch_schema, stitch_streams, stitch_chunks")
@@ -46,7 +46,7 @@ func TestTablesThatVanishAreMadeAgain(t *testing.T) {
 
 func TestCheckRefusesInWords(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t, "autovacuum=off")
+	server := dbtest.StartPostgres(t, "autovacuum=off")
 	server.Exec(t, "CREATE ROLE relay LOGIN PASSWORD 'secret'; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
 	url := "postgres://relay:secret@" + server.Addr + "/postgres"
 	refused := func(url string, o Options, says string) {

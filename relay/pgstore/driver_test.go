@@ -12,19 +12,19 @@ import (
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/drivertest"
-	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func newDriver(t *testing.T, url string, o Options) postgres {
-	return postgres{newDatabase(program.PostgresPool(t, url), o)}
+	return postgres{newDatabase(dbtest.PostgresPool(t, url), o)}
 }
 
 func newStore(t *testing.T, url string, o Options) *Store {
-	s := New(program.PostgresPool(t, url), o)
+	s := New(dbtest.PostgresPool(t, url), o)
 	t.Cleanup(func() { s.Close() })
 	return s
 }
@@ -72,7 +72,7 @@ func count(t *testing.T, d postgres, from string) (n int) {
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	// The driver must not count on the usual isolation.
-	server := program.StartPostgres(t, "default_transaction_isolation=serializable")
+	server := dbtest.StartPostgres(t, "default_transaction_isolation=serializable")
 	t.Run("direct", func(t *testing.T) {
 		t.Parallel()
 		drivertest.Run(t, newDriver(t, server.URL(), Options{}))
@@ -86,11 +86,11 @@ func TestConformance(t *testing.T) {
 
 func TestALockedRowHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t)
+	server := dbtest.StartPostgres(t)
 	d := newDriver(t, server.URL(), Options{})
 	runs := open(t, d, 2)
 	locked, free := runs[0], runs[1]
-	tx, err := program.PostgresPool(t, server.URL()).Begin(t.Context())
+	tx, err := dbtest.PostgresPool(t, server.URL()).Begin(t.Context())
 	require.NoError(t, err)
 	defer tx.Rollback(t.Context())
 	_, err = tx.Exec(t.Context(), "SELECT FROM stitch_streams WHERE id = $1 FOR UPDATE", locked.ID)
@@ -113,7 +113,7 @@ func TestALockedRowHoldsUpNoOther(t *testing.T) {
 
 func TestOnlyFollowedStreamsNotify(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t)
+	server := dbtest.StartPostgres(t)
 	server.Exec(t, "CREATE SCHEMA other")
 	d, other := newDriver(t, server.URL(), Options{}), newDriver(t, server.URL(), Options{Schema: "other"})
 	l, err := d.Listen(t.Context(), "")
@@ -143,7 +143,7 @@ func TestOnlyFollowedStreamsNotify(t *testing.T) {
 
 func TestSweepTakesBoundedSteps(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t)
+	server := dbtest.StartPostgres(t)
 	d := newDriver(t, server.URL(), Options{})
 	runs := open(t, d, 4)
 	kept, long, large, named := runs[0], runs[1], runs[2], runs[3]
@@ -175,7 +175,7 @@ func TestSweepTakesBoundedSteps(t *testing.T) {
 // Prepared statements keep the plans that they got while the tables were empty.
 func TestPlansSuitLargeTables(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t, "autovacuum=off")
+	server := dbtest.StartPostgres(t, "autovacuum=off")
 	server.Exec(t, SQL(Options{}))
 	server.Exec(t, "VACUUM ANALYZE stitch_streams, stitch_chunks")
 	s := newStore(t, server.URL()+"&pool_max_conns=1", Options{})
@@ -197,7 +197,7 @@ func TestPlansSuitLargeTables(t *testing.T) {
 
 func TestAStandbyGivesNoAnswer(t *testing.T) {
 	t.Parallel()
-	pair := program.StartPostgresPair(t)
+	pair := dbtest.StartPostgresPair(t)
 	standby := newDriver(t, pair.Standby().URL(), Options{})
 	require.ErrorIs(t, standby.Ping(t.Context()), errStandby, "with no tables")
 
@@ -214,7 +214,7 @@ func TestAStandbyGivesNoAnswer(t *testing.T) {
 
 func TestReadersAreServedWhileNothingCanBeWritten(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t)
+	server := dbtest.StartPostgres(t)
 	run := open(t, newDriver(t, server.URL(), Options{}), 1)[0]
 	readOnly := newDriver(t, server.URL()+"&default_transaction_read_only=on", Options{})
 	assert.Equal(t, store.Running, answers(t, readOnly.Read, driver.Query{ID: run.ID, Reader: true})[0].State)
@@ -223,7 +223,7 @@ func TestReadersAreServedWhileNothingCanBeWritten(t *testing.T) {
 
 func TestAFullDiskRefusesWrites(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t)
+	server := dbtest.StartPostgres(t)
 	d := newDriver(t, server.URL(), Options{})
 	run := open(t, d, 1)[0]
 	server.Exec(t, `CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
@@ -238,10 +238,10 @@ func TestAFullDiskRefusesWrites(t *testing.T) {
 
 func TestABeginThatIsStuckHoldsUpNoStream(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t)
+	server := dbtest.StartPostgres(t)
 	d := newDriver(t, server.URL()+"&pool_max_conns=1", Options{})
 	run := open(t, d, 1)[0]
-	tx, err := program.PostgresPool(t, server.URL()).Begin(t.Context())
+	tx, err := dbtest.PostgresPool(t, server.URL()).Begin(t.Context())
 	require.NoError(t, err)
 	defer tx.Rollback(t.Context())
 	_, err = tx.Exec(t.Context(), d.sql["begin_lock"])

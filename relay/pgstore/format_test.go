@@ -15,7 +15,7 @@ import (
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -31,7 +31,7 @@ var (
 
 func TestFormat1(t *testing.T) {
 	t.Parallel()
-	server := program.StartPostgres(t)
+	server := dbtest.StartPostgres(t)
 	fixture, err := os.ReadFile("testdata/format-1.sql")
 	require.NoError(t, err)
 	server.Exec(t, string(fixture))
@@ -39,7 +39,7 @@ func TestFormat1(t *testing.T) {
 	t.Run("is read", func(t *testing.T) { testFormatIsRead(t, server) })
 }
 
-func testFormatIsRead(t *testing.T, server *program.Postgres) {
+func testFormatIsRead(t *testing.T, server *dbtest.Postgres) {
 	streams := newStore(t, server.URL(), Options{})
 	rl := relay.New(http.NotFoundHandler(), relay.Options{Store: streams, Owner: func(*http.Request) string { return "user-1" }})
 	ask := func(name, value string) *httptest.ResponseRecorder {
@@ -66,7 +66,7 @@ func testFormatIsRead(t *testing.T, server *program.Postgres) {
 	assert.Equal(t, http.StatusServiceUnavailable, ask("Last-Event-ID", eventsID+".1").Code, "a later format is for a later release")
 }
 
-func testFormatIsWritten(t *testing.T, server *program.Postgres) {
+func testFormatIsWritten(t *testing.T, server *dbtest.Postgres) {
 	server.Exec(t, "CREATE SCHEMA written")
 	d := newDriver(t, server.URL(), Options{Schema: "written"})
 	events := &driver.Run{Token: "EVENTS", Lease: time.Minute, Run: store.Run{ID: eventsID, Grace: true, Keep: time.Hour, MaxPerOwner: 2}}

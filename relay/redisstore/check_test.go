@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
@@ -22,7 +23,7 @@ func check(t *testing.T, client *redis.Client) ([]string, error) {
 	return streams.Check(t.Context())
 }
 
-func clientWithACL(t *testing.T, server *program.Redis, rules ...string) *redis.Client {
+func clientWithACL(t *testing.T, server *dbtest.Redis, rules ...string) *redis.Client {
 	user := rand.Text()
 	require.NoError(t, server.Client(t).ACLSetUser(t.Context(), user, append([]string{"on", ">secret"}, rules...)...).Err())
 	client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: user, Password: "secret", DB: 1})
@@ -38,7 +39,7 @@ func documentedACL(t *testing.T) []string {
 }
 
 func TestTheDocumentedACLIsEnoughAndAllOfItIsChecked(t *testing.T) {
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	rules := documentedACL(t)
 	warnings, err := check(t, clientWithACL(t, server, rules...))
 	require.NoError(t, err)
@@ -67,7 +68,7 @@ func TestCheckWarns(t *testing.T) {
 		"eviction policy is allkeys-lru": {"--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"},
 		"nearly full":                    {"--maxmemory", "1"},
 	} {
-		warnings, err := check(t, program.StartRedis(t, args...).Client(t))
+		warnings, err := check(t, dbtest.StartRedis(t, args...).Client(t))
 		require.NoError(t, err)
 		require.Len(t, warnings, 1)
 		assert.Contains(t, warnings[0], want)
@@ -76,12 +77,12 @@ func TestCheckWarns(t *testing.T) {
 
 func TestCheckRefusesAClusterNode(t *testing.T) {
 	_, bus, _ := strings.Cut(program.FreeAddr(t), ":")
-	_, err := check(t, program.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus).Client(t))
+	_, err := check(t, dbtest.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus).Client(t))
 	assert.ErrorContains(t, err, "NewCluster")
 }
 
 func TestCheckLeavesNothingBehind(t *testing.T) {
-	client := program.StartRedis(t).Client(t)
+	client := dbtest.StartRedis(t).Client(t)
 	_, err := check(t, client)
 	require.NoError(t, err)
 	assert.Eventually(t, func() bool { return len(allKeys(t, client)) == 0 }, patience, patience/1000)
@@ -90,7 +91,7 @@ func TestCheckLeavesNothingBehind(t *testing.T) {
 // A node with every slot refuses scripts across slots, as a service does that has shards behind one address.
 func TestShardsBehindOneAddressNeedAHashTag(t *testing.T) {
 	_, bus, _ := strings.Cut(program.FreeAddr(t), ":")
-	client := program.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus).Client(t)
+	client := dbtest.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus).Client(t)
 	require.NoError(t, client.Do(t.Context(), "cluster", "addslotsrange", 0, 16383).Err())
 	trial := func(prefix string) error {
 		streams := New(client, Options{Prefix: prefix})

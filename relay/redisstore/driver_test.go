@@ -16,8 +16,8 @@ import (
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/engine"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/drivertest"
-	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
 
@@ -33,7 +33,7 @@ func serverOf(client redis.UniversalClient) (s server) {
 	return s
 }
 
-func instance(t *testing.T, server *program.Redis) *engine.Engine {
+func instance(t *testing.T, server *dbtest.Redis) *engine.Engine {
 	return instanceOn(t, server.Client(t))
 }
 
@@ -44,11 +44,11 @@ func instanceOn(t *testing.T, client redis.UniversalClient) *engine.Engine {
 func TestConformance(t *testing.T) {
 	t.Run("single", func(t *testing.T) {
 		t.Parallel()
-		drivertest.Run(t, newDriver(serverOf(program.StartRedis(t).Client(t)), "stitch:"))
+		drivertest.Run(t, newDriver(serverOf(dbtest.StartRedis(t).Client(t)), "stitch:"))
 	})
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
-		drivertest.Run(t, newDriver(serverOf(program.StartCluster(t).Client(t)), "stitch:"))
+		drivertest.Run(t, newDriver(serverOf(dbtest.StartCluster(t).Client(t)), "stitch:"))
 	})
 }
 
@@ -65,7 +65,7 @@ func add(b store.Backend, p store.Producer, event string) error {
 }
 
 func TestARestartFromAnOlderSnapshotLeavesNoGap(t *testing.T) {
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	a, b, run := instance(t, server), instance(t, server), storetest.NewRun()
 	p := storetest.Open(t, a, run)
 	require.NoError(t, add(a, p, "saved"))
@@ -82,7 +82,7 @@ func TestARestartFromAnOlderSnapshotLeavesNoGap(t *testing.T) {
 }
 
 func TestAFullRedisStillServesReaders(t *testing.T) {
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	a, b, run := instance(t, server), instance(t, server), storetest.NewRun()
 	p := storetest.Open(t, a, run)
 	require.NoError(t, add(a, p, "a"))
@@ -97,7 +97,7 @@ func TestAFullRedisStillServesReaders(t *testing.T) {
 }
 
 func TestAFullRedisLetsRunsBeStoppedAndEnd(t *testing.T) {
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	a, b, ctx := instance(t, server), instance(t, server), t.Context()
 	plain, graceful, unopened := storetest.NewRun(), storetest.NewRun(), storetest.NewRun()
 	graceful.Grace, graceful.Name, unopened.Grace, unopened.Name = true, "one", true, "two"
@@ -135,7 +135,7 @@ func TestAFullRedisLetsRunsBeStoppedAndEnd(t *testing.T) {
 }
 
 func TestWatchersShareOneConnectionAndDoNotPoll(t *testing.T) {
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	b, admin := instance(t, server), server.Client(t)
 	var releases []func()
 	for i := range 500 {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
@@ -60,7 +61,7 @@ func (c *faultyConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func faultyInstance(t *testing.T, server *program.Redis, fault func([]byte) fault) store.Backend {
+func faultyInstance(t *testing.T, server *dbtest.Redis, fault func([]byte) fault) store.Backend {
 	client := redis.NewClient(&redis.Options{Addr: server.Addr, Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
 		return &faultyConn{Conn: conn, fault: fault}, err
@@ -78,12 +79,12 @@ func TestEveryCallMayLoseItsReply(t *testing.T) {
 		}
 		return loseReply
 	}
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	storetest.Run(t, faultyInstance(t, server, firstTime), faultyInstance(t, server, firstTime))
 }
 
 func TestALostSubscribeIsSentAgain(t *testing.T) {
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	run := storetest.NewRun()
 	var lost atomic.Bool
 	b := faultyInstance(t, server, func(written []byte) fault {
@@ -99,7 +100,7 @@ func TestALostSubscribeIsSentAgain(t *testing.T) {
 	assert.True(t, lost.Load())
 }
 
-func awaitSubscriber(t *testing.T, server *program.Redis, channel string) {
+func awaitSubscriber(t *testing.T, server *dbtest.Redis, channel string) {
 	admin := server.Client(t)
 	require.Eventually(t, func() bool { return admin.PubSubNumSub(t.Context(), channel).Val()[channel] == 1 }, patience, 5*time.Millisecond)
 }
@@ -110,7 +111,7 @@ func refusal[In, Out any](t *testing.T, method func(context.Context, []In, drive
 }
 
 func TestAFormerMasterIsNotBelieved(t *testing.T) {
-	admin := program.StartRedis(t).Client(t)
+	admin := dbtest.StartRedis(t).Client(t)
 	host, port, _ := net.SplitHostPort(program.FreeAddr(t))
 	require.NoError(t, admin.Do(t.Context(), "replicaof", host, port).Err())
 	client := redis.NewClient(&redis.Options{Addr: admin.Options().Addr, MaxRetries: -1})
@@ -140,7 +141,7 @@ func TestAFormerMasterIsNotBelieved(t *testing.T) {
 }
 
 func TestAnEvictedStreamKeepsItsKey(t *testing.T) {
-	server := program.StartRedis(t)
+	server := dbtest.StartRedis(t)
 	b, run := instance(t, server), storetest.NewRun()
 	run.Key = "key"
 	require.NoError(t, storetest.Open(t, b, run).Finish(t.Context(), true))
@@ -151,7 +152,7 @@ func TestAnEvictedStreamKeepsItsKey(t *testing.T) {
 }
 
 func TestANearlyFullRedisRefusesStreamsAndEndsNone(t *testing.T) {
-	b := instance(t, program.StartRedis(t, "--maxmemory", "8mb"))
+	b := instance(t, dbtest.StartRedis(t, "--maxmemory", "8mb"))
 	refused := 0
 	for range 150 {
 		p, _, err := b.Begin(t.Context(), storetest.NewRun())
@@ -170,7 +171,7 @@ func TestANearlyFullRedisRefusesStreamsAndEndsNone(t *testing.T) {
 }
 
 func TestTheLargestStreamFailsFirst(t *testing.T) {
-	b := instance(t, program.StartRedis(t, "--maxmemory", "16mb"))
+	b := instance(t, dbtest.StartRedis(t, "--maxmemory", "16mb"))
 	small, large := storetest.Open(t, b, storetest.NewRun()), storetest.Open(t, b, storetest.NewRun())
 	var err error
 	for err == nil {

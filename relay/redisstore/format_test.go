@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/testsupport/program"
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 	"github.com/stitch/stitch/relay"
 )
@@ -33,8 +33,8 @@ type value struct {
 
 // withEachLayout gives a test an empty Redis, and the fixture for its kind.
 func withEachLayout(t *testing.T, test func(*testing.T, redis.UniversalClient, map[string]value)) {
-	t.Run("single", func(t *testing.T) { test(t, program.StartRedis(t).Client(t), fixture(t, "format-1.json")) })
-	t.Run("cluster", func(t *testing.T) { test(t, program.StartCluster(t).Client(t), fixture(t, "format-1-cluster.json")) })
+	t.Run("single", func(t *testing.T) { test(t, dbtest.StartRedis(t).Client(t), fixture(t, "format-1.json")) })
+	t.Run("cluster", func(t *testing.T) { test(t, dbtest.StartCluster(t).Client(t), fixture(t, "format-1-cluster.json")) })
 }
 
 func fixture(t *testing.T, name string) (keys map[string]value) {
@@ -137,7 +137,7 @@ func load(t *testing.T, client redis.UniversalClient, fixture map[string]value) 
 }
 
 func TestFormat2IsReadAndWritten(t *testing.T) {
-	client, ctx := program.StartRedis(t).Client(t), t.Context()
+	client, ctx := dbtest.StartRedis(t).Client(t), t.Context()
 	b, stored := instanceOn(t, client), fixture(t, "format-2.json")
 	header := http.Header{"Content-Type": {"application/x-ndjson"}}
 	p, _, err := b.Begin(ctx, store.Run{ID: fixtureID, Owner: "owner", Request: "request", Keep: time.Minute, MaxPerOwner: 1})

@@ -106,6 +106,9 @@ func Serve(t testing.TB, addr string, cmd *exec.Cmd) *Server {
 	return s
 }
 
+// PID returns the program's process id.
+func (s *Server) PID() int { return s.cmd.Process.Pid }
+
 // Stop signals the program, waits for it to exit, and returns its exit code.
 func (s *Server) Stop(signal os.Signal) int {
 	s.Signal(signal)

@@ -1,4 +1,4 @@
-package program
+package dbtest
 
 import (
 	"fmt"
@@ -14,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
 // PostgresPassword is that of the role postgres, in every server that a test starts.
@@ -21,7 +23,7 @@ const PostgresPassword = "secret"
 
 // Postgres is a PostgreSQL server on loopback.
 type Postgres struct {
-	*Server
+	*program.Server
 	Addr     string
 	dir      string
 	settings []string
@@ -31,7 +33,7 @@ type Postgres struct {
 // PostgreSQL's default settings but for those given, such as "fsync=off".
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
-	p := &Postgres{Addr: FreeAddr(t), dir: unprivilegedDir(t), settings: settings}
+	p := &Postgres{Addr: program.FreeAddr(t), dir: unprivilegedDir(t), settings: settings}
 	initdb := p.command(t, "initdb", "--pgdata=data", "--username=postgres", "--no-sync", "--locale=C", "--encoding=UTF8",
 		"--auth=scram-sha-256", "--pwfile="+writeForAll(t, p.dir, "password", PostgresPassword))
 	out, err := initdb.CombinedOutput()
@@ -45,7 +47,7 @@ func (p *Postgres) command(t testing.TB, name string, args ...string) *exec.Cmd 
 	t.Helper()
 	paths, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + name) // the pattern is valid
 	if len(paths) == 0 {
-		paths = []string{Find(t, name, "apt-get install postgresql")}
+		paths = []string{program.Find(t, name, "apt-get install postgresql")}
 	}
 	return unprivileged(p.dir, slices.Max(paths), args...)
 }
@@ -58,7 +60,7 @@ func (p *Postgres) Start(t testing.TB) {
 	for _, setting := range p.settings {
 		args = append(args, "-c", setting)
 	}
-	server := Serve(t, p.Addr, p.command(t, "postgres", args...))
+	server := program.Serve(t, p.Addr, p.command(t, "postgres", args...))
 	// A server that is killed leaves its shared memory behind.
 	t.Cleanup(func() { server.Stop(syscall.SIGQUIT) })
 	p.Server = server
@@ -67,9 +69,6 @@ func (p *Postgres) Start(t testing.TB) {
 
 // URL leads to the server as its superuser.
 func (p *Postgres) URL() string { return PostgresURL(p.Addr) }
-
-// PID is the id of the program's first process. PostgreSQL's work is done by its children.
-func (s *Server) PID() int { return s.cmd.Process.Pid }
 
 // Exec runs SQL as the superuser.
 func (p *Postgres) Exec(t testing.TB, sql string) {
@@ -107,14 +106,14 @@ func PostgresPool(t testing.TB, url string) *pgxpool.Pool {
 
 // A PgBouncer is in transaction mode.
 type PgBouncer struct {
-	*Server
+	*program.Server
 	Addr string
 }
 
 // StartPgBouncer puts one in front of the server.
 func (p *Postgres) StartPgBouncer(t testing.TB) PgBouncer {
 	t.Helper()
-	addr, dir := FreeAddr(t), unprivilegedDir(t)
+	addr, dir := program.FreeAddr(t), unprivilegedDir(t)
 	host, port, _ := net.SplitHostPort(addr)
 	serverHost, serverPort, _ := net.SplitHostPort(p.Addr)
 	users := writeForAll(t, dir, "users", fmt.Sprintf("%q %q\n", "postgres", PostgresPassword))
@@ -132,7 +131,7 @@ default_pool_size = 4
 server_round_robin = 1
 server_login_retry = 1
 `, serverHost, serverPort, host, port, users))
-	return PgBouncer{Serve(t, addr, unprivileged(dir, Find(t, "pgbouncer", "apt-get install pgbouncer"), config)), addr}
+	return PgBouncer{program.Serve(t, addr, unprivileged(dir, program.Find(t, "pgbouncer", "apt-get install pgbouncer"), config)), addr}
 }
 
 // URL leads through it to the server, as its superuser.

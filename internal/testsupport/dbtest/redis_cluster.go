@@ -1,4 +1,4 @@
-package program
+package dbtest
 
 import (
 	"net"
@@ -8,6 +8,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
 const (
@@ -27,7 +29,7 @@ func StartCluster(t testing.TB) *Cluster {
 	c := new(Cluster)
 	var known [][]any // the address of each node so far, for CLUSTER MEET
 	startNode := func() *Redis {
-		_, bus, _ := net.SplitHostPort(FreeAddr(t))
+		_, bus, _ := net.SplitHostPort(program.FreeAddr(t))
 		node := StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus,
 			"--cluster-node-timeout", "2000", "--cluster-replica-validity-factor", "0")
 		client := node.Client(t)

@@ -1,4 +1,4 @@
-package program
+package dbtest
 
 import (
 	"net"
@@ -12,11 +12,13 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
 // Redis is a redis-server on loopback.
 type Redis struct {
-	*Server
+	*program.Server
 	Addr string
 	path string
 	dir  string
@@ -27,7 +29,7 @@ type Redis struct {
 // test. Any args go on its command line.
 func StartRedis(t testing.TB, args ...string) *Redis {
 	t.Helper()
-	return startRedis(t, Find(t, "redis-server", "apt-get install redis-server"), args)
+	return startRedis(t, program.Find(t, "redis-server", "apt-get install redis-server"), args)
 }
 
 // StartDurableRedis starts a server with an append-only file, so that a restart loses nothing.
@@ -39,16 +41,16 @@ func StartDurableRedis(t testing.TB) *Redis {
 // StartValkey is StartRedis for Valkey.
 func StartValkey(t testing.TB, args ...string) *Redis {
 	t.Helper()
-	path, err := exec.LookPath(filepath.Join(Root(), ".tools", "valkey", "bin", "valkey-server"))
+	path, err := exec.LookPath(filepath.Join(program.Root(), ".tools", "valkey", "bin", "valkey-server"))
 	if err != nil {
-		path = Find(t, "valkey-server", "run .ci/run")
+		path = program.Find(t, "valkey-server", "run .ci/run")
 	}
 	return startRedis(t, path, args)
 }
 
 func startRedis(t testing.TB, path string, args []string) *Redis {
 	t.Helper()
-	r := &Redis{Addr: FreeAddr(t), path: path, dir: t.TempDir(), args: args}
+	r := &Redis{Addr: program.FreeAddr(t), path: path, dir: t.TempDir(), args: args}
 	r.Start(t)
 	return r
 }
@@ -66,7 +68,7 @@ func (r *Redis) startWith(t testing.TB, extra ...string) {
 	if !slices.Contains(args, "--sentinel") {
 		args = append(args, "--save", "", "--repl-diskless-sync-delay", "0")
 	}
-	r.Server = Serve(t, r.Addr, exec.Command(r.path, args...)) //nolint:gosec // Serve ends it
+	r.Server = program.Serve(t, r.Addr, exec.Command(r.path, args...)) //nolint:gosec // Serve ends it
 	client := r.Client(t)
 	await(t, "Redis did not answer", func() bool {
 		err := client.Ping(t.Context()).Err()

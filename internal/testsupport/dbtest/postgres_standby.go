@@ -1,4 +1,4 @@
-package program
+package dbtest
 
 import (
 	"os"
@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
 // A PostgresPair is a primary and its asynchronous standby.
@@ -15,7 +17,7 @@ type PostgresPair struct{ primary, standby *Postgres }
 // StartPostgresPair starts a pair that is ready to fail over, and ends with the test.
 func StartPostgresPair(t testing.TB) *PostgresPair {
 	t.Helper()
-	p := &PostgresPair{StartPostgres(t), &Postgres{Addr: FreeAddr(t), dir: unprivilegedDir(t)}}
+	p := &PostgresPair{StartPostgres(t), &Postgres{Addr: program.FreeAddr(t), dir: unprivilegedDir(t)}}
 	p.rebuildStandby(t)
 	return p
 }
