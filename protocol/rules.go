@@ -17,8 +17,9 @@ type Rules struct {
 	Name string
 	// MediaType is for an API whose streams are JSON lines: the rules then apply to
 	// the responses of this type, such as "application/x-ndjson", and to no others.
-	// Each line that is not blank is an Event's Data. With Cursor, Resume or AllowGaps
-	// such a stream resumes; without them, only its end is watched.
+	// Several types are separated by commas. Each line that is not blank is an Event's
+	// Data. With Cursor, Resume, Expired or AllowGaps such a stream resumes; without
+	// them, only its end is watched.
 	//
 	// "application/vnd.amazon.eventstream" is read as AWS's frames, which never resume.
 	// An Event has a frame's payload, and its event type or else its message type.
@@ -44,6 +45,11 @@ type Rules struct {
 	// result leaves the cursor where it is, and an empty one clears it. It also
 	// sees replayed events, to recognise them. Nil means the id field.
 	Cursor func(Event) []byte
+	// Expired reports whether an event says that the server no longer has the cursor's
+	// place. The caller gets ErrExpired in its place. It sees every event, replayed ones
+	// too, before the other rules do. Since asking such a server again may lose the place,
+	// its silence is a drop only by Policy.IdleTimeout, or once heartbeats have stopped.
+	Expired func(Event) bool
 	// Terminal reports whether the stream is complete once this event has come.
 	// A stream that has the rule and ends before such an event is partial.
 	Terminal func(Event) bool
@@ -53,6 +59,15 @@ type Rules struct {
 	// Reopens reports whether an event that comes after a MayEnd event shows that more
 	// must follow. MayEnd then has to be met again. Nil means that it holds for good.
 	Reopens func(Event) bool
+	// ConfirmEnd has the last word when a stream stops after a MayEnd event: if it
+	// returns false, the stream is partial. It is for a check that costs too much to
+	// make at each event, such as one that reads the request's body.
+	ConfirmEnd func() bool
+	// Failed reports whether an event is the API's own report of an error. The caller
+	// gets it like any other, and if the stream ends with it, its Summary says that it
+	// failed. It is asked from the event that meets Terminal or MayEnd on, and of events
+	// that come before Recognize is met, so it must keep no state.
+	Failed func(Event) bool
 	// FalseEnd reports whether an event would make a failed answer pass for a whole
 	// one, as [DONE] does after a server has said that it gave up. The caller gets
 	// ErrNotResumable in its place. It is asked before Terminal, and not after that is met.
@@ -63,6 +78,10 @@ type Rules struct {
 	// Heartbeat reports whether an event only keeps the connection alive, as a
 	// comment does. Such events do not hold off Policy.EventTimeout.
 	Heartbeat func(Event) bool
+	// Content reports whether an event holds some of the answer, and does not just
+	// announce it. Policy.HoldUntilContent waits for the first that does. Nil means
+	// that the API's streams are never held.
+	Content func(Event) bool
 
 	// Resume turns next, a bodiless GET copy of the original request with
 	// Last-Event-ID set, into the request that continues the stream. It must stay
