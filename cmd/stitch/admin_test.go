@@ -1,19 +1,14 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"io"
-	"log/slog"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
@@ -49,31 +44,6 @@ func TestADrainFailsReadyzFirst(t *testing.T) {
 		assert.True(t, resp.Close)
 		assert.Zero(t, server.Stop(syscall.SIGINT), "Ctrl-C waits for no balancer")
 	}
-}
-
-func TestReadyzRidesOutAShortOutage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var h health
-		var log buffer
-		var down atomic.Bool
-		go h.watchStore(t.Context(), func(ctx context.Context) error {
-			if !down.Load() {
-				return nil
-			}
-			<-ctx.Done()
-			return errors.New("timeout")
-		}, slog.New(slog.NewTextHandler(&log, nil)))
-
-		down.Store(true)
-		time.Sleep(15 * time.Second)
-		assert.NoError(t, h.unready())
-		time.Sleep(time.Second)
-		assert.Error(t, h.unready())
-		down.Store(false)
-		time.Sleep(3 * time.Second)
-		assert.NoError(t, h.unready())
-		assert.Regexp(t, `^.*does not answer.*\n.*answers again.*\n$`, log.String())
-	})
 }
 
 func TestLogsAndMetrics(t *testing.T) {

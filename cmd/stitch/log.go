@@ -6,13 +6,6 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// The ways in which a proxy's stream ends, as logs and metrics name them.
-const (
-	endComplete = "complete"
-	endPartial  = "partial"
-	endLeft     = "client_left"
-)
-
 var logLevels = map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn}
 
 // newLogger returns a server's log. As text, its entries are messages like any

@@ -19,18 +19,20 @@ import (
 
 // TestMain lets the test binary stand in for the command, where a test needs a real process.
 func TestMain(m *testing.M) {
-	if os.Getenv("STITCH_TEST_AS_COMMAND") != "" {
+	if os.Getenv("TEST_AS_STITCH") != "" {
 		main()
 	}
-	os.Unsetenv(redisVariable)
-	os.Unsetenv(onEndVariable)
-	os.Unsetenv(postgresVariable)
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "STITCH_") {
+			os.Unsetenv(name)
+		}
+	}
 	goleak.VerifyTestMain(m)
 }
 
 func process(t *testing.T, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
-	cmd.Env = append(os.Environ(), "STITCH_TEST_AS_COMMAND=1")
+	cmd.Env = append(os.Environ(), "TEST_AS_STITCH=1")
 	return cmd
 }
 
@@ -120,28 +122,6 @@ func TestWrongUsageGetsOneLine(t *testing.T) {
 		"is not a checkpoint":     {"tail", url, "--checkpoint", file(t, "my\nnotes\n")},
 		"not a regular file":      {"tail", url, "--checkpoint", t.TempDir()},
 		"send the POST again":     {"tail", url, "-d", "x", "--checkpoint", missing},
-		"--to URL":                {"proxy", url},
-		"no user or password":     {"proxy", "--to", "http://me:secret@127.0.0.1"},
-		"--listen wants":          {"proxy", "--to", url, "--listen", "localhost"},
-		"--admin wants":           {"proxy", "--to", url, "--admin", "70000"},
-		"json, text":              {"relay", "--to", url, "--log-format", "xml"},
-		"cluster, sentinel":       {"relay", "--to", url, "--redis-mode", "ring"},
-		"master_name=":            {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:1", "--redis-mode", "sentinel"},
-		"URL such as":             {"relay", "--to", url, "--redis", "redis://127.0.0.1:1?master_name=m&route_randomly=true", "--redis-mode", "sentinel"},
-		"need --redis":            {"relay", "--to", url, "--redis-prefix", "a:"},
-		"exact origins":           {"relay", "--to", url, "--allow-origin", "*"},
-		"with no path":            {"relay", "--to", url, "--allow-origin", "https://a.example/app"},
-		"--ai-sdk wants":          {"relay", "--to", url, "--ai-sdk", "api/chat"},
-		"--owner-cookie wants":    {"relay", "--to", url, "--owner-cookie", "session=secret"},
-		"--owner-header wants":    {"relay", "--to", url, "--owner-header", "X-Key: secret"},
-		"want paths such as":      {"relay", "--to", url, "--paths", "/chat,api/*"},
-		"--terminal-path needs":   {"relay", "--to", url, "--terminal-path", "/chat"},
-		"--auth-url: ":            {"relay", "--to", url, "--auth-url", "ftp://secret@127.0.0.1"},
-		"--auth-url takes no":     {"relay", "--to", url, "--auth-url", "http://me:secret@127.0.0.1"},
-		"takes no --owner-header": {"relay", "--to", url, "--auth-url", url, "--owner-cookie", "session"},
-		"needs --auth-url":        {"relay", "--to", url, "--auth-user-header", "X-Id"},
-		"holds a credential":      {"relay", "--to", url, "--log-header", "x-request-id, cookie"},
-		"--redis wants":           {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:x"},
 	} {
 		r := stitch(args...)
 		assert.Equal(t, result{code: exitUsage, err: r.err}, r, cause)

@@ -104,7 +104,7 @@ func TestReadersGetTheDrainToo(t *testing.T) {
 			assert.Equal(t, len(events), strings.Count(readAll(t, resp), "data: "))
 		}
 		assert.Equal(t, wantCode, server.Wait())
-		assert.Equal(t, wantCode == exitFailed, strings.Contains(server.Log(), errReadersCut.Error()))
+		assert.Equal(t, wantCode == exitFailed, strings.Contains(server.Log(), "responses outlasted --drain"))
 	}
 }
 
@@ -135,4 +135,44 @@ func TestAnHTTP10ClientSeesEveryBreak(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAServerRefusesWrongFlags(t *testing.T) {
+	url := start(t, ssetest.Script{}).URL
+	for cause, args := range map[string][]string{
+		"--to URL":                {"proxy", url},
+		"no user or password":     {"proxy", "--to", "http://me:secret@127.0.0.1"},
+		"--listen wants":          {"proxy", "--to", url, "--listen", "localhost"},
+		"--admin wants":           {"proxy", "--to", url, "--admin", "70000"},
+		"json, text":              {"relay", "--to", url, "--log-format", "xml"},
+		"cluster, sentinel":       {"relay", "--to", url, "--redis-mode", "ring"},
+		"master_name=":            {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:1", "--redis-mode", "sentinel"},
+		"URL such as":             {"relay", "--to", url, "--redis", "redis://127.0.0.1:1?master_name=m&route_randomly=true", "--redis-mode", "sentinel"},
+		"need --redis":            {"relay", "--to", url, "--redis-prefix", "a:"},
+		"exact origins":           {"relay", "--to", url, "--allow-origin", "*"},
+		"with no path":            {"relay", "--to", url, "--allow-origin", "https://a.example/app"},
+		"--ai-sdk wants":          {"relay", "--to", url, "--ai-sdk", "api/chat"},
+		"--owner-cookie wants":    {"relay", "--to", url, "--owner-cookie", "session=secret"},
+		"--owner-header wants":    {"relay", "--to", url, "--owner-header", "X-Key: secret"},
+		"want paths such as":      {"relay", "--to", url, "--paths", "/chat,api/*"},
+		"--terminal-path needs":   {"relay", "--to", url, "--terminal-path", "/chat"},
+		"--auth-url: ":            {"relay", "--to", url, "--auth-url", "ftp://secret@127.0.0.1"},
+		"--auth-url takes no":     {"relay", "--to", url, "--auth-url", "http://me:secret@127.0.0.1"},
+		"takes no --owner-header": {"relay", "--to", url, "--auth-url", url, "--owner-cookie", "session"},
+		"needs --auth-url":        {"relay", "--to", url, "--auth-user-header", "X-Id"},
+		"holds a credential":      {"relay", "--to", url, "--log-header", "x-request-id, cookie"},
+		"--redis wants":           {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:x"},
+	} {
+		assertRefused(t, cause, args...)
+	}
+}
+
+// assertRefused expects one line that names the cause, and no value that may be a secret.
+func assertRefused(t *testing.T, cause string, args ...string) {
+	t.Helper()
+	r := stitch(args...)
+	assert.Equal(t, result{code: exitUsage, err: r.err}, r, cause)
+	assert.Contains(t, r.err, cause)
+	assert.NotContains(t, r.err, "secret")
+	assert.Equal(t, 1, strings.Count(r.err, "\n"), r.err)
 }

@@ -33,6 +33,16 @@ func setDuration(field *time.Duration) func(string) error {
 	}
 }
 
+// setPositiveDuration is for a time at which zero could mean "at once" as well as "never".
+func setPositiveDuration(field *time.Duration) func(string) error {
+	return func(text string) (err error) {
+		if *field, err = parseDuration(text); err == nil && *field == 0 {
+			return errors.New(`want a time above 0, since 0 could mean "at once" or "never"`)
+		}
+		return err
+	}
+}
+
 // setOptionalDuration is for a field whose zero means off.
 func setOptionalDuration(field *time.Duration) func(string) error {
 	return func(text string) (err error) {

@@ -1,4 +1,4 @@
-package main
+package server
 
 import (
 	"context"
@@ -22,13 +22,13 @@ type runEnds struct {
 	notices, failures prometheus.Counter
 }
 
-func newRunEnds(s *server, f *relayFlags) *runEnds {
+func newRunEnds(s *server, c *RelayConfig) *runEnds {
 	s.metrics.expectEnds(endComplete, endPartial, "stopped", "abandoned", "shutdown", "store_lost", "owner_limit")
 	add := s.metrics.add
 	e := &runEnds{server: s, bytes: add.NewCounter(counter("stream_bytes_total", "Bytes stored for the streams that have ended."))}
-	if f.onEnd != nil {
-		e.hook = webhook.New(f.onEnd, upstreamTransport())
-		e.ownersAreUsers = f.authURL != nil
+	if c.OnEnd != nil {
+		e.hook = webhook.New(c.OnEnd, upstreamTransport())
+		e.ownersAreUsers = c.AuthURL != nil
 		e.notices = add.NewCounter(counter("webhook_calls_total", "Ends that --on-end was to be told of."))
 		e.failures = add.NewCounter(counter("webhook_failures_total", "Ends that --on-end did not take."))
 	}
@@ -51,7 +51,7 @@ func (e *runEnds) ended(ctx context.Context, result relay.Result) {
 	e.notices.Inc()
 	if err := e.hook.Send(ctx, notice); err != nil {
 		e.failures.Inc()
-		e.server.log.LogAttrs(ctx, slog.LevelWarn, "--on-end was not told of an end", slog.String("stream", notice.Run), slog.Any("cause", err))
+		e.server.Log.LogAttrs(ctx, slog.LevelWarn, "--on-end was not told of an end", slog.String("stream", notice.Run), slog.Any("cause", err))
 	}
 }
 

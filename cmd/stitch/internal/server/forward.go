@@ -1,4 +1,4 @@
-package main
+package server
 
 import (
 	"cmp"
@@ -59,7 +59,7 @@ func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 			r.Out.Header[name] = values
 		}
 	}
-	r.SetURL(f.server.upstream)
+	r.SetURL(f.server.Upstream)
 	if f.forApplication {
 		request.NoteOrigin(r.Out.Header, r.In)
 	}
@@ -74,7 +74,7 @@ func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 func (f forwarder) answered(resp *http.Response) error {
 	f.server.metrics.answers.WithLabelValues(strconv.Itoa(resp.StatusCode)).Inc()
 	if f.forApplication {
-		hideUpstream(resp, f.server.upstream)
+		hideUpstream(resp, f.server.Upstream)
 	}
 	if f.mayStream != nil && sse.IsStream(resp.StatusCode, resp.Header) && sse.Encoded(resp.Header) {
 		f.log(resp.Request.Context(), slog.LevelWarn, "the upstream compressed a stream, which will not resume")
@@ -132,7 +132,7 @@ func (f forwarder) connected(_ context.Context, c transport.Connection) {
 }
 
 func (f forwarder) log(ctx context.Context, level slog.Level, message string, attrs ...slog.Attr) {
-	f.server.log.LogAttrs(ctx, level, message, append([]slog.Attr{slog.String("stream", f.logID(ctx))}, attrs...)...)
+	f.server.Log.LogAttrs(ctx, level, message, append([]slog.Attr{slog.String("stream", f.logID(ctx))}, attrs...)...)
 }
 
 func milliseconds(key string, d time.Duration) slog.Attr { return slog.Int64(key, d.Milliseconds()) }

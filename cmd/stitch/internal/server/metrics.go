@@ -1,4 +1,4 @@
-package main
+package server
 
 import (
 	"sync/atomic"
@@ -7,6 +7,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+// The ways in which a stream ends, as logs and metrics name them. The relay has more.
+const (
+	endComplete = "complete"
+	endPartial  = "partial"
+	endLeft     = "client_left"
 )
 
 // metrics are those that proxy and relay share. They change once for a request or
@@ -24,7 +31,7 @@ type metrics struct {
 	reconnects prometheus.Counter
 }
 
-func newMetrics(h *health, open *atomic.Int64) *metrics {
+func newMetrics(version string, h *health, open *atomic.Int64) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m := &metrics{registry: registry, add: promauto.With(registry)}
@@ -43,7 +50,7 @@ func newMetrics(h *health, open *atomic.Int64) *metrics {
 
 	m.add.NewGaugeFunc(gauge("requests_open", "Requests being answered."), func() float64 { return float64(open.Load()) })
 	m.add.NewGaugeFunc(gauge("ready", "1 while /readyz answers 200."), func() float64 { return oneIf(h.unready() == nil) })
-	m.add.NewGaugeVec(gauge("build_info", "Always 1."), []string{"version"}).WithLabelValues(version()).Set(1)
+	m.add.NewGaugeVec(gauge("build_info", "Always 1."), []string{"version"}).WithLabelValues(version).Set(1)
 	return m
 }
 

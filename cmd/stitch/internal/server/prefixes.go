@@ -1,4 +1,4 @@
-package main
+package server
 
 import (
 	"errors"
@@ -8,11 +8,11 @@ import (
 	"strings"
 )
 
-// prefixes are paths that each stand for all below them too: /chat covers /chat/7, but not /chats.
-type prefixes []string
+// Prefixes are paths that each stand for all below them too: /chat covers /chat/7, but not /chats.
+type Prefixes []string
 
-// set takes a flag's value: paths with commas between them.
-func (p *prefixes) set(text string) error {
+// Set takes a flag's value: paths with commas between them.
+func (p *Prefixes) Set(text string) error {
 	for prefix := range strings.SplitSeq(text, ",") {
 		prefix = strings.TrimSpace(prefix)
 		if !strings.HasPrefix(prefix, "/") || strings.ContainsAny(prefix, "?#*") {
@@ -23,7 +23,7 @@ func (p *prefixes) set(text string) error {
 	return nil
 }
 
-func (p prefixes) cover(r *http.Request) bool {
+func (p Prefixes) cover(r *http.Request) bool {
 	asked := asDirectory(r.URL.Path)
 	return slices.ContainsFunc(p, func(prefix string) bool { return strings.HasPrefix(asked, prefix) })
 }
@@ -31,7 +31,7 @@ func (p prefixes) cover(r *http.Request) bool {
 func asDirectory(name string) string { return strings.TrimSuffix(path.Clean(name), "/") + "/" }
 
 // choose sends the requests that p covers to inside, and the others to outside.
-func (p prefixes) choose(inside, outside http.Handler) http.Handler {
+func (p Prefixes) choose(inside, outside http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if p.cover(r) {
 			inside.ServeHTTP(w, r)
