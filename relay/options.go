@@ -20,13 +20,20 @@ type Options struct {
 	Store Store
 
 	// Owner says who is asking, such as the signed-in user. Only a stream's owner
-	// may read or stop it. For a request with no owner, the stream's random id is
-	// its only protection, and keys and names are ignored.
+	// may read or stop it. A request for which it returns "" is not relayed: it
+	// passes through to the handler, so that a mistake in Owner opens no stream.
+	//
+	// Nil means the zero [Credentials]: a stream belongs to the token or API key that
+	// started it. A request with neither is then relayed as with Anonymous. Set Owner
+	// if your users sign in by cookie, or if a token can be renewed in mid-answer.
 	Owner func(*http.Request) string
 	// Authenticate takes the place of Owner where the check can fail, as when it asks
 	// another service. After a [*DeniedError] the request has no owner. After any other
 	// error it gets 503, and the handler is not called. That error is logged.
 	Authenticate func(*http.Request) (owner string, err error)
+	// Anonymous relays the requests for which Owner or Authenticate names nobody.
+	// Whoever has such a stream's URL can read and stop it, and it has no key or name.
+	Anonymous bool
 	// Key returns the client's own id for a run, of at most 256 bytes. A request
 	// that repeats it joins that run. Nil means the Idempotency-Key header.
 	Key func(*http.Request) string
@@ -80,11 +87,19 @@ type Options struct {
 	// its name is released. It is not called for a response that passed through.
 	// The context has the request's values, and is never cancelled.
 	OnEnd func(context.Context, Result)
+	// OnLost is called for a run whose instance has died, within a minute, on one of the
+	// instances that share its database. The Result has [ErrInstanceLost] and what the
+	// store knows, which is no owner, name or path. The context has only the run's ids.
+	// If OnEnd was told "complete" of the same run, that is the truth.
+	OnLost func(context.Context, Result)
 
 	// Keep is how long a finished stream can be read. Zero means 10 min.
 	Keep time.Duration
 	// Abandon is how long a handler runs on with no reader. Zero means 2 min.
 	Abandon time.Duration
+	// MaxSilence is how long a handler may write nothing, not even a comment, before
+	// it is cancelled with [ErrSilent]. Zero means 30 min, and a negative value no limit.
+	MaxSilence time.Duration
 	// MaxStreamSize bounds one stream's events, or one answer, in bytes. Zero means 64 MiB.
 	MaxStreamSize int64
 	// MaxRequestSize bounds a request's body, which is read before the handler
@@ -107,6 +122,9 @@ type Options struct {
 	LogRuns bool
 	// LogHeaders names the request headers that those lines quote, such as X-Request-Id.
 	LogHeaders []string
+	// LogOwner names the owner in the line about a handler's 429 or 5xx. Set it only
+	// if owners are users' ids, and not credentials.
+	LogOwner bool
 }
 
 // A Store keeps a relay's streams. Get one from [NewMemoryStore] or from
@@ -127,14 +145,15 @@ func (o Options) withDefaults() *Options {
 	if o.Store == nil {
 		o.Store = NewMemoryStore(0)
 	}
-	if o.Owner == nil {
-		o.Owner = func(*http.Request) string { return "" }
+	if o.Owner == nil && o.Authenticate == nil {
+		o.Owner, o.Anonymous = Credentials{}.Owner, true
 	}
 	if o.Key == nil {
 		o.Key = func(r *http.Request) string { return r.Header.Get("Idempotency-Key") }
 	}
 	o.Keep = positiveOr(o.Keep, 10*time.Minute)
 	o.Abandon = positiveOr(o.Abandon, 2*time.Minute)
+	o.MaxSilence = cmp.Or(o.MaxSilence, 30*time.Minute)
 	o.MaxStreamSize = positiveOr(o.MaxStreamSize, 64<<20)
 	o.MaxPerOwner = positiveOr(o.MaxPerOwner, 1000)
 

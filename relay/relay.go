@@ -123,6 +123,10 @@ type Stats struct {
 
 	// Resumes counts the requests that were given an earlier request's stream.
 	Resumes int64
+	// Unowned counts the streams that passed through, since their requests had no owner. See [Options.Anonymous].
+	Unowned int64
+	// Lost counts the runs of dead instances that this one has reported. See [Options.OnLost].
+	Lost int64
 	// StoreFailures counts the trips to the store that got no answer.
 	StoreFailures int64
 	// Refusals counts refused requests. Its keys are always bad_request, forbidden,

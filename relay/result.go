@@ -25,6 +25,12 @@ var (
 	ErrOwnerLimit = errors.New("the owner has too many running streams")
 	// ErrTooLarge means that the stream passed [Options.MaxStreamSize].
 	ErrTooLarge = errors.New("the stream is larger than the relay's limit")
+	// ErrSilent means that the handler wrote nothing for [Options.MaxSilence].
+	ErrSilent = errors.New("the handler was silent for too long")
+	// ErrFailed means that the stream ended in its API's own error event.
+	ErrFailed = errors.New("the stream ended in its API's error event")
+	// ErrInstanceLost means that the run's process died, or lost its database for too long. See [Options.OnLost].
+	ErrInstanceLost = errors.New("the run's instance was lost")
 )
 
 // A Result says how a run ended. See [Options.OnEnd].
@@ -34,6 +40,8 @@ type Result struct {
 	Stream, Owner string
 	// Name is the run's name, if it has one.
 	Name string
+	// Path is that of its request, with no query.
+	Path string
 
 	// Err is nil if the handler finished its stream undisturbed. Otherwise it is
 	// one of this package's errors, or says what the handler did wrong: it
@@ -47,6 +55,8 @@ type Result struct {
 	Events, Bytes int64
 	// Duration is the time from the run's start to the end of its stream.
 	Duration time.Duration
+
+	finished bool // the handler wrote all of its stream, whatever the store made of it
 }
 
 const (
@@ -54,13 +64,23 @@ const (
 	outcomeStopped  = "stopped"
 )
 
-// Outcome says in one word how the run ended, for a log or a metric: complete,
-// stopped, abandoned, shutdown, store_lost, owner_limit or, for any other cause, partial.
+// Outcome says in one word how the run ended, for a bill, a log or a metric:
+//
+//	complete     the handler finished its answer, even if the store then lost it
+//	failed       ErrFailed, ErrSilent or ErrInstanceLost
+//	stopped      ErrStopped
+//	abandoned    ErrAbandoned
+//	shutdown     ErrShutdown
+//	store_lost   ErrStoreLost
+//	owner_limit  ErrOwnerLimit
+//	partial      any other cause, such as a panic or an upstream that broke off
 func (r Result) Outcome() string {
 	switch {
 	case errors.Is(r.Err, ErrStopped):
 		return outcomeStopped
-	case r.Complete:
+	case errors.Is(r.Err, ErrFailed), errors.Is(r.Err, ErrSilent), errors.Is(r.Err, ErrInstanceLost):
+		return "failed"
+	case r.Complete, r.finished:
 		return outcomeComplete
 	case errors.Is(r.Err, ErrAbandoned):
 		return "abandoned"
@@ -72,6 +92,14 @@ func (r Result) Outcome() string {
 		return "owner_limit"
 	}
 	return "partial"
+}
+
+// Cause says in a few words why the run did not end well, or returns "". It holds no credential.
+func (r Result) Cause() string {
+	if r.Err == nil {
+		return ""
+	}
+	return r.Err.Error()
 }
 
 type streamIDKey struct{}

@@ -230,7 +230,7 @@ func clipText(text []byte) []byte {
 }
 
 func (r *run) resultSoFar() Result {
-	result := Result{Stream: r.job.spec.ID, Owner: r.job.owner, Name: r.job.name, Duration: time.Since(r.began)}
+	result := Result{Stream: r.job.spec.ID, Owner: r.job.owner, Name: r.job.name, Path: r.job.path, Duration: time.Since(r.began)}
 	if cause := r.writeErr(); !errors.Is(cause, errFinished) {
 		result.Err = cause
 	}

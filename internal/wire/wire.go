@@ -35,6 +35,9 @@ const (
 	EndLine = ":end "
 	// StreamParam is the query parameter that names a stream in its location.
 	StreamParam = "stitch_stream"
+	// RunParam is the query parameter that binds a location to one run, by the value of its
+	// RunHeader. An id alone does not: it can be chosen again once its stream has expired.
+	RunParam = "stitch_run"
 	// AfterParam is the query parameter that says how many events a client has.
 	AfterParam = "stitch_after"
 
@@ -100,6 +103,14 @@ func (p Place) CountIn(id []byte) (int64, bool) {
 // Location returns where the stream of a request for u is resumed and stopped.
 func Location(u *url.URL, stream string) *url.URL {
 	return withParam(u, StreamParam, stream)
+}
+
+// WithRun returns a stream's location for one run alone. If run is empty, that is location itself.
+func WithRun(location *url.URL, run string) *url.URL {
+	if run == "" {
+		return location
+	}
+	return withParam(location, RunParam, url.QueryEscape(run))
 }
 
 // WithAfter returns a copy of a stream's location that asks for what follows its first count events, or bytes.

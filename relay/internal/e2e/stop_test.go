@@ -1,4 +1,4 @@
-package relay_test
+package e2e
 
 import (
 	"context"
