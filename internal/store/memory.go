@@ -6,30 +6,31 @@ import (
 	"time"
 )
 
-// What a stream, an event and an evicted stream's key cost beyond their bytes, roughly.
+// What a stream, an event and an evicted stream's id and key cost beyond their bytes, roughly.
 const (
-	streamOverhead   = 1 << 10
-	eventOverhead    = 48
-	spentKeyOverhead = 384
+	streamOverhead  = 1 << 10
+	eventOverhead   = 48
+	evictedOverhead = 384
 )
 
 // Memory is a Backend in the process's own memory. It needs no lease, since it
 // dies with its producers.
 type Memory struct {
-	hub Hub
+	earlyStops EarlyStops
+	Shim
 
 	mu      sync.Mutex
 	ledger  ledger
 	streams map[string]*memoryStream
 	keys    map[string]string // to a stream's id, which is not in streams if it was evicted
-	evicted map[string]bool   // the ids that such keys point to
+	evicted map[string]bool   // the ids of such streams
 	names   nameTable
 	opened  map[string]*memoryStream // the last under each name
 }
 
 // NewMemory returns a store that holds at most limit bytes.
 func NewMemory(limit int64) *Memory {
-	return &Memory{
+	m := &Memory{
 		ledger:  ledger{limit: limit, accounts: map[string]*account{}},
 		streams: map[string]*memoryStream{},
 		keys:    map[string]string{},
@@ -37,6 +38,8 @@ func NewMemory(limit int64) *Memory {
 		names:   nameTable{},
 		opened:  map[string]*memoryStream{},
 	}
+	m.Shim = Shim{m}
+	return m
 }
 
 // Begin implements Backend.
@@ -54,11 +57,11 @@ func (m *Memory) Begin(_ context.Context, run Run) (Producer, string, error) {
 		return nil, "", ErrNameTaken
 	case m.ledger.running(run.Owner) >= run.MaxPerOwner:
 		return nil, "", ErrOwnerLimit
-	case !m.ledger.admits(run.Owner):
+	case !m.admit(run.Owner):
 		return nil, "", ErrFull
 	}
 
-	s := &memoryStream{store: m, run: run, stop: make(chan struct{}, 1), read: time.Now()}
+	s := &memoryStream{store: m, run: run, alert: make(chan struct{}, 1), read: time.Now()}
 	m.ledger.open(s)
 	if !m.grow(s, streamOverhead) {
 		m.ledger.remove(s)
@@ -67,6 +70,11 @@ func (m *Memory) Begin(_ context.Context, run Run) (Producer, string, error) {
 	m.streams[run.ID] = s
 	if run.Key != "" {
 		m.keys[run.Key] = run.ID
+	}
+	if run.Chosen && m.earlyStops.Has(run.ID, run.Owner) {
+		s.interrupt(ErrStopped)
+		m.end(s, Partial)
+		return nil, "", ErrStopped
 	}
 	if run.Name != "" {
 		m.names.take(s)
@@ -110,65 +118,30 @@ func (m *Memory) LastOpened(_ context.Context, name string) (string, error) {
 	return s.run.ID, nil
 }
 
-// Describe implements Backend.
-func (m *Memory) Describe(_ context.Context, id string) (Info, error) {
+// Find implements Backend.
+func (m *Memory) Find(_ context.Context, id string) (Stream, Info, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := m.streams[id]
 	if s == nil {
-		return Info{}, ErrGone
+		return nil, Info{}, ErrGone
 	}
-	return Info{Progress: s.progress(), Owner: s.run.Owner, Request: s.run.Request, Bare: s.run.Bare, ByByte: s.byByte, Header: s.header}, nil
+	return s, s.info(), nil
 }
 
-// Read implements Backend.
-func (m *Memory) Read(_ context.Context, id string, after int64) (Page, error) {
+// StopEarly implements Backend.
+func (m *Memory) StopEarly(_ context.Context, id, owner string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s := m.streams[id]
-	if s == nil {
-		return Page{}, ErrGone
-	}
-	s.read = time.Now()
-	return s.page(after), nil
-}
-
-// Watch implements Backend.
-func (m *Memory) Watch(id string) (<-chan struct{}, func()) { return m.hub.Watch(id) }
-
-// NoteReader implements Backend.
-func (m *Memory) NoteReader(id string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s := m.streams[id]; s != nil {
-		s.read = time.Now()
-	}
-}
-
-// NoteResume implements Backend.
-func (m *Memory) NoteResume(id string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if s := m.streams[id]; s != nil {
-		s.resumes++
-	}
-}
-
-// Stop implements Backend.
-func (m *Memory) Stop(_ context.Context, id string) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	s := m.streams[id]
-	if s == nil || s.state != Running || s.interrupted != nil {
+	if s := m.streams[id]; s != nil && s.run.Owner == owner {
+		m.stop(s)
 		return nil
 	}
-	s.interrupt(ErrStopped)
-	if !s.run.Grace {
-		m.end(s, Partial)
-	}
-	m.hub.Wake(id)
-	return nil
+	return m.earlyStops.Add(id, owner)
 }
+
+// Observe implements Backend. No run is ever lost, since the store dies with them.
+func (m *Memory) Observe(Observer) (cancel func()) { return func() {} }
 
 // Ping implements Backend.
 func (m *Memory) Ping(context.Context) error { return nil }
@@ -182,8 +155,26 @@ func (m *Memory) Stats() Stats {
 
 // The methods below are called with the lock held.
 
-// grow gives a stream more bytes. If the store is full, whoever holds most pays for them.
+// admit reports whether an owner may begin a stream, after making room if need be.
+func (m *Memory) admit(owner string) bool {
+	m.evictDelivered(owner, streamOverhead+m.ledger.reserve())
+	return m.ledger.admits(owner)
+}
+
+// evictDelivered evicts streams that were read to their end, until size bytes are free.
+func (m *Memory) evictDelivered(owner string, size int64) {
+	for !m.ledger.fits(size) {
+		victim := m.ledger.nextDelivered(owner)
+		if victim == nil {
+			return
+		}
+		m.evict(victim)
+	}
+}
+
+// grow gives a stream more bytes. If the store is full of streams that are still needed, whoever holds most pays.
 func (m *Memory) grow(s *memoryStream, size int64) bool {
+	m.evictDelivered(s.run.Owner, size)
 	if !m.ledger.fits(size) && s.size+size <= m.ledger.limit {
 		payer := m.ledger.payer(s.account, size)
 		for !m.ledger.fits(size) {
@@ -213,12 +204,24 @@ func (m *Memory) end(s *memoryStream, state State) {
 	} else {
 		s.expires = time.Now().Add(s.run.Keep)
 		s.expiry = time.AfterFunc(s.run.Keep, func() { m.expire(s) })
+		s.checkDelivered()
 	}
-	m.hub.Wake(s.run.ID)
+	s.watchers.Wake()
 }
 
-// evict forgets a stream before its time. Its key stays taken until then, or a
-// client that asked again would pay for a second run.
+func (m *Memory) stop(s *memoryStream) {
+	if s.state != Running || s.interrupted != nil {
+		return
+	}
+	s.interrupt(ErrStopped)
+	if !s.run.Grace {
+		m.end(s, Partial)
+	}
+	s.watchers.Wake()
+}
+
+// evict forgets a stream before its time. Its id and key stay taken until then, or a client
+// that asked again would pay for a second run, and one that resumed could meet another's.
 func (m *Memory) evict(s *memoryStream) {
 	if s.state == Running {
 		s.interrupt(ErrFull)
@@ -226,16 +229,14 @@ func (m *Memory) evict(s *memoryStream) {
 	}
 	s.expiry.Stop()
 	m.forget(s)
-	m.hub.Wake(s.run.ID)
 
 	id, key, owner := s.run.ID, s.run.Key, s.run.Owner
-	if key == "" {
-		return
+	if key != "" {
+		m.keys[key] = id
 	}
-	m.keys[key] = id
 	m.evicted[id] = true
-	m.ledger.adjust(owner, spentKeyOverhead)
-	time.AfterFunc(time.Until(s.expires), func() { m.expireKey(id, key, owner) })
+	m.ledger.adjust(owner, evictedOverhead)
+	time.AfterFunc(time.Until(s.expires), func() { m.expireEvicted(id, key, owner) })
 }
 
 func (m *Memory) forget(s *memoryStream) {
@@ -245,24 +246,26 @@ func (m *Memory) forget(s *memoryStream) {
 		delete(m.opened, s.run.Name)
 	}
 	m.ledger.remove(s)
-	s.events = nil // its producer may live on
+	s.gone = true
+	s.watchers.Wake()
+	s.events = nil // its producer and its readers may live on
 	s.ends = nil
 	s.trailer = nil
 }
 
-// expire and expireKey are called by timers, and take the lock themselves.
+// expire and expireEvicted are called by timers, and take the lock themselves.
 func (m *Memory) expire(s *memoryStream) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.streams[s.run.ID] == s { // it may have been evicted while the timer fired
+	if !s.gone { // it may have been evicted while the timer fired
 		m.forget(s)
 	}
 }
 
-func (m *Memory) expireKey(id, key, owner string) {
+func (m *Memory) expireEvicted(id, key, owner string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.keys, key)
 	delete(m.evicted, id)
-	m.ledger.adjust(owner, -spentKeyOverhead)
+	m.ledger.adjust(owner, -evictedOverhead)
 }

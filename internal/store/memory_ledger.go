@@ -1,17 +1,22 @@
 package store
 
-import "container/list"
+import (
+	"cmp"
+	"container/list"
+)
 
 // A ledger counts the bytes of a Memory by owner, and decides who pays when they run out.
 type ledger struct {
 	limit, used int64
 	accounts    map[string]*account
+	delivered   list.List // those of all accounts
 }
 
 // An account is what one owner holds. Its lists are of *memoryStream, oldest first.
 type account struct {
 	held              int64
 	running, finished list.List
+	delivered         list.List // finished, and read to their end
 }
 
 func (l *ledger) fits(size int64) bool { return l.used+size <= l.limit }
@@ -23,11 +28,13 @@ func (l *ledger) running(owner string) int {
 	return 0
 }
 
-// admits reports whether an owner may begin a stream. The last quarter is for
-// running streams to finish in. What the largest owner holds can be taken from
+// reserve is the room that is kept from new streams, for running ones to finish in.
+func (l *ledger) reserve() int64 { return l.limit / 4 }
+
+// admits reports whether an owner may begin a stream. What the largest owner holds can be taken from
 // it, and so is not counted against the others.
 func (l *ledger) admits(owner string) bool {
-	excess := l.used + streamOverhead - (l.limit - l.limit/4)
+	excess := l.used + streamOverhead - (l.limit - l.reserve())
 	if excess <= 0 {
 		return true
 	}
@@ -56,11 +63,27 @@ func (l *ledger) largest() (largest *account) {
 	return largest
 }
 
+// nextDelivered returns the oldest delivered stream that may go to make room for an owner. Its client
+// may still drop and come back for the end, so an owner who holds half the store takes no other's.
+func (l *ledger) nextDelivered(owner string) *memoryStream {
+	if a := l.accounts[owner]; a != nil && a.held > l.limit/2 {
+		return oldest(&a.delivered)
+	}
+	return oldest(&l.delivered)
+}
+
+func oldest(streams *list.List) *memoryStream {
+	if first := streams.Front(); first != nil {
+		return first.Value.(*memoryStream)
+	}
+	return nil
+}
+
 // nextVictim returns the stream whose loss costs the owner least: the one that
 // finished first, or else the largest that runs, which saves the most others.
 func (a *account) nextVictim() (victim *memoryStream) {
-	if first := a.finished.Front(); first != nil {
-		return first.Value.(*memoryStream)
+	if victim = cmp.Or(oldest(&a.delivered), oldest(&a.finished)); victim != nil {
+		return victim
 	}
 	for e := a.running.Front(); e != nil; e = e.Next() {
 		s := e.Value.(*memoryStream)
@@ -88,10 +111,22 @@ func (l *ledger) finish(s *memoryStream) {
 	s.entry = s.account.finished.PushBack(s)
 }
 
+func (l *ledger) deliver(s *memoryStream) {
+	if s.deliveredEntry == nil {
+		s.account.finished.Remove(s.entry)
+		s.entry = s.account.delivered.PushBack(s)
+		s.deliveredEntry = l.delivered.PushBack(s)
+	}
+}
+
 func (l *ledger) remove(s *memoryStream) {
+	if s.deliveredEntry != nil {
+		l.delivered.Remove(s.deliveredEntry)
+	}
 	// A list ignores an element of another.
 	s.account.running.Remove(s.entry)
 	s.account.finished.Remove(s.entry)
+	s.account.delivered.Remove(s.entry)
 	l.adjust(s.run.Owner, -s.size)
 }
 

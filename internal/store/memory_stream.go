@@ -10,11 +10,12 @@ import (
 	"time"
 )
 
-// A memoryStream is one stream of a Memory, and its Producer.
+// A memoryStream is one stream of a Memory, as its Producer and as its Stream.
 type memoryStream struct {
-	store *Memory
-	run   Run
-	stop  chan struct{}
+	store    *Memory
+	run      Run
+	alert    chan struct{}
+	watchers Watchers
 
 	// The rest is guarded by store.mu.
 	header      http.Header
@@ -23,7 +24,9 @@ type memoryStream struct {
 	ends        []int64 // the position after each chunk, if byByte
 	trailer     []byte
 	state       State
-	finished    bool // its producer ended it
+	finished    bool  // its producer ended it
+	gone        bool  // it has expired, or was evicted
+	readTo      int64 // the furthest position that a reader was given
 	resumes     int64
 	interrupted error     // ErrStopped after a stop, ErrFull after an eviction
 	read        time.Time // when a reader was last seen
@@ -31,10 +34,12 @@ type memoryStream struct {
 	expiry      *time.Timer
 
 	// These are the ledger's.
-	account *account
-	entry   *list.Element
-	size    int64
+	account               *account
+	entry, deliveredEntry *list.Element
+	size                  int64
 }
+
+func (s *memoryStream) Stream() Stream { return s }
 
 func (s *memoryStream) Open(_ context.Context, header http.Header) error {
 	return s.open(header, false)
@@ -69,6 +74,8 @@ func (s *memoryStream) Append(events [][]byte) error {
 	})
 }
 
+func (s *memoryStream) Flush() {}
+
 func (s *memoryStream) SetTrailer(text []byte) {
 	_ = s.change(int64(cap(text)), func() { s.trailer = text }) // a full store does without it
 }
@@ -76,7 +83,7 @@ func (s *memoryStream) SetTrailer(text []byte) {
 // change applies an edit that takes size bytes to a running stream, and wakes its readers.
 func (s *memoryStream) change(size int64, edit func()) error {
 	m := s.store
-	defer m.hub.Wake(s.run.ID)
+	defer s.watchers.Wake()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if s.state != Running {
@@ -98,7 +105,7 @@ func (s *memoryStream) Renew(context.Context) (time.Duration, error) {
 	return time.Since(s.read), nil
 }
 
-func (s *memoryStream) Stopped() <-chan struct{} { return s.stop }
+func (s *memoryStream) Stopped() <-chan struct{} { return s.alert }
 
 func (s *memoryStream) Finish(_ context.Context, complete bool) error {
 	s.store.mu.Lock()
@@ -128,7 +135,68 @@ func (s *memoryStream) Release(context.Context) error {
 	return nil
 }
 
+func (s *memoryStream) Describe(context.Context) (Info, error) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	if s.gone {
+		return Info{}, ErrGone
+	}
+	return s.info(), nil
+}
+
+func (s *memoryStream) Read(_ context.Context, after int64) (Page, error) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	if s.gone {
+		return Page{}, ErrGone
+	}
+	page, end := s.page(after)
+	s.readTo = max(s.readTo, end)
+	s.checkDelivered()
+	return page, nil
+}
+
+func (s *memoryStream) Watch() (changed <-chan struct{}, release func()) {
+	changed = s.watchers.Add()
+	return changed, func() {
+		s.watchers.Remove(changed)
+		s.store.mu.Lock()
+		defer s.store.mu.Unlock()
+		s.checkDelivered()
+	}
+}
+
+func (s *memoryStream) NoteReader() {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	s.read = time.Now()
+}
+
+func (s *memoryStream) NoteResume() {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	s.resumes++
+}
+
+func (s *memoryStream) Stop(context.Context) error {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	s.store.stop(s)
+	return nil
+}
+
 // The methods below are called with the store's lock held.
+
+// checkDelivered tells the ledger once the stream has ended, and its readers have all of it and have left.
+func (s *memoryStream) checkDelivered() {
+	if s.state != Running && !s.gone && s.readTo == s.count() && s.watchers.Len() == 0 {
+		s.store.ledger.deliver(s)
+	}
+}
+
+func (s *memoryStream) info() Info {
+	return Info{Progress: s.progress(), Mark: s.run.Mark, Owner: s.run.Owner, Request: s.run.Request, Bare: s.run.Bare, ByByte: s.byByte, Header: s.header}
+}
 
 func (s *memoryStream) progress() Progress {
 	stopped := s.interrupted != nil && errors.Is(s.interrupted, ErrStopped)
@@ -142,28 +210,33 @@ func (s *memoryStream) count() int64 {
 	return int64(len(s.events))
 }
 
-func (s *memoryStream) page(after int64) Page {
+// page also returns the position at which its events end, or 0 if it has none.
+func (s *memoryStream) page(after int64) (page Page, end int64) {
 	first := int(min(after, int64(len(s.events))))
 	if s.byByte {
 		first, _ = slices.BinarySearch(s.ends, after+1)
 	}
 	rest := s.events[first:]
-	page := Page{Progress: s.progress(), Events: FirstPage(rest)}
+	page = Page{Progress: s.progress(), Events: FirstPage(rest)}
+	if len(rest) > 0 {
+		end = int64(first + len(page.Events))
+	}
 	if s.byByte && len(rest) > 0 {
+		end = s.ends[end-1]
 		page.Events = slices.Clone(page.Events)
 		page.Events[0] = rest[0][len(rest[0])-int(s.ends[first]-after):]
 	}
 	if s.finished && len(page.Events) == len(rest) {
 		page.Trailer = s.trailer
 	}
-	return page
+	return page, end
 }
 
 // interrupt tells the producer that it is to go no further.
 func (s *memoryStream) interrupt(why error) {
 	if s.interrupted == nil {
 		s.interrupted = why
-		s.stop <- struct{}{}
+		s.alert <- struct{}{}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 )
@@ -18,7 +19,7 @@ var (
 	ErrNameTaken  = errors.New("another run has the name")
 	// ErrEnded is a Producer's once it has finished, its lease has lapsed, or the store has lost its events.
 	ErrEnded = errors.New("the run has ended in the store")
-	// ErrStopped is the ErrEnded that Backend.Stop causes.
+	// ErrStopped is the ErrEnded that a stop causes.
 	ErrStopped = fmt.Errorf("%w: it was stopped", ErrEnded)
 )
 
@@ -43,10 +44,13 @@ type Backend interface {
 	//
 	//   - The run's key is taken: takenBy is the stream that has the key. The error
 	//     is ErrGone if that stream was evicted before its time, or its producer
-	//     died before it was opened.
-	//   - The run's id is taken, by any owner: takenBy is that id.
+	//     failed before it was opened.
+	//   - The run's id is taken, by any owner: takenBy is that id. It stays taken
+	//     in those two cases too, although Find then says ErrGone.
 	//   - The run is Alone, and another has its name: ErrNameTaken.
 	//   - A limit is reached: ErrOwnerLimit or ErrFull.
+	//
+	// After StopEarly the run is stored as stopped and unopened, and the error is ErrStopped.
 	Begin(ctx context.Context, run Run) (p Producer, takenBy string, err error)
 	// FindKey returns the id of the run that has a key, or ErrGone.
 	FindKey(ctx context.Context, key string) (id string, err error)
@@ -59,43 +63,65 @@ type Backend interface {
 	// LastOpened returns the id of the run that was most recently opened under a name,
 	// released or not, for as long as its stream is kept; or else ErrGone.
 	LastOpened(ctx context.Context, name string) (id string, err error)
-	// Describe returns what is known of a stream. A run that ended before it was
+	// Find returns the stream that has an id now. A run that ended before it was
 	// opened is ErrGone, unless it was stopped: then it is Partial, with no Header.
-	Describe(ctx context.Context, id string) (Info, error)
-	// Read returns some of the events that follow the first after, and does not
-	// wait for new ones. For a watched stream it may lag until the next signal.
-	Read(ctx context.Context, id string, after int64) (Page, error)
-	// Watch signals when a stream may have changed, until release is called.
-	Watch(id string) (changed <-chan struct{}, release func())
-	// NoteReader records that a stream has a reader now. It does not wait. Read
-	// does the same, but not always for a watched stream, so a reader that stays
-	// calls this at intervals, whether it is waiting or busy.
-	NoteReader(id string)
-	// NoteResume counts a resume of a stream, for its producer. It does not wait.
-	NoteResume(id string)
-	// Stop marks a running stream as stopped, opened or not, and tells its
-	// producer. The stream is partial at once, unless its run has Grace.
-	Stop(ctx context.Context, id string) error
+	Find(ctx context.Context, id string) (Stream, Info, error)
+	// StopEarly stops an owner's run with a Chosen id, even if that begins only within
+	// EarlyStopFor from now. Other owners' runs are left alone. It returns ErrFull
+	// if too many such stops wait for their runs.
+	StopEarly(ctx context.Context, id, owner string) error
+	// Observe has o told of what no call would show, until cancel is called.
+	Observe(o Observer) (cancel func())
+	ByID
 	// Ping asks once whether the store can be reached.
 	Ping(ctx context.Context) error
 	// Stats does not wait.
 	Stats() Stats
 }
 
+// A Stream is one run's, for good. Its id may be chosen again once it has expired, but
+// its methods never show or touch a later run: they say ErrGone, or do nothing.
+// It is safe for concurrent use, and needs no closing.
+//
+// In its producer's process a stream shows events before they are stored. So a reader who
+// comes from there may be past Count: if the stream is Running, the rest is still to come.
+// A stream is Complete only once all of it is stored.
+type Stream interface {
+	// Describe returns what is known of the stream now.
+	Describe(ctx context.Context) (Info, error)
+	// Read returns some of the events that follow the first after, and does not
+	// wait for new ones. For a watched stream it may lag until the next signal.
+	Read(ctx context.Context, after int64) (Page, error)
+	// Watch signals when the stream may have changed, until release is called.
+	Watch() (changed <-chan struct{}, release func())
+	// NoteReader records that the stream has a reader now. It does not wait. A reader
+	// calls it when it comes and goes, and at intervals, whether it is waiting or busy.
+	NoteReader()
+	// NoteResume counts a resume of the stream, for its producer. It does not wait.
+	NoteResume()
+	// Stop marks a running stream as stopped, opened or not, and tells its
+	// producer. The stream is partial at once, unless its run has Grace.
+	Stop(ctx context.Context) error
+}
+
 // A Producer writes one stream. Open and Append are for one goroutine; the other
 // methods may be called beside them.
 type Producer interface {
+	// Stream returns the stream that it writes.
+	Stream() Stream
 	// Open makes the run a stream, with this response header.
 	Open(ctx context.Context, header http.Header) error
 	// OpenBytes is Open for an answer that is stored by byte. Its events are chunks of
 	// any bytes, from one to MaxChunk. Progress.Count and the after of Read count bytes,
 	// and a page's first chunk starts exactly there.
 	OpenBytes(ctx context.Context, header http.Header) error
-	// Append adds events, and keeps the slices that they are. It may return before
-	// they are stored, and readers see them only then. It waits while too many are
+	// Append adds events, and keeps the slices that they are. Readers in this process see
+	// them at once, and others when they are stored. It waits while too many are
 	// pending, until they are stored or Finish is called. If storing fails, Stopped
 	// signals, later calls fail, and no later event is stored.
 	Append(events [][]byte) error
+	// Flush has the events so far stored now, and not with the next batch. It does not wait.
+	Flush()
 	// SetTrailer gives the text that follows the last event, and is not counted as one.
 	// Call it at most once, before Finish, which stores it unless the stream has ended.
 	SetTrailer(text []byte)
@@ -107,7 +133,8 @@ type Producer interface {
 	Stopped() <-chan struct{}
 	// Finish ends the stream, once its events are stored, and starts its time of
 	// keeping. The key of a run that was never opened is free again, and unless that
-	// run was stopped, it is forgotten.
+	// run was stopped, it is forgotten. But if the store has failed the run, both stay
+	// taken: its work may have been done.
 	// Readers in this process learn of a partial end even if the store is down.
 	Finish(ctx context.Context, complete bool) error
 	// Resumes returns, after Finish, how often NoteResume was called on any instance.
@@ -122,10 +149,12 @@ type Producer interface {
 // A Run is a request that the handler is about to answer. Owner, Key, Name and
 // Request are digests; those of Key and Name cover the owner too.
 type Run struct {
-	ID, Owner   string // the client may have chosen the id
+	ID, Owner   string
+	Mark        string // letters and digits, which tell it from other runs with its id
 	Key         string // empty: none
 	Name        string // empty: none
 	Request     string
+	Chosen      bool // the client chose the id, so a stop may have come first
 	Bare        bool // readers get the events and nothing else
 	Grace       bool // a stop leaves the stream running until its producer finishes it
 	Alone       bool // it begins only if no other run has its name
@@ -153,16 +182,35 @@ type Progress struct {
 // Info describes a stream.
 type Info struct {
 	Progress
+	Mark           string // the run's; empty for a stream that was stored with none
 	Owner, Request string
 	Bare           bool
 	ByByte         bool        // it was opened by OpenBytes
 	Header         http.Header // nil until the run is opened
 }
 
+// An Observer hears of the work that a store does by itself. Of all observers in
+// a process, one is called. Its functions should return soon.
+type Observer struct {
+	// Lost is called for a run that died with its process. One process is told of each.
+	Lost func(Lost)
+	// Failed is called when that work fails, once a minute at most.
+	Failed func(error)
+}
+
+// Lost is a run that died with its process. If its stream is gone, Info has only Mark, Owner and State.
+type Lost struct {
+	ID string
+	Info
+}
+
 // A Page is a run of events, each as SSE lines with no id and no blank line. They must not be changed.
 type Page struct {
 	Progress
 	Events [][]byte
+	// Large, if set, stands in for Events. It writes one event that is too large for each
+	// slow reader to hold whole. A stream that is stored by byte has none.
+	Large func(ctx context.Context, w io.Writer) error
 	// Trailer is the producer's, in a page that reaches the end of a finished stream.
 	Trailer []byte
 }

@@ -110,7 +110,7 @@ func (e *Engine) Begin(ctx context.Context, run store.Run) (store.Producer, stri
 	if err != nil || takenBy != "" {
 		return nil, takenBy, err
 	}
-	return e.produce(claim, began), "", nil
+	return streamProducer{e.produce(claim, began), stream{e, run.ID}}, "", nil
 }
 
 // joinOnly is Begin while too many events wait: a request that only joins a run adds none.
