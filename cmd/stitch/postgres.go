@@ -14,7 +14,6 @@ import (
 )
 
 const (
-	postgresVariable = "STITCH_POSTGRES_URL"
 	// These apply unless the URL says otherwise. pgx would open a connection for each
 	// core, and wait for two minutes on a primary that has vanished.
 	postgresConnections = 8
@@ -27,7 +26,7 @@ type postgresFlags struct {
 }
 
 func (f *postgresFlags) add(flags *pflag.FlagSet) {
-	flags.String("postgres", "", "store streams at this postgres:// `URL`, not in memory (default $"+postgresVariable+")")
+	flags.StringVar(&f.url, "postgres", "", "store streams at this postgres:// `URL`, not in memory (default $"+postgresVariable+")")
 	f.addSchema(flags)
 }
 
@@ -36,7 +35,7 @@ func (f *postgresFlags) addSchema(flags *pflag.FlagSet) {
 }
 
 func (f *postgresFlags) settle(flags *pflag.FlagSet) error {
-	f.url = flagOrVariable(flags, "postgres", postgresVariable)
+	f.url = strings.TrimSpace(f.url)
 	if f.url == "" && flags.Changed("postgres-schema") {
 		return usagef("--postgres-schema needs --postgres or %s", postgresVariable)
 	}
@@ -59,7 +58,7 @@ func (f *postgresFlags) connect(ctx context.Context) (_ database, closeClient fu
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, postgresConnectTime)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "stitch")
 	if conn.ValidateConnect == nil {
-		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
+		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {

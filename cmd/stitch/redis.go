@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -10,8 +11,6 @@ import (
 
 	"github.com/stitch/stitch/relay/redisstore"
 )
-
-const redisVariable = "STITCH_REDIS_URL"
 
 // A redisMode is one way to run Redis.
 type redisMode struct {
@@ -33,13 +32,13 @@ type redisFlags struct {
 
 func (f *redisFlags) add(flags *pflag.FlagSet) {
 	f.mode = redisModes["single"]
-	flags.String("redis", "", "store streams at this redis:// or rediss:// `URL`, not in memory (default $"+redisVariable+")")
+	flags.StringVar(&f.url, "redis", "", "store streams at this redis:// or rediss:// `URL`, not in memory (default $"+redisVariable+")")
 	flags.Func("redis-mode", "the `kind` of Redis: single, sentinel or cluster (default single)", setChoice(&f.mode, redisModes))
 	flags.StringVar(&f.options.Prefix, "redis-prefix", "", "start every key and channel with this `text` (default stitch:)")
 }
 
 func (f *redisFlags) settle(flags *pflag.FlagSet) error {
-	f.url = flagOrVariable(flags, "redis", redisVariable)
+	f.url = strings.TrimSpace(f.url)
 	if f.url == "" && (flags.Changed("redis-mode") || flags.Changed("redis-prefix")) {
 		return usagef("--redis-mode and --redis-prefix need --redis or %s", redisVariable)
 	}

@@ -13,8 +13,6 @@ import (
 	"github.com/stitch/stitch/relay"
 )
 
-const onEndVariable = "STITCH_ON_END_URL"
-
 // relayFlags are those that only stitch relay has.
 type relayFlags struct {
 	server.RelayConfig
@@ -90,10 +88,10 @@ func (f *relayFlags) settleChat(flags *pflag.FlagSet) error {
 }
 
 func (f *relayFlags) settleHooks(flags *pflag.FlagSet) (err error) {
-	if f.OnEnd, err = optionalURL(flags, "on-end", flagOrVariable(flags, "on-end", onEndVariable)); err != nil {
+	if f.OnEnd, err = optionalURL(flags, "on-end"); err != nil {
 		return err
 	}
-	if f.AuthURL, err = optionalURL(flags, "auth-url", flags.Lookup("auth-url").Value.String()); err != nil {
+	if f.AuthURL, err = optionalURL(flags, "auth-url"); err != nil {
 		return err
 	}
 	f.UserHeader = strings.TrimSpace(f.UserHeader)
@@ -112,11 +110,11 @@ func (f *relayFlags) settleHooks(flags *pflag.FlagSet) (err error) {
 }
 
 // optionalURL parses a flag's text, which pflag would quote if it refused it.
-func optionalURL(flags *pflag.FlagSet, name, text string) (*url.URL, error) {
-	if text == "" && !flags.Changed(name) {
+func optionalURL(flags *pflag.FlagSet, name string) (*url.URL, error) {
+	if !flags.Changed(name) {
 		return nil, nil
 	}
-	u, err := parseURL(text)
+	u, err := parseURL(flags.Lookup(name).Value.String())
 	if err != nil {
 		return nil, usagef("--%s: %v", name, err)
 	}

@@ -38,8 +38,15 @@ func newServerFlags(flags *pflag.FlagSet, listen string, c *console) *serverFlag
 }
 
 func (s *serverFlags) parse(flags *pflag.FlagSet, args []string, help string) error {
-	if err := parse(flags, args, help, s.console); err != nil {
+	if err := parse(flags, args, help+environmentHelp, s.console); err != nil {
 		return err
+	}
+	unknown, err := readEnvironment(flags)
+	if err != nil {
+		return err
+	}
+	for _, name := range unknown {
+		s.console.warn(name + " is ignored, since it stands for no flag of stitch " + flags.Name())
 	}
 	s.Log = newLogger(s.console, s.logLevel, flags)
 	s.EndLog = s.Log
@@ -51,7 +58,6 @@ func (s *serverFlags) parse(flags *pflag.FlagSet, args []string, help string) er
 	if to == "" || flags.NArg() > 0 {
 		return usagef("%s takes its upstream as --to URL, and no other argument", flags.Name())
 	}
-	var err error
 	s.Upstream, err = parseURL(to)
 	if err != nil {
 		return err

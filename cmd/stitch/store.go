@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -28,7 +26,7 @@ func (f *storeFlags) add(flags *pflag.FlagSet) {
 	flags.Func("memory", "with no database, store at most this many `bytes` (default 256M)", setSize(&f.memory))
 }
 
-// settle reads the environment, once the flags have been parsed.
+// settle checks the parsed flags.
 func (f *storeFlags) settle(flags *pflag.FlagSet) error {
 	if err := cmp.Or(f.redis.settle(flags), f.postgres.settle(flags)); err != nil {
 		return err
@@ -37,14 +35,6 @@ func (f *storeFlags) settle(flags *pflag.FlagSet) error {
 		return usagef("streams go to one database: give --redis or %s, or else --postgres or %s", redisVariable, postgresVariable)
 	}
 	return nil
-}
-
-// flagOrVariable returns a flag's text, or if it was not given, that of the environment.
-func flagOrVariable(flags *pflag.FlagSet, name, variable string) string {
-	if !flags.Changed(name) {
-		return strings.TrimSpace(os.Getenv(variable))
-	}
-	return strings.TrimSpace(flags.Lookup(name).Value.String())
 }
 
 // A database is a store outside the process.
