@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/webhook"
+	"github.com/stitch/stitch/ssetest"
 )
 
 // An application has a sign-in, a webhook, and streams that write their query's "say" and then wait.
@@ -263,4 +264,85 @@ func TestAnUpstreamThatIsStillSavingIsNotCut(t *testing.T) {
 	close(proceed)
 	assert.NoError(t, <-saved)
 	awaitLog(t, server, `"end":"complete"`)
+}
+
+func TestARenewedCookieReachesTheUpstreamAndTheClient(t *testing.T) {
+	var renewals atomic.Int32
+	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/auth" {
+			w.Header().Set("Set-Cookie", fmt.Sprint("session=", renewals.Add(1)))
+			w.Header().Set("X-User", "ann")
+			if r.Header.Get("Authorization") == "expired" {
+				w.WriteHeader(401)
+			}
+			return
+		}
+		switch r.URL.Path {
+		case "/dies":
+			panic(http.ErrAbortHandler)
+		case "/hints":
+			w.WriteHeader(http.StatusEarlyHints)
+		case "/chat":
+			w.Header().Set("Content-Type", "text/event-stream")
+		}
+		w.Header().Set("Set-Cookie", "own=1")
+		fmt.Fprintf(w, "data: %s\n\n", r.Header.Get("Cookie"))
+	}))
+	defer app.Close()
+	_, url := listen(t, "relay", "--to", app.URL, "--auth-url", app.URL+"/auth")
+	ask := func(method, target string, own []string, header ...string) *http.Response {
+		resp := send(t, method, url+target, append(header, "Cookie", "session=old; a=b")...)
+		assert.Equal(t, append([]string{fmt.Sprint("session=", renewals.Load())}, own...), resp.Header["Set-Cookie"], "%s %s", method, target)
+		return resp
+	}
+
+	var location string
+	for _, path := range []string{"/plain", "/hints", "/chat"} {
+		resp := ask("POST", path, []string{"own=1"})
+		assert.Contains(t, readAll(t, resp), fmt.Sprintf("data: a=b; session=%d\n", renewals.Load()))
+		location = path + resp.Header.Get("Content-Location")
+	}
+	assert.Equal(t, 502, ask("POST", "/dies", nil).StatusCode)
+	assert.Equal(t, 200, ask("GET", location, nil).StatusCode)
+	assert.Equal(t, 401, ask("GET", location, nil, "Authorization", "expired").StatusCode)
+	assert.Equal(t, 204, ask("DELETE", location, nil).StatusCode)
+}
+
+func TestAClientCannotChooseItsAddress(t *testing.T) {
+	app := newApplication(t)
+	_, url := listen(t, "relay", "--to", app.URL, "--auth-url", app.URL+"/auth", "--paths", "/chat")
+	told := func(r *http.Request) []string { return append(r.Header["X-Forwarded-For"], r.Header["Forwarded"]...) }
+	for _, path := range []string{"/chat?end", "/other?end"} {
+		send(t, "POST", url+path, "X-Forwarded-For", "192.0.2.7", "Forwarded", "for=192.0.2.7")
+		assert.Equal(t, []string{"192.0.2.7, 127.0.0.1", "for=192.0.2.7, for=127.0.0.1"}, told(<-app.streams), path)
+		send(t, "POST", url+path)
+		assert.Equal(t, []string{"127.0.0.1"}, told(<-app.streams), path)
+	}
+	assert.Equal(t, "192.0.2.7, 127.0.0.1", (<-app.asked).Header.Get("X-Forwarded-For"))
+}
+
+func TestADrainSaysWhatItLost(t *testing.T) {
+	hanging := start(t, ssetest.Script{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		io.Copy(io.Discard, r.Body)
+		<-r.Context().Done()
+	})})
+	app := newApplication(t)
+
+	server, url := listen(t, "relay", "--to", app.URL, "--on-end", hanging.URL, "--drain", "200ms", "--ai-sdk", "/api/chat")
+	readAll(t, send(t, "POST", url+"/chat?end"))
+	turn, _ := http.NewRequestWithContext(t.Context(), "POST", url+"/api/chat?say=[DONE]&end", strings.NewReader(`{"id":"waits for its notice"}`))
+	turn.Header = http.Header{"Content-Type": {"application/json"}, "Authorization": {"ann"}}
+	resp, err := http.DefaultClient.Do(turn)
+	require.NoError(t, err)
+	readAll(t, resp)
+	assert.Equal(t, exitFailed, server.Stop(syscall.SIGTERM))
+	assert.Contains(t, server.Log(), "notices that --on-end had not taken when --drain ran out: 2\n")
+	assert.NotContains(t, server.Log(), "partial")
+
+	server, url = listen(t, "relay", "--to", app.URL, "--on-end", app.URL+"/ended", "--drain", "10ms")
+	send(t, "POST", url+"/chat")
+	assert.Equal(t, exitFailed, server.Stop(syscall.SIGTERM))
+	assert.Contains(t, server.Log(), "left partial")
+	assert.NotContains(t, server.Log(), "notices")
+	assert.Equal(t, "failed", (<-app.notices).Outcome, "a stream that the drain cuts is told of too")
 }

@@ -54,23 +54,28 @@ func (s *Service) RemoveUser(h http.Header) {
 	maps.DeleteFunc(h, func(name string, _ []string) bool { return strings.EqualFold(hyphens(name), hyphens(s.userHeader)) })
 }
 
-// Owner is a [relay.Options.Authenticate]. Answers are not cached, since only the
+// Ask returns the user who sent r, or an error as [relay.Options.Authenticate] does. With
+// either, it returns the answer's Set-Cookie lines. Answers are not cached, since only the
 // application knows which headers are credentials.
-func (s *Service) Owner(r *http.Request) (string, error) {
+func (s *Service) Ask(r *http.Request) (user string, setCookies []string, err error) {
 	ctx, cancel := context.WithTimeout(r.Context(), patience)
 	defer cancel()
 	resp, err := s.via.RoundTrip(s.question(ctx, r)) // a transport follows no redirect
 	if err != nil {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return "", fmt.Errorf("--auth-url did not answer in %v", patience)
+			return "", nil, fmt.Errorf("--auth-url did not answer in %v", patience)
 		}
-		return "", fmt.Errorf("--auth-url did not answer: %s", sse.Scrub(err.Error(), r.Header))
+		return "", nil, fmt.Errorf("--auth-url did not answer: %s", sse.Scrub(err.Error(), r.Header))
 	}
 	defer resp.Body.Close()
 	if 0 <= resp.ContentLength && resp.ContentLength <= longestAnswer {
 		_, _ = io.Copy(io.Discard, resp.Body) // only so that the connection can be used again
 	}
+	user, err = s.userOf(resp)
+	return user, resp.Header.Values("Set-Cookie"), err
+}
 
+func (s *Service) userOf(resp *http.Response) (string, error) {
 	users := resp.Header.Values(s.userHeader)
 	switch status := resp.StatusCode; {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:

@@ -11,8 +11,10 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/stitch/stitch/cmd/stitch/internal/auth"
 	"github.com/stitch/stitch/internal/origin"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
@@ -40,15 +42,31 @@ func upstreamTransport() *http.Transport {
 	return base
 }
 
+// copyBuffers lend ReverseProxy its buffer, which it would allocate for each response.
+type copyBuffers struct{ pool sync.Pool }
+
+type copyBuffer = [32 << 10]byte
+
+var sharedBuffers = &copyBuffers{sync.Pool{New: func() any { return new(copyBuffer) }}}
+
+func (b *copyBuffers) Get() []byte    { return b.pool.Get().(*copyBuffer)[:] }
+func (b *copyBuffers) Put(buf []byte) { b.pool.Put((*copyBuffer)(buf)) }
+
 func (f forwarder) handler(via http.RoundTripper) http.Handler {
-	return &httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Transport:      via,
 		Rewrite:        f.rewrite,
 		ModifyResponse: f.answered,
 		ErrorHandler:   f.unanswered,
+		BufferPool:     sharedBuffers,
 		// It would repeat, with no id, what the line for a stream's end says.
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The visit's cookies go with the final answer, since ReverseProxy clears the header after a 1xx.
+		delete(w.Header(), "Set-Cookie")
+		proxy.ServeHTTP(w, r)
+	})
 }
 
 func (f forwarder) rewrite(r *httputil.ProxyRequest) {
@@ -59,6 +77,7 @@ func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 			r.Out.Header[name] = values
 		}
 	}
+	auth.RenewCookies(r.Out, visitOf(r.In.Context()).setCookies)
 	r.SetURL(f.server.Upstream)
 	if f.forApplication {
 		request.NoteOrigin(r.Out.Header, r.In)
@@ -73,6 +92,7 @@ func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 
 func (f forwarder) answered(resp *http.Response) error {
 	f.server.metrics.answers.WithLabelValues(strconv.Itoa(resp.StatusCode)).Inc()
+	addCookies(resp.Header, visitOf(resp.Request.Context()).setCookies)
 	if f.forApplication {
 		hideUpstream(resp, f.server.Upstream)
 	}
@@ -113,6 +133,7 @@ func (f forwarder) unanswered(w http.ResponseWriter, r *http.Request, err error)
 		}
 		f.log(r.Context(), slog.LevelWarn, "the upstream failed", attrs...)
 	}
+	addCookies(w.Header(), visitOf(r.Context()).setCookies)
 	http.Error(w, "stitch: the upstream did not answer", http.StatusBadGateway)
 }
 

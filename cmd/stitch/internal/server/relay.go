@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/auth"
+	"github.com/stitch/stitch/cmd/stitch/internal/webhook"
 	"github.com/stitch/stitch/internal/pool"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/transport"
@@ -38,21 +39,28 @@ type RelayConfig struct {
 // Relay serves a relay in front of the upstream, until ctx ends or SIGTERM comes.
 func Relay(ctx context.Context, c Config, rc RelayConfig) error {
 	s := newServer(c)
+	var hook *webhook.Hook
+	if rc.OnEnd != nil {
+		hook = webhook.New(rc.OnEnd, upstreamTransport())
+		defer hook.Close()
+	}
+	ends := newRunEnds(s.metrics, s.Log, hook)
+
 	options := rc.Options
 	options.Logger = s.EndLog
-	options.OnEnd = newRunEnds(s, &rc).ended
+	options.OnEnd = ends.ended
 	options.Answers = rc.Answers.cover
 	options.Protocols = rc.protocols()
 	removeUser := func(http.Header) {}
 	if rc.AuthURL != nil {
 		service := auth.New(rc.AuthURL, rc.UserHeader, upstreamTransport())
-		options.Authenticate = countingAuth(s.metrics, service.Owner)
+		options.Authenticate = authenticating(service, s.metrics)
 		removeUser = service.RemoveUser
 	}
 
 	forward := forwarder{server: s, forApplication: true, preserveHost: rc.PreserveHost, logHeaders: options.LogHeaders, logID: relay.LogID}
 	rl := relay.New(rc.upstream(forward), options)
-	handler := withPath(rl)
+	handler := withVisit(rl)
 	if rc.Paths != nil {
 		// Its other routes need no store, so an outage must not take the instance out of the balancer.
 		s.health.worksWithoutStore = true
@@ -68,7 +76,7 @@ func Relay(ctx context.Context, c Config, rc RelayConfig) error {
 	return s.serve(ctx, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		removeUser(r.Header)
 		handler.ServeHTTP(w, r)
-	}), rl.Shutdown)
+	}), func(deadline context.Context) error { return ends.drain(deadline, rl) })
 }
 
 func (c *RelayConfig) relayedPaths() Prefixes {

@@ -1,9 +1,6 @@
 package server
 
 import (
-	"errors"
-	"net/http"
-
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/stitch/stitch/relay"
@@ -31,18 +28,4 @@ func newRelayCollector(rl *relay.Relay, h *health) prometheus.Collector {
 		put("stitch_store_limit_bytes", gauge, float64(stats.StoreMemoryLimit), "The bound on stitch_store_bytes.")
 		put("stitch_store_failures_total", counter, float64(stats.StoreFailures), "Trips to the store that got no answer.")
 	})
-}
-
-// countingAuth counts the calls of an Options.Authenticate, and those that got no verdict.
-func countingAuth(m *metrics, ask func(*http.Request) (string, error)) func(*http.Request) (string, error) {
-	calls := m.add.NewCounter(counter("auth_calls_total", "Requests to --auth-url."))
-	failures := m.add.NewCounter(counter("auth_failures_total", "Requests to --auth-url that it neither allowed nor denied."))
-	return func(r *http.Request) (string, error) {
-		calls.Inc()
-		owner, err := ask(r)
-		if _, denied := errors.AsType[*relay.DeniedError](err); err != nil && !denied && r.Context().Err() == nil {
-			failures.Inc()
-		}
-		return owner, err
-	}
 }

@@ -5,6 +5,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log"
 	"log/slog"
 	"net"
@@ -24,11 +25,7 @@ const (
 	passingTime = 2 * time.Second
 )
 
-// The ways in which a drain runs out of time.
-var (
-	errStreamsCut = errors.New("some streams outlasted --drain, and were left partial")
-	errReadersCut = errors.New("some responses outlasted --drain, and were cut off")
-)
+var errReadersCut = errors.New("some responses outlasted --drain, and were cut off")
 
 // Config is what the proxy and the relay have in common.
 type Config struct {
@@ -62,7 +59,7 @@ func newServer(c Config) *server {
 }
 
 // serve runs until Ctrl-C or SIGTERM, and then drains. finishStreams waits for
-// the work that has outlived its connection.
+// the work that has outlived its connection, and says what of it was lost.
 func (s *server) serve(interrupt context.Context, handler http.Handler, finishStreams func(context.Context) error) error {
 	signalled, stopSignals := signal.NotifyContext(interrupt, syscall.SIGTERM)
 	defer stopSignals()
@@ -120,12 +117,9 @@ func (s *server) start(address string, handler http.Handler, failed chan<- error
 
 // finish waits for streams, while they can still be resumed here, and then for their readers.
 func (s *server) finish(deadline context.Context, public *http.Server, finishStreams func(context.Context) error) error {
-	streamsErr := finishStreams(deadline)
-	if deadline.Err() != nil {
-		var cancel context.CancelFunc
-		deadline, cancel = context.WithTimeout(context.WithoutCancel(deadline), lastWriteTime)
-		defer cancel()
-	}
+	lost := finishStreams(deadline)
+	deadline, cancel := orLittleMore(deadline, lastWriteTime)
+	defer cancel()
 	listening, stop := context.WithCancel(deadline)
 	defer stop()
 	go func() {
@@ -139,20 +133,34 @@ func (s *server) finish(deadline context.Context, public *http.Server, finishStr
 	}()
 	// Shutdown's error would also count a connection that has sent no request.
 	_ = public.Shutdown(listening)
-	switch {
-	case streamsErr != nil:
-		return errStreamsCut
-	case s.open.own() > 0:
-		return errReadersCut
+	if s.open.own() > 0 {
+		return joinLosses(lost, errReadersCut)
 	}
-	return nil
+	return lost
 }
 
-// awaitZero polls, as http.Server.Shutdown does, until the count is zero or ctx ends.
-func awaitZero(ctx context.Context, count func() int64) {
+// joinLosses is errors.Join for a message of one line.
+func joinLosses(first, second error) error {
+	if first == nil {
+		return second
+	}
+	return fmt.Errorf("%w; %w", first, second)
+}
+
+// orLittleMore returns the deadline, or one that is a little later if it has passed.
+func orLittleMore(deadline context.Context, little time.Duration) (context.Context, context.CancelFunc) {
+	if deadline.Err() == nil {
+		return deadline, func() {}
+	}
+	return context.WithTimeout(context.WithoutCancel(deadline), little)
+}
+
+// awaitZero polls, as http.Server.Shutdown does, until the count is zero or ctx ends. It returns the count.
+func awaitZero(ctx context.Context, count func() int64) int64 {
 	for count() > 0 && ctx.Err() == nil {
 		time.Sleep(10 * time.Millisecond)
 	}
+	return count()
 }
 
 // track counts the open requests. During a drain it has each connection closed

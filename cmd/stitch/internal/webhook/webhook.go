@@ -10,23 +10,24 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/stitch/stitch/relay"
+	"github.com/hashicorp/go-retryablehttp"
 )
 
 const (
-	mostWaiting = 4096 // notices that have not been answered
-	mostAtOnce  = 32   // requests under way
+	mostWaiting = 50_000 // notices that have not been taken
+	mostAtOnce  = 32     // requests under way
 	tryTime     = 5 * time.Second
-	// patience bounds one notice, with its time in the queue.
-	patience = time.Minute
+	// patience bounds one notice, with its time in the queue. It outlasts an application's deploy.
+	patience = 5 * time.Minute
+	// The pause between two tries doubles from the first of these to the second.
+	shortestPause, longestPause = 250 * time.Millisecond, 10 * time.Second
 	// longestAnswer bounds what is read of an answer, only so that its connection can be used again.
 	longestAnswer = 4 << 10
 )
-
-// pauses lie between the tries.
-var pauses = []time.Duration{250 * time.Millisecond, time.Second, 4 * time.Second}
 
 // A Notice is the JSON that the application gets.
 type Notice struct {
@@ -34,88 +35,125 @@ type Notice struct {
 	Path    string `json:"path"`
 	Name    string `json:"name"`
 	Outcome string `json:"outcome"`
+	Cause   string `json:"cause,omitempty"`
 	Events  int64  `json:"events"`
 	Bytes   int64  `json:"bytes"`
 	User    string `json:"user,omitempty"`
 }
 
-// NoticeOf takes the arguments of [relay.Options.OnEnd]. It leaves out the owner, which may be a credential.
-func NoticeOf(ctx context.Context, result relay.Result) Notice {
-	outcome := result.Outcome()
-	switch outcome {
-	case "complete", "stopped", "abandoned":
-	default:
-		outcome = "failed"
-	}
-	return Notice{Run: relay.LogID(ctx), Name: result.Name, Outcome: outcome, Events: result.Events, Bytes: result.Bytes}
-}
-
 // A Hook posts notices to one URL. It is safe for concurrent use.
 type Hook struct {
-	url              string
-	client           *http.Client
-	waiting, sending chan struct{} // each holds a token for every notice in that state
+	url    string
+	client *http.Client
+
+	due     chan *delivery // has room for all that wait
+	waiting atomic.Int64
+	stop    context.CancelFunc
+	senders sync.WaitGroup
 }
 
-// New returns a hook that reaches u through via.
+// A delivery is a notice on its way. Between its tries it takes no goroutine.
+type delivery struct {
+	notice   Notice
+	done     func(error)
+	deadline time.Time
+	tries    int
+	err      error // of the last try
+}
+
+// New returns a hook that reaches u through via. Close it when it is no longer needed.
 func New(u *url.URL, via http.RoundTripper) *Hook {
 	followNone := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Hook{
-		url:     u.String(),
-		client:  &http.Client{Transport: via, Timeout: tryTime, CheckRedirect: followNone},
-		waiting: make(chan struct{}, mostWaiting),
-		sending: make(chan struct{}, mostAtOnce),
+	ctx, stop := context.WithCancel(context.Background()) //nolint:gosec // Close calls it
+	h := &Hook{
+		url:    u.String(),
+		client: &http.Client{Transport: via, Timeout: tryTime, CheckRedirect: followNone},
+		due:    make(chan *delivery, mostWaiting),
+		stop:   stop,
+	}
+	for range mostAtOnce {
+		h.senders.Go(func() { h.sendDue(ctx) })
+	}
+	return h
+}
+
+// Send queues a notice. It calls done once the application has taken it, or the hook has
+// given up. That error does not quote the URL, which may hold a secret.
+func (h *Hook) Send(n Notice, done func(error)) {
+	d := &delivery{notice: n, done: done, deadline: time.Now().Add(patience), err: errors.New("its turn did not come")}
+	if h.waiting.Add(1) > mostWaiting {
+		h.finish(d, fmt.Errorf("%d notices are waiting already", mostWaiting))
+		return
+	}
+	h.due <- d
+}
+
+// Waiting returns how many notices have been neither taken nor given up.
+func (h *Hook) Waiting() int64 { return h.waiting.Load() }
+
+// Close ends all tries. The notices that wait stay waiting.
+func (h *Hook) Close() {
+	h.stop()
+	h.senders.Wait()
+}
+
+func (h *Hook) sendDue(ctx context.Context) {
+	for ctx.Err() == nil {
+		select {
+		case d := <-h.due:
+			h.try(ctx, d)
+		case <-ctx.Done():
+		}
 	}
 }
 
-// Send returns once the application has taken the notice, or the hook has given up.
-// Its error does not quote the URL, which may hold a secret.
-func (h *Hook) Send(ctx context.Context, n Notice) error {
-	select {
-	case h.waiting <- struct{}{}:
-		defer func() { <-h.waiting }()
-	default:
-		return fmt.Errorf("%d notices are waiting already", mostWaiting)
+func (h *Hook) try(ctx context.Context, d *delivery) {
+	if time.Now().After(d.deadline) {
+		h.finish(d, fmt.Errorf("gave up after %v: %w", patience, d.err))
+		return
 	}
+	var answer *http.Response
+	answer, d.err = h.post(ctx, d.notice)
+	if d.err == nil || (answer != nil && !isTemporary(answer.StatusCode)) {
+		h.finish(d, d.err)
+		return
+	}
+	// With the answer, the library returns what Retry-After asks for, which may be no pause at all.
+	pause := max(
+		retryablehttp.DefaultBackoff(shortestPause, longestPause, d.tries, nil),
+		retryablehttp.DefaultBackoff(shortestPause, longestPause, d.tries, answer))
+	d.tries++
+	time.AfterFunc(min(pause, time.Until(d.deadline)+time.Millisecond), func() { h.due <- d })
+}
+
+func (h *Hook) finish(d *delivery, err error) {
+	d.done(err)
+	h.waiting.Add(-1)
+}
+
+// post returns the application's answer, with its body closed, if there was one.
+func (h *Hook) post(ctx context.Context, n Notice) (*http.Response, error) {
 	body, err := json.Marshal(n)
 	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for try := 0; ; try++ {
-		again, err := h.post(ctx, body)
-		if !again || try == len(pauses) || ctx.Err() != nil {
-			return err
-		}
-		time.Sleep(pauses[try])
-	}
-}
-
-// post reports whether another try could succeed where this one has failed.
-func (h *Hook) post(ctx context.Context, body []byte) (again bool, err error) {
-	select {
-	case h.sending <- struct{}{}:
-		defer func() { <-h.sending }()
-	case <-ctx.Done():
-		return false, fmt.Errorf("its turn did not come in %v", patience)
+		return nil, err
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, h.url, bytes.NewReader(body))
 	if err != nil {
-		return false, errors.New("the URL is malformed")
+		return nil, errors.New("the URL is malformed")
 	}
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := h.client.Do(req)
 	if err != nil {
-		return true, errors.Unwrap(err) // a *url.Error, which quotes the URL
+		return nil, errors.Unwrap(err) // a *url.Error, which quotes the URL
 	}
 	defer resp.Body.Close()
 	_, _ = io.CopyN(io.Discard, resp.Body, longestAnswer)
-
-	status := resp.StatusCode
-	if status/100 == 2 {
-		return false, nil
+	if resp.StatusCode/100 != 2 {
+		return resp, fmt.Errorf("the application answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
 	}
-	again = status >= http.StatusInternalServerError || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests
-	return again, fmt.Errorf("the application answered %d %s", status, http.StatusText(status))
+	return resp, nil
+}
+
+func isTemporary(status int) bool {
+	return status >= http.StatusInternalServerError || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests
 }
