@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	streamCounts = flag.String("relay.streams", "200,1000,1500", "the `numbers` of streams")
+	streamCounts = flag.String("relay.streams", "200,700", "the `numbers` of streams")
 	measuredFor  = flag.Duration("relay.time", 2*time.Second, "how long each setup is measured in a round")
 	storeDelay   = flag.Duration("relay.delay", 0, "what is added to a round trip to the database, in whole milliseconds")
 	storeJitter  = flag.Duration("relay.jitter", 0, "how far that delay varies, either way")
@@ -188,10 +188,10 @@ func measureStarting(r *round, s setup, streams int) measurement {
 }
 
 // BenchmarkRelayProcesses runs `stitch relay` and its peers as real processes, and
-// prints each one's figures and their ratios to the first. The setups take turns,
+// prints each one's figures beside the first one's. The setups take turns,
 // for as many rounds as -benchtime says, and a figure is its median round.
 func BenchmarkRelayProcesses(b *testing.B) {
-	setups := chooseSetups(b, "memory,redis,redis+away,postgres,postgres+away,"+vercel)
+	setups := chooseSetups(b, "proxy,memory,redis,redis+far,redis+away,postgres,postgres+away,"+vercel)
 	for _, way := range []struct {
 		name    string
 		measure func(*round, setup, int) measurement
@@ -226,11 +226,11 @@ func takeTurns[T any](b *testing.B, setups []setup, measure func(*round, setup) 
 func printMeasurements(title string, setups []setup, rounds [][]measurement) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
-	fmt.Fprintf(table, "\n%s\tCPU µs\tratio\tof it database\tmedian ms\tratio\tp99 ms\tlongest start ms\teach round's median\n", title)
+	fmt.Fprintf(table, "\n%s\tCPU µs\tratio\tof it database\tmedian ms\tadded\tp99 ms\tlongest start ms\teach round's median\n", title)
 	base := medianRound(rounds[0])
 	for i, s := range setups {
 		m := medianRound(rounds[i])
-		fmt.Fprintf(table, "%s\t%.1f\t%.2f\t%.1f\t%.2f\t%.2f\t%.0f\t%.0f\t%.1f\n", s.name, m.cpu, m.cpu/base.cpu, m.databaseCPU, m.median, m.median/base.median, m.p99, m.start,
+		fmt.Fprintf(table, "%s\t%.1f\t%.2f\t%.1f\t%.2f\t%.2f\t%.0f\t%.0f\t%.1f\n", s.name, m.cpu, m.cpu/base.cpu, m.databaseCPU, m.median, m.median-base.median, m.p99, m.start,
 			each(rounds[i], func(m measurement) float64 { return m.median }))
 	}
 }

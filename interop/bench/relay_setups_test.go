@@ -20,17 +20,23 @@ import (
 	"github.com/stitch/stitch/interop/internal/release"
 )
 
-var chosenSetups = flag.String("relay.setups", "", "measure these `setups`, such as redis,postgres+away,memory@5c53ce8,resumable-stream")
+var chosenSetups = flag.String("relay.setups", "", "measure these `setups`, such as proxy,redis+far,postgres+away,resumable-stream")
 
-const vercel = "resumable-stream"
+const (
+	plainProxy = "proxy"
+	vercel     = "resumable-stream"
+	// farAway is what +far adds to a round trip to the database.
+	farAway = 10 * time.Millisecond
+)
 
-// A setup is a relay as real processes. Its name is STORE[+away][@COMMIT]. With
+// A setup is a relay as real processes. Its name is STORE[+far][+away][@COMMIT]. With
 // +away the streams are read on a second instance, and with no commit the relay is the checkout's.
+// In place of a store it may name a peer: plainProxy or vercel.
 type setup struct {
-	name    string
-	store   string
-	away    bool
-	command release.Command
+	name      string
+	store     string
+	far, away bool
+	command   release.Command
 }
 
 // chooseSetups builds those that the flag names, or else the usual ones.
@@ -38,17 +44,25 @@ func chooseSetups(b *testing.B, usual string) (chosen []setup) {
 	if *chosenSetups != "" {
 		usual = *chosenSetups
 	}
-	built := map[string]release.Command{"": release.Current(b)}
 	for name := range strings.SplitSeq(usual, ",") {
 		kind, commit, _ := strings.Cut(name, "@")
 		store, away := strings.CutSuffix(kind, "+away")
-		require.Contains(b, []string{"memory", "redis", "postgres", "pgbouncer", vercel}, store)
-		if built[commit] == "" {
-			built[commit] = release.At(b, commit)
-		}
-		chosen = append(chosen, setup{name, store, away, built[commit]})
+		store, far := strings.CutSuffix(store, "+far")
+		require.Contains(b, []string{"memory", "redis", "postgres", "pgbouncer", plainProxy, vercel}, store)
+		chosen = append(chosen, setup{name, store, far, away, build(b, store, commit)})
 	}
 	return chosen
+}
+
+// build returns the program of a setup.
+func build(b *testing.B, store, commit string) release.Command {
+	switch {
+	case store == plainProxy:
+		return release.Build(b, ".", "./plainproxy")
+	case commit != "":
+		return release.At(b, commit)
+	}
+	return release.Current(b)
 }
 
 // A round lets go of what a setup started before the next setup's turn, and not only when the benchmark ends.
@@ -75,6 +89,9 @@ type deployment struct {
 func (s setup) deploy(r *round, upstream string, delay time.Duration) deployment {
 	var d deployment
 	var flags []string
+	if s.far {
+		delay = farAway
+	}
 	switch s.store {
 	case "redis", vercel:
 		server := dbtest.StartRedis(r)
@@ -94,7 +111,10 @@ func (s setup) deploy(r *round, upstream string, delay time.Duration) deployment
 	startRelay := func() string {
 		addr := program.FreeAddr(r)
 		cmd := s.command.Relay(addr, upstream, append(flags, "--max-per-owner", "100000")...)
-		if s.store == vercel {
+		switch s.store {
+		case plainProxy:
+			cmd = exec.Command(string(s.command), addr, upstream)
+		case vercel:
 			cmd = vercelRelay(r, addr, upstream, flags[1])
 		}
 		d.relays = append(d.relays, program.Serve(r, addr, cmd).PID())

@@ -13,16 +13,16 @@ import (
 	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
-// Commit is the release that the checkout must work beside, and is measured against.
+// Commit is the release that may share a database with the checkout, during a rolling upgrade.
 const Commit = "5c53ce8"
 
-// A Command is the path of a built stitch.
+// A Command is the path of a built program.
 type Command string
 
 // Current builds the checkout.
 func Current(t testing.TB) Command {
 	t.Helper()
-	return build(t, program.Root())
+	return Build(t, program.Root(), "./cmd/stitch")
 }
 
 // Released builds Commit.
@@ -42,14 +42,16 @@ func At(t testing.TB, commit string) Command {
 	unpack.Dir = t.TempDir()
 	unpack.Stdin = bytes.NewReader(archive)
 	require.NoError(t, unpack.Run())
-	return build(t, unpack.Dir)
+	// With -trimpath the build cache serves a release, wherever it was unpacked.
+	return Build(t, unpack.Dir, "-trimpath", "./cmd/stitch")
 }
 
-func build(t testing.TB, dir string) Command {
+// Build runs go build in dir.
+func Build(t testing.TB, dir string, args ...string) Command {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "stitch")
-	// With -trimpath the build cache serves a release, wherever it was unpacked.
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", dir, "-trimpath", "-o", path, "./cmd/stitch").CombinedOutput() //nolint:gosec // the paths are the test's
+	cmd := exec.CommandContext(t.Context(), "go", append([]string{"build", "-C", dir, "-buildvcs=false", "-o", path}, args...)...) //nolint:gosec // the paths are the test's
+	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, string(out))
 	return Command(path)
 }
