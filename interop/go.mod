@@ -34,6 +34,7 @@ require (
 	golang.org/x/oauth2 v0.38.0
 	golang.org/x/time v0.16.0
 	google.golang.org/genai v1.79.1
+	resty.dev/v3 v3.0.0-rc.4
 )
 
 require (
