@@ -13,9 +13,10 @@ import (
 // input.
 //
 // It is never reconnected. Its ids are random, and subscribing again gives a
-// snapshot of the task, not the events that were missed.
+// snapshot of the task, not the events that were missed. Without an A2A-Version header,
+// only the opening event shows that JSON-RPC is A2A's.
 func A2A() Protocol {
-	rules := Rules{Name: "a2a", Delay: promptly, Terminal: endsTask, MayEnd: pausesTask, Reopens: continuesTask}
+	rules := Rules{Name: "a2a", Terminal: endsTask, MayEnd: pausesTask, Reopens: continuesTask, Failed: failsTask}
 	noCursor := refuse("an A2A server does not send missed events again; get the task, or subscribe again for a snapshot")
 
 	certainPOST := rules
@@ -121,6 +122,10 @@ func isA2ARESTEvent(e Event) bool {
 
 func endsTask(e Event) bool {
 	return string(e.Type) == "error" || carriesError(e) || (readA2A(e.Data).ends() && json.Valid(e.Data))
+}
+
+func failsTask(e Event) bool {
+	return string(e.Type) == "error" || carriesError(e) || oneOf(readA2A(e.Data).state, []string{"TASK_STATE_FAILED", "failed"})
 }
 
 func pausesTask(e Event) bool { return readA2A(e.Data).pauses() && json.Valid(e.Data) }

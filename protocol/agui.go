@@ -9,13 +9,13 @@ func AGUI() Protocol {
 	startsRun := TerminalJSON("type", "RUN_STARTED")
 	rules := &Rules{
 		Name:    "ag-ui",
-		Delay:   promptly,
 		AnyPath: true,
 		Recognize: func(e Event) bool {
 			return startsRun(e) && hasAny(e.Data, "threadId") && hasAny(e.Data, "runId")
 		},
 		Terminal: isDone,
 		MayEnd:   TerminalJSON("type", "RUN_FINISHED", "RUN_ERROR"),
+		Failed:   TerminalJSON("type", "RUN_ERROR"),
 		Reopens:  startsRun,
 	}
 	return func(r *http.Request) *Rules {

@@ -13,16 +13,29 @@ import (
 //
 // POST …/converse-stream may end at messageStop, and is over once its metadata has
 // come too. POST …/invoke-with-response-stream is over at the chunk to which Bedrock
-// adds its metrics, and may end where the model's own API says that it has stopped.
+// adds its metrics, and may end where the model's own API says that it has stopped,
+// or where a guardrail has intervened. The last chunks of Claude, Nova, Titan, Llama,
+// Mistral, DeepSeek, Cohere and models with OpenAI's format are known. For any other
+// model, a clean cut between two frames passes for the end.
+//
+// A request that is signed by SigV4 holds for one host and path. So it works through
+// the transport, but not through a proxy or relay at another host, unless a handler
+// behind that signs for itself. A gateway that checks signatures refuses a relay's
+// resume, unless Policy.Prepare signs it. And since each of the SDK's retries has a new
+// signature, a relay that tells owners by Authorization starts a new run for each.
+// A Bedrock API key has none of these limits.
 func Bedrock() Protocol {
 	return func(r *http.Request) *Rules {
 		switch {
 		case posts(r, "/converse-stream"):
 			c := new(conversation)
-			return &Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: c.isOver, MayEnd: c.hasStopped}
+			return &Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: c.isOver, MayEnd: c.hasStopped, Failed: isException}
 		case posts(r, "/invoke-with-response-stream"):
 			i := &invocation{request: r}
-			return &Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: i.isOver, MayEnd: i.mayEnd, Reopens: i.reopens}
+			return &Rules{
+				Name: "bedrock", MediaType: record.FramesType,
+				Terminal: i.isOver, MayEnd: i.mayEnd, Reopens: i.reopens, ConfirmEnd: i.confirmsEnd, Failed: i.failed,
+			}
 		}
 		return nil
 	}
@@ -74,8 +87,22 @@ func (i *invocation) isOver(e Event) bool {
 }
 
 func (i *invocation) mayEnd(Event) bool {
-	i.stopped = !i.midway && i.model != nil && i.model.MayEnd(i.chunk)
+	i.stopped = !i.midway && i.model != nil && (i.model.MayEnd(i.chunk) || isBlocked(i.chunk))
 	return i.stopped
+}
+
+// isBlocked knows the chunk that a guardrail sends in place of the rest. The model gives no reason to stop then.
+func isBlocked(chunk Event) bool {
+	const action = "amazon-bedrock-guardrailAction"
+	return mayHold(chunk.Data, action) && string(text(member(chunk.Data, action))) == "INTERVENED"
+}
+
+func (i *invocation) confirmsEnd() bool {
+	return i.model.ConfirmEnd == nil || isBlocked(i.chunk) || i.model.ConfirmEnd()
+}
+
+func (i *invocation) failed(e Event) bool {
+	return isException(e) || (i.model != nil && i.model.Failed != nil && i.model.Failed(i.chunk))
 }
 
 func (i *invocation) reopens(Event) bool {
@@ -88,7 +115,7 @@ func modelRules(first Event, r *http.Request) *Rules {
 	case isMessageEvent(first):
 		return messageRules()
 	case isCompletionChunk(first) && !mayHold(first.Data, `"stop_reason"`):
-		return completionRules("", nil, r)
+		return openAIChoices.rules("", nil, r)
 	case hasAny(first.Data, "completion", "generation", "outputText", "outputs", "choices", "is_finished", "messageStart", "contentBlockDelta"):
 		return &Rules{MayEnd: givesReasonToStop}
 	}

@@ -7,18 +7,18 @@ import "net/http"
 // the API of a published app, see [DifyApp].
 func Dify() Protocol {
 	ends := named("type", "run_succeeded", "run_failed", "run_cancelled")
+	fails := named("type", "run_failed")
 	resume := ResumeQuery("after")
 	return func(r *http.Request) *Rules {
 		if !gets(r, "/runs", "/events/sse") {
 			return nil
 		}
 		return &Rules{
-			Name:         "dify",
-			Delay:        promptly,
-			Recognize:    isDifyRunEvent,
-			Terminal:     ends,
-			Resume:       onceMoved(r, resume),
-			RetryConnect: true,
+			Name:      "dify",
+			Recognize: isDifyRunEvent,
+			Terminal:  ends,
+			Resume:    onceMoved(r, resume),
+			Failed:    fails,
 		}
 	}
 }

@@ -9,12 +9,13 @@ import "net/http"
 // workflow_finished or workflow_paused. None of the three is certain to be last:
 // their order differs between versions, and speech may follow them.
 func DifyApp() Protocol {
+	fails := TerminalJSON("event", "error")
 	rules := &Rules{
 		Name:      "dify-app",
-		Delay:     promptly,
 		Recognize: isDifyAppEvent,
 		Heartbeat: named("event", "ping"),
-		Terminal:  TerminalJSON("event", "error"),
+		Terminal:  fails,
+		Failed:    anyOf(fails, failsWorkflow),
 		MayEnd:    TerminalJSON("event", "message_end", "workflow_finished", "workflow_paused", "tts_message_end"),
 		Reopens:   TerminalJSON("event", "tts_message", "message", "agent_message", "text_chunk", "workflow_started", "node_started"),
 	}
@@ -24,6 +25,10 @@ func DifyApp() Protocol {
 		}
 		return rules
 	}
+}
+
+func failsWorkflow(e Event) bool {
+	return string(text(member(e.Data, "event"))) == "workflow_finished" && string(text(member(e.Data, "data", "status"))) == "failed"
 }
 
 func isDifyAppEvent(e Event) bool {

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,6 +34,59 @@ func TestAnAnswerThatItsServerGaveUpOn(t *testing.T) {
 		"another service":         {request: "POST /jobs {}", conns: []string{aborted + done}},
 
 		"Gemini's reason, with no line end": {request: "POST /m:streamGenerateContent {}", conns: []string{candidate("") + `{"error":{"code":503}}`}, err: partial},
+	})
+}
+
+func TestFinishReasons(t *testing.T) {
+	const chat, gemini = "POST /v1/chat/completions {}", "POST /m:streamGenerateContent {}"
+	partial := transport.ErrNotResumable
+	word, stop := choice("0", "null"), choice("0", `"stop"`)
+	emptyStop := data(`{"choices":[{"delta":{"content":""},"finish_reason":"stop"}]}`)
+	emptySTOP := data(`{"candidates":[{"content":{"parts":[{"text":""}]},"finishReason":"STOP"}]}`)
+	STOP := candidate(`,"finishReason":"STOP"`)
+	usage := data(`{"choices":[{"delta":{"role":"assistant","content":"","tool_calls":[],"provider":{"name":"p"}}}],"usage":{}}`)
+	counted := word + choice("1", "null") + choice("2", "null")
+	exchanges := map[string]exchange{
+		"the word null":               {request: chat, conns: []string{choice("0", `"null"`)}, err: partial},
+		"an unusual reason":           {request: chat, conns: []string{word + choice("0", `"eos"`)}},
+		"stop on every chunk":         {request: chat, conns: []string{stop + stop + stop}, err: partial},
+		"the same, to its [DONE]":     {request: chat, conns: []string{stop + stop + stop + done}},
+		"the same, to an empty chunk": {request: chat, conns: []string{stop + stop + emptyStop}},
+		"text after a stop":           {request: chat, conns: []string{emptyStop + word}, err: partial},
+		"and a stop after that":       {request: chat, conns: []string{emptyStop + word + stop}},
+		"usage after a stop":          {request: chat, conns: []string{stop + usage + emptyStop}},
+		"one stop, with no line end":  {request: chat, conns: []string{word + strings.TrimSpace(stop)}},
+
+		"Gemini: text after an empty STOP": {request: gemini, conns: []string{emptySTOP + candidate("")}, err: partial},
+		"Gemini: and a STOP with its text": {request: gemini, conns: []string{emptySTOP + STOP}},
+
+		"the index counts tokens":        {request: chat, conns: []string{counted + choice("3", `"stop"`) + usage}},
+		"the same, with n unknown":       {request: chat, oneShot: true, conns: []string{counted + choice("3", `"stop"`)}},
+		"the same, with a stop at 0":     {request: chat, conns: []string{counted + emptyStop}},
+		"the same, cut":                  {request: chat, conns: []string{counted}, err: partial},
+		"the same, and text after it":    {request: chat, conns: []string{counted + choice("3", `"stop"`) + choice("4", "null")}, err: partial},
+		"four choices were asked for":    {request: `POST /v1/chat/completions {"n":4}`, conns: []string{counted + choice("3", `"stop"`)}, err: partial},
+		"real choices, with n unknown":   {request: chat, oneShot: true, conns: []string{counted + counted + choice("2", `"stop"`)}, err: partial},
+		"n is behind a very long prompt": {request: `POST /v1/chat/completions {"messages":["` + strings.Repeat("a", 1<<20) + `"],"n":2}`, conns: []string{stop}, err: partial},
+	}
+	for _, reason := range []string{"network_error", "insufficient_system_resource", "ERROR", "aborted"} {
+		failed := word + choice("0", `"`+reason+`"`)
+		exchanges[reason] = exchange{request: chat, conns: []string{failed + done}, want: failed, err: partial, says: "gave up"}
+	}
+	run(t, exchanges)
+}
+
+func TestALastEventNeedsItsData(t *testing.T) {
+	begun := typed("response.created", `,"response":{}`)
+	cut := func(request, text string) exchange {
+		return exchange{request: request, conns: []string{text}, err: transport.ErrNotResumable}
+	}
+	run(t, map[string]exchange{
+		"no data":    cut("POST /v1/responses {}", begun+"event: response.completed\n\n"),
+		"empty data": cut("POST /v1/responses {}", begun+event("response.completed", "")),
+		"half of it": cut("POST /v1/responses {}", begun+event("response.completed", `{"response":{`)),
+		"Anthropic":  cut("POST /v1/messages {}", typed("message_start", `,"message":{}`)+"event: message_stop\n\n"),
+		"Assistants": cut("POST /v1/threads/runs {}", event("thread.run.created", "{}")+"event: thread.run.completed\n\n"),
 	})
 }
 

@@ -17,14 +17,25 @@ func typeOf(e Event, name string) []byte {
 	return text(member(e.Data, name))
 }
 
-// named is met by an event whose [typeOf] is one of these.
+// named is met by an event whose [typeOf] is one of these, and whose data is whole.
+// A type alone is no event to an SDK, and may be all that a cut has left of one.
 func named(member string, types ...string) func(Event) bool {
 	inData := TerminalJSON(member, types...)
 	return func(e Event) bool {
 		if hasOwnType(e) {
-			return oneOf(e.Type, types)
+			return oneOf(e.Type, types) && len(e.Data) > 0 && (e.Data[0] != '{' || json.Valid(e.Data))
 		}
-		return inData(e)
+		return member != "" && inData(e)
+	}
+}
+
+// ofType is met by an event whose event field is one of these, and whose data is whole.
+func ofType(types ...string) func(Event) bool { return named("", types...) }
+
+// anyOf is met by an event that meets one of these rules.
+func anyOf(rules ...func(Event) bool) func(Event) bool {
+	return func(e Event) bool {
+		return slices.ContainsFunc(rules, func(rule func(Event) bool) bool { return rule(e) })
 	}
 }
 
@@ -42,6 +53,9 @@ func carriesError(e Event) bool {
 	}
 	return json.Valid(e.Data)
 }
+
+// isOpenAIError also takes an event of the type error, which OpenAI's newer APIs send.
+var isOpenAIError = anyOf(named("type", "error"), carriesError)
 
 func isDoneOrError(e Event) bool { return isDone(e) || carriesError(e) }
 

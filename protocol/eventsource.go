@@ -2,13 +2,15 @@ package protocol
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/stitch/stitch/internal/request"
 )
 
 // EventSource reconnects as a browser does: after every close or drop, with or
-// without ids, until a 204. Events sent while it is away may be lost. It claims
-// every GET, so put it after other protocols, on a client that is used for streams only.
+// without ids, until a 204, and after three seconds unless the server says otherwise.
+// Events sent while it is away may be lost. It claims every GET, so put it after other
+// protocols, on a client that is used for streams only.
 //
 // It differs from a browser in these ways:
 //
@@ -23,6 +25,6 @@ func EventSource() Protocol {
 		if !request.IsGET(r) {
 			return nil
 		}
-		return &Rules{Name: "eventsource", Close: CloseReconnect, AllowGaps: true, RetryConnect: true}
+		return &Rules{Name: "eventsource", Close: CloseReconnect, AllowGaps: true, RetryConnect: true, Delay: 3 * time.Second}
 	}
 }

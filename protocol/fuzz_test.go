@@ -113,21 +113,25 @@ func (n node) failed() bool {
 // allFinished is the reference for a list of choices or candidates.
 func allFinished(list node, reason string) bool {
 	finished := map[uint64]bool{}
-	for _, choice := range list.items() {
+	choices := list.items()
+	if strings.HasPrefix(string(list), "{") {
+		choices = []node{list}
+	}
+	for _, choice := range choices {
 		var index uint64
 		if text := choice.get("index"); whole.Match(text) {
 			index, _ = strconv.ParseUint(string(text), 10, 64) // too large a number gives the largest
 		}
 		index = min(index, mostChoices-1)
 		why := choice.get(reason)
-		finished[index] = finished[index] || !why.is("", "FINISH_REASON_UNSPECIFIED") || (whole.Match(why) && string(why) != "0")
+		finished[index] = finished[index] || !slices.Contains(append(notYet, ""), strings.ToLower(why.text())) || (whole.Match(why) && string(why) != "0")
 	}
 	return len(finished) > 0 && !slices.Contains(slices.Collect(maps.Values(finished)), false)
 }
 
 func FuzzOpenAIChat(f *testing.F) {
 	fuzzProtocol(f, OpenAIChat(), "POST", "/chat/completions", func(n node) reading {
-		gaveUp := slices.ContainsFunc(n.get("choices").items(), func(c node) bool { return c.get("finish_reason").is("abort", "error") })
+		gaveUp := slices.ContainsFunc(append(n.get("choices").items(), n.get("choices")), func(c node) bool { return namesFailure([]byte(c.get("finish_reason").text())) })
 		return reading{terminal: n.failed(), mayEnd: !gaveUp && allFinished(n.get("choices"), "finish_reason")}
 	}, `{"choices":[{"finish_reason":"abort"}]}`, `{"choices":[{"index":0,"finish_reason":"stop"},{"index":1,"finish_reason":null}]}`, `{"error":{}}`)
 }

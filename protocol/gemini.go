@@ -8,10 +8,17 @@ import (
 // Gemini is Google's Interactions API: POST …/interactions, and
 // GET …/interactions/{id}?stream=true. It resumes from the event_id, where
 // the server sends one. For generateContent, see [GeminiGenerateContent].
+//
+// It is complete at [DONE], or at a close after interaction.completed. An error event
+// ends the stream too, even if a background interaction goes on: to follow that further,
+// GET it with the last event_id as last_event_id. A 404 to a resume is ErrExpired.
 func Gemini() Protocol {
 	fails := named("event_type", "error")
 	completes := named("event_type", "interaction.completed", "interaction.complete")
-	ends := func(e Event) bool { return isDone(e) || fails(e) }
+	ends := anyOf(isDone, fails)
+	failed := func(e Event) bool {
+		return fails(e) || (completes(e) && string(text(member(e.Data, "interaction", "status"))) == "failed")
+	}
 	return func(r *http.Request) *Rules {
 		creates := posts(r, "/interactions")
 		follows := gets(r, "/interactions", "") && strings.Contains(r.URL.RawQuery, "stream=true")
@@ -21,10 +28,10 @@ func Gemini() Protocol {
 		s := &interaction{creates: creates}
 		rules := &Rules{
 			Name:      "gemini",
-			Delay:     promptly,
 			Recognize: isInteractionEvent,
 			Cursor:    s.cursor,
 			Terminal:  ends,
+			Failed:    failed,
 			MayEnd:    completes,
 			Resume:    s.resume,
 		}

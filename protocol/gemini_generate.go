@@ -8,26 +8,35 @@ import (
 // GeminiGenerateContent is Gemini's POST …:streamGenerateContent, also on Vertex. It
 // cannot resume, and has no last event. An answer is complete at a close after the
 // finishReason of every candidate that the request asked for, at a blocked prompt,
-// or at an error.
+// or at an error. Text that follows a finishReason takes it back.
+//
+// Only an event stream is watched, so the request needs alt=sse, as Google's SDKs send it.
+// If the request's body cannot be had again, candidateCount is not known, and a close is
+// the end once all candidates that have begun have finished.
 func GeminiGenerateContent() Protocol {
+	ends := anyOf(isDoneOrError, blocksPrompt) // gateways add a [DONE] of their own
+	hasContent := geminiCandidates.hasContent
 	return func(r *http.Request) *Rules {
 		if !posts(r, ":streamGenerateContent") {
 			return nil
 		}
-		c := &choices{format: &geminiCandidates, request: r}
-		return &Rules{
-			Name:      "gemini-generate-content",
-			Delay:     promptly,
-			Recognize: func(e Event) bool { return hasAny(e.Data, "candidates", "promptFeedback", "usageMetadata") },
-			// Gateways add a [DONE] of their own.
-			Terminal: func(e Event) bool { return isDoneOrError(e) || blocksPrompt(e) },
-			MayEnd:   c.mayEnd,
-			Reopens:  c.reopens,
-		}
+		rules := geminiCandidates.rules("gemini-generate-content", isGeminiChunk, r)
+		rules.Terminal, rules.Content, rules.FalseEnd = ends, hasContent, nil
+		return rules
 	}
 }
 
-var geminiCandidates = choiceFormat{list: "candidates", reason: "finishReason", wanted: wantedCandidates}
+var geminiCandidates = choiceFormat{
+	list:    listAt("candidates"),
+	reason:  "finishReason",
+	hasText: func(candidate []byte) bool { return hasText(member(candidate, "content"), "parts") },
+	wanted:  wantedCandidates,
+	onlyEnd: true,
+}
+
+func isGeminiChunk(e Event) bool {
+	return hasAny(e.Data, "candidates", "promptFeedback", "usageMetadata")
+}
 
 func blocksPrompt(e Event) bool {
 	return mayHold(e.Data, "blockReason") && present(member(e.Data, "promptFeedback", "blockReason")) && json.Valid(e.Data)

@@ -50,6 +50,27 @@ func hasAny(data []byte, names ...string) bool {
 	return whole && found
 }
 
+// hasText reports whether one of these members of an object is, or holds, a string that is not empty.
+func hasText(data []byte, names ...string) (found bool) {
+	entries(data, '{', func(key, value []byte) { found = found || (oneOf(key, names) && holdsText(value)) })
+	return found
+}
+
+// holdsText takes one pass, however deep the value is nested.
+func holdsText(value []byte) bool {
+	for at := 0; at < len(value); at++ {
+		if value[at] != '"' {
+			continue
+		}
+		end, _ := skipString(value, at)
+		if isName := startsWith(value[skipSpace(value, end):], ":"); !isName && end-at > len(`""`) {
+			return true
+		}
+		at = end - 1
+	}
+	return false
+}
+
 // entries calls each for the members of an object, or with a nil key for the
 // items of an array, and reports whether data is one whole value that starts with open.
 func entries(data []byte, open byte, each func(key, value []byte)) bool {

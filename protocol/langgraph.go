@@ -12,11 +12,17 @@ import (
 //
 // A run is complete at a close after its end or error event. Some servers send
 // neither, so after any other close Stitch joins the run once more, to see whether
-// it goes on. Without ids it cannot, and takes the close for the end.
+// it goes on. Without ids it cannot, and takes the close for the end. A 404 to
+// that request is the end too, unless the server was down just before. The JavaScript
+// server gives no ids to a run with no thread, and keeps a finished run's events for two
+// minutes: it answers a later resume with end alone.
 //
 // With on_disconnect: "cancel", a drop cancels the run, whose stream then ends as a
 // whole one does. So once such a run has been joined, Stitch asks for its status,
-// and reports it as partial unless it has succeeded.
+// and reports it as partial unless it has succeeded. If the request's body cannot be had
+// again, as behind a reverse proxy, it asks after the end of any run that it has joined.
+// A server that sends no end leaves two cancelled runs unnoticed: one behind such a
+// proxy, and one that is cut cleanly and has sent nothing since.
 func LangGraph() Protocol {
 	return func(r *http.Request) *Rules {
 		if !posts(r, "/runs/stream") {
@@ -25,10 +31,10 @@ func LangGraph() Protocol {
 		run := &graphRun{request: r}
 		return &Rules{
 			Name:            "langgraph",
-			Delay:           promptly,
 			RecognizeHeader: namesRun,
 			Recognize:       func(e Event) bool { return string(e.Type) == "metadata" && hasAny(e.Data, "run_id") },
 			MayEnd:          run.mayEnd,
+			Failed:          failsRun,
 			Reopens:         func(e Event) bool { return e.Data != nil && !endsRun(e) && !failsRun(e) },
 			Resume:          run.resume,
 			Verify:          run.verify,

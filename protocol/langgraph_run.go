@@ -26,7 +26,7 @@ type graphRun struct {
 }
 
 func (r *graphRun) cancelsOnDisconnect() bool {
-	return string(text(member(readBody(r.request), "on_disconnect"))) == "cancel"
+	return string(text(member(outlineOf(r.request), "on_disconnect"))) == "cancel"
 }
 
 // mayEnd doubts the end of a joined run that may have been cancelled. Behind a

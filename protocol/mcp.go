@@ -3,6 +3,7 @@ package protocol
 import (
 	"encoding/json"
 	"net/http"
+	"strconv"
 
 	"github.com/stitch/stitch/internal/request"
 )
@@ -15,7 +16,17 @@ const (
 
 // MCP is the Model Context Protocol's Streamable HTTP transport: a POST with an
 // Mcp-Session-Id or Mcp-Protocol-Version header. A call resumes by GET if the
-// server gives its events ids, and is complete with its JSON-RPC response.
+// server gives its events ids, and is complete with its own JSON-RPC response. A 400 or
+// 404 to a resume is ErrExpired: the events or the session are gone. From revision
+// 2026-07-28 on, a call resumes only through a relay.
+//
+// If the request's body cannot be had again, as behind a reverse proxy, any response is
+// taken for the call's. In revision 2025-03-26, which has batches, none is then known to
+// be the last: a drop is resumed even after a response, a close after any response is the
+// end, and a resumed connection stays open for as long as the server holds it.
+//
+// The older HTTP+SSE transport is not reconnected once its endpoint event has come, since
+// that would be another session. If its server gives those events ids, set MaxAttempts to -1.
 func MCP() Protocol {
 	return func(r *http.Request) *Rules {
 		if r.Method != http.MethodPost || request.Get(r.Header, "Mcp-Protocol-Version", "Mcp-Session-Id") == "" {
@@ -24,8 +35,8 @@ func MCP() Protocol {
 		calls := &rpcCalls{request: r, revision: request.Get(r.Header, "Mcp-Protocol-Version")}
 		rules := &Rules{
 			Name:     "mcp",
-			Delay:    promptly,
 			Terminal: calls.answered,
+			Failed:   carriesError,
 			Resume:   calls.resume,
 			Verify:   expiredOn400,
 			// The TypeScript and Python servers keep a resumed GET open after the response.
@@ -42,7 +53,7 @@ func MCP() Protocol {
 type rpcCalls struct {
 	request  *http.Request
 	revision string
-	waiting  map[string]bool // the ids of a batch; read when the first response comes
+	waiting  map[string]bool // their ids; read when the first response comes
 }
 
 // uncounted reports whether the POST may be a batch whose size cannot be known.
@@ -57,9 +68,12 @@ func (c *rpcCalls) answered(e Event) bool {
 	}
 	responded := eachResponse(e.Data, func(id []byte) {
 		if c.waiting == nil {
-			c.waiting = batchIDs(readBody(c.request))
+			c.waiting = callIDs(outlineOf(c.request))
 		}
-		delete(c.waiting, string(id))
+		if id == nil && len(c.waiting) == 1 {
+			clear(c.waiting) // a server that could not read the call cannot name it
+		}
+		delete(c.waiting, rpcID(id))
 	})
 	return responded && len(c.waiting) == 0
 }
@@ -79,7 +93,7 @@ func (c *rpcCalls) resume(_ *http.Request, s State) error {
 // a message or a list of them, and reports whether there was one.
 func eachResponse(data []byte, each func(id []byte)) bool {
 	found := false
-	take := func(_, message []byte) {
+	eachMessage(data, func(message []byte) {
 		var v [4][]byte
 		members(message, []string{"id", "method", "result", "error"}, v[:])
 		// A request from the server has an id too.
@@ -88,20 +102,32 @@ func eachResponse(data []byte, each func(id []byte)) bool {
 			found = true
 			each(asCursor(v[0]))
 		}
-	}
-	if !entries(data, '[', take) {
-		take(nil, data)
-	}
+	})
 	return found
 }
 
-// batchIDs is empty for a single call.
-func batchIDs(body []byte) map[string]bool {
+// callIDs returns the ids of the calls in a body, which is a message or a list of them.
+// A server may resume with what an earlier call has left over, which ends none of these.
+func callIDs(body []byte) map[string]bool {
 	ids := map[string]bool{}
-	entries(body, '[', func(_, call []byte) {
+	eachMessage(body, func(call []byte) {
 		if id := asCursor(member(call, "id")); id != nil && member(call, "method") != nil {
-			ids[string(id)] = true
+			ids[rpcID(id)] = true
 		}
 	})
 	return ids
+}
+
+func eachMessage(data []byte, each func(message []byte)) {
+	if !entries(data, '[', func(_, message []byte) { each(message) }) {
+		each(data)
+	}
+}
+
+// rpcID spells a number in one way, since a server may send 7 back as 7.0, or round a large one.
+func rpcID(id []byte) string {
+	if number, err := strconv.ParseFloat(string(id), 64); err == nil {
+		return strconv.FormatFloat(number, 'g', -1, 64)
+	}
+	return string(id)
 }

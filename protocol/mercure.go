@@ -12,7 +12,10 @@ import (
 
 // Mercure is a subscription to a Mercure hub, GET or QUERY …/.well-known/mercure.
 // It never ends. If the hub says that updates were lost, the error is ErrExpired.
-// A hub that keeps no history says so at every reconnect.
+//
+// A hub closes each connection after its write_timeout, ten minutes by default. One that
+// keeps no history, as with its local transport, says at each reconnect that updates may
+// be lost. Give it a history, such as its bolt transport, or accept gaps by adding [EventSource].
 func Mercure() Protocol {
 	return func(r *http.Request) *Rules {
 		queries := r.Method == "QUERY"

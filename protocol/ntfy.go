@@ -13,6 +13,19 @@ import (
 
 // Ntfy is a subscription to ntfy, GET …/{topic}/sse or …/json. It resumes after the
 // last message, and ends only with poll=1. Many APIs have such a path, so [All] leaves it out.
+//
+// Its limits are ntfy's own:
+//
+//   - It sends a new open event on each connection.
+//   - While it sends a backlog it also sends live messages. Those can come out of order
+//     or twice, and a drop at just that moment can skip some.
+//   - A quiet topic resumes by time, and a busy one by id: one with more than three
+//     messages in a row, each within about a second of the last, or with one that soon
+//     after subscribing. ntfy orders ids by posting, not by delivery. So a resume by id
+//     misses a scheduled message that falls due in the outage, and after a scheduled
+//     message it can repeat others, or end in ErrRestarted.
+//   - It does not know the id of a message that was published with "Cache: no", so a
+//     resume from there brings the whole cache.
 func Ntfy() Protocol {
 	keepsAlive := named("event", "keepalive")
 	return func(r *http.Request) *Rules {

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"encoding/json"
 	"net/http"
 )
 
@@ -11,29 +12,52 @@ const ndjson = "application/x-ndjson"
 // …/api/generate, which end at "done":true, and …/api/pull, …/api/push and
 // …/api/create, which end at "status":"success". A line with an error ends any of
 // them. It cannot resume, so an answer that ends earlier is partial.
+//
+// Only the first line can show the API. If a gateway sends a line of its own before
+// that, or a type other than application/x-ndjson, the answer is not watched.
 func Ollama() Protocol {
-	isLast := TerminalJSON("done", "true")
-	succeeds := TerminalJSON("status", "success")
-	answer := Rules{
-		Name: "ollama", MediaType: ndjson, Recognize: isOllamaAnswer,
-		Terminal: func(e Event) bool {
-			// Ollama closes nearly every line so, which spares reading it.
-			return !bytes.HasSuffix(e.Data, []byte(`,"done":false}`)) && (isLast(e) || carriesError(e))
-		},
-	}
-	progress := Rules{
-		Name: "ollama", MediaType: ndjson, Recognize: isOllamaProgress,
-		Terminal: func(e Event) bool { return succeeds(e) || carriesError(e) },
-	}
+	answer := Rules{Name: "ollama", MediaType: ndjson, Recognize: isOllamaAnswer, Terminal: endsOllamaAnswer, Failed: carriesError}
+	transfer := Rules{Name: "ollama", MediaType: ndjson, Recognize: isOllamaProgress, Terminal: endsOllamaJob, Failed: carriesError}
 	return func(r *http.Request) *Rules {
 		switch {
 		case posts(r, "/api/chat", "/api/generate"):
 			return &answer
-		case posts(r, "/api/pull", "/api/push", "/api/create"):
-			return &progress
+		case posts(r, "/api/pull", "/api/push"):
+			return &transfer
+		case posts(r, "/api/create"):
+			create := transfer
+			create.Terminal = new(creation).isOver
+			return &create
 		}
 		return nil
 	}
+}
+
+var (
+	succeeds      = TerminalJSON("status", "success")
+	endsOllamaJob = anyOf(succeeds, carriesError)
+)
+
+// A creation first pulls the model that it builds on, if that is missing, and the pull has a success of its own.
+type creation struct{ pulling bool }
+
+func (c *creation) isOver(e Event) bool {
+	if c.pulling && succeeds(e) {
+		c.pulling = false
+		return false
+	}
+	c.pulling = c.pulling || string(text(member(e.Data, "status"))) == "pulling manifest"
+	return endsOllamaJob(e)
+}
+
+func endsOllamaAnswer(e Event) bool {
+	if bytes.HasSuffix(e.Data, []byte(`,"done":false}`)) {
+		return false // Ollama closes nearly every line so, which spares reading it
+	}
+	var v [2][]byte
+	members(e.Data, []string{"done", "done_reason"}, v[:])
+	isLast := string(v[0]) == "true" || (v[0] == nil && isFinishReason(v[1]))
+	return (isLast && json.Valid(e.Data)) || carriesError(e)
 }
 
 func isOllamaAnswer(e Event) bool {

@@ -8,13 +8,13 @@ import "net/http"
 // A run is complete at its error event, or at done, whose data is [DONE]. Since some
 // compatible servers send no done, it is also complete at a close after the run has stopped.
 func OpenAIAssistants() Protocol {
-	fails := TerminalTypes("error")
+	fails := anyOf(ofType("error"), carriesError)
 	rules := &Rules{
 		Name:      "openai-assistants",
-		Delay:     promptly,
 		Recognize: isAssistantEvent,
-		Terminal:  func(e Event) bool { return fails(e) || isDoneOrError(e) },
-		MayEnd: TerminalTypes("thread.run.completed", "thread.run.requires_action", "thread.run.incomplete",
+		Terminal:  anyOf(fails, isDone),
+		Failed:    anyOf(fails, ofType("thread.run.failed")),
+		MayEnd: ofType("thread.run.completed", "thread.run.requires_action", "thread.run.incomplete",
 			"thread.run.failed", "thread.run.cancelled", "thread.run.expired"),
 		// A gateway that runs the tools itself goes on after requires_action.
 		Reopens: TerminalTypes("thread.run.queued", "thread.run.in_progress", "thread.message.delta"),

@@ -6,14 +6,14 @@ import "net/http"
 // …/audio/transcriptions and …/audio/speech. It cannot resume, and is complete at
 // transcript.text.done, speech.audio.done, [DONE] or an error.
 func OpenAIAudio() Protocol {
-	ends := named("type", "transcript.text.done", "speech.audio.done", "error")
+	ends := named("type", "transcript.text.done", "speech.audio.done")
 	rules := &Rules{
-		Name:  "openai-audio",
-		Delay: promptly,
+		Name: "openai-audio",
 		Recognize: func(e Event) bool {
 			return startsWith(typeOf(e, "type"), "transcript.text.", "speech.audio.")
 		},
-		Terminal: func(e Event) bool { return ends(e) || isDoneOrError(e) },
+		Terminal: anyOf(ends, isOpenAIError, isDone),
+		Failed:   isOpenAIError,
 	}
 	return func(r *http.Request) *Rules {
 		if !posts(r, "/audio/transcriptions", "/audio/speech") {

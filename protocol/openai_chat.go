@@ -8,14 +8,26 @@ import "net/http"
 //
 // An answer is complete at [DONE] or an error. Since some servers send no [DONE],
 // it is also complete at a close after the finish_reason of every choice that the
-// request asked for. A finish_reason of "abort" or "error", as vLLM sends, makes it
+// request asked for. Text that follows a reason takes it back, and "null" is none.
+//
+// A reason that names a failure, such as "abort" or "network_error", makes the answer
 // partial: the caller gets an error in place of [DONE], at which SDKs stop reading.
+//
+// Limits, for a server that sends no [DONE]:
+//
+//   - If it ignores n, or puts "stop" on every chunk of text, its whole answer is
+//     reported as partial.
+//   - If the request's body cannot be had again, as behind [net/http/httputil.ReverseProxy],
+//     n is not known. A close is then the end once all choices that have begun have finished.
 func OpenAIChat() Protocol {
+	hasContent := openAIChoices.hasContent
 	return func(r *http.Request) *Rules {
 		if !posts(r, "/chat/completions", vertexModel) {
 			return nil
 		}
-		return completionRules("openai-chat", isChatChunk, r)
+		rules := openAIChoices.rules("openai-chat", isChatChunk, r)
+		rules.Content = hasContent
+		return rules
 	}
 }
 
@@ -26,23 +38,21 @@ func OpenAICompletions() Protocol {
 		if !posts(r, "/completions") || posts(r, "/chat/completions") {
 			return nil
 		}
-		return completionRules("openai-completions", isCompletionChunk, r)
+		return openAIChoices.rules("openai-completions", isCompletionChunk, r)
 	}
 }
 
-var openAIChoices = choiceFormat{list: "choices", reason: "finish_reason", failures: []string{"abort", "error"}, wanted: wantedChoices}
+var openAIChoices = choiceFormat{
+	list:    listAt("choices"),
+	reason:  "finish_reason",
+	hasText: func(choice []byte) bool { return hasText(choice, "text") || addsToMessage(member(choice, "delta")) },
+	gaveUp:  namesFailure,
+	wanted:  wantedChoices,
+}
 
-func completionRules(name string, recognize func(Event) bool, r *http.Request) *Rules {
-	c := &choices{format: &openAIChoices, request: r}
-	return &Rules{
-		Name:      name,
-		Delay:     promptly,
-		Recognize: recognize,
-		Terminal:  isDoneOrError,
-		FalseEnd:  c.hidesFailure,
-		MayEnd:    c.mayEnd,
-		Reopens:   c.reopens,
-	}
+// addsToMessage leaves out the role and a gateway's own members, which may come after the end too.
+func addsToMessage(delta []byte) bool {
+	return hasText(delta, "content", "reasoning", "reasoning_content", "refusal", "tool_calls", "function_call", "audio")
 }
 
 // isChatChunk takes even a bare, empty list of choices. At …/completions, that may be a search with no result.

@@ -12,7 +12,8 @@ import (
 
 // OpenAIImages is OpenAI's streamed images: POST …/images/generations and
 // …/images/edits. It cannot resume. It is complete at [DONE], at an error, or once
-// as many images have completed as the request's n asked for.
+// as many images have completed as the request's n asked for. If the request's body cannot
+// be had again, a close after any completed image is the end.
 func OpenAIImages() Protocol {
 	return func(r *http.Request) *Rules {
 		if !posts(r, "/images/generations", "/images/edits") {
@@ -21,9 +22,9 @@ func OpenAIImages() Protocol {
 		s := &images{request: r}
 		return &Rules{
 			Name:      "openai-images",
-			Delay:     promptly,
 			Recognize: func(e Event) bool { return isPartialImage(e) || isCompletedImage(e) },
 			Terminal:  s.terminal,
+			Failed:    isOpenAIError,
 			MayEnd:    s.mayEnd,
 			Reopens:   isPartialImage,
 		}
@@ -33,7 +34,6 @@ func OpenAIImages() Protocol {
 var (
 	isPartialImage   = named("type", "image_generation.partial_image", "image_edit.partial_image")
 	isCompletedImage = named("type", "image_generation.completed", "image_edit.completed")
-	isImageError     = named("type", "error")
 )
 
 // images counts the completed images of one request, since their events have no index.
@@ -45,7 +45,7 @@ type images struct {
 
 func (s *images) terminal(e Event) bool {
 	if !isCompletedImage(e) {
-		return isImageError(e) || isDoneOrError(e)
+		return isOpenAIError(e) || isDone(e)
 	}
 	if s.completed == 0 {
 		s.wanted = wantedImages(s.request)
@@ -69,7 +69,7 @@ func wantedImages(r *http.Request) int {
 	if boundary := parameters["boundary"]; boundary != "" {
 		n = formNumber(r, boundary, "n")
 	} else {
-		n = member(readBody(r), "n")
+		n = member(outlineOf(r), "n")
 	}
 	return max(atMost(n, mostChoices), 1)
 }

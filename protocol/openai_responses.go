@@ -7,7 +7,11 @@ import (
 
 // OpenAIResponses is OpenAI's Responses API, also on Azure and compatible servers:
 // POST …/responses and GET …/responses/{id}. A background response resumes from its
-// sequence_number. A foreground one cannot, and is partial if it ends early.
+// sequence_number. A foreground one cannot, and is partial if it ends early; so is one
+// that drops before response.created has given its id. A 400 or 404 to a resume is
+// ErrExpired: the server keeps a response's events for some minutes only.
+//
+// It is complete at response.completed, .done, .incomplete or .failed, or an error.
 func OpenAIResponses() Protocol {
 	return func(r *http.Request) *Rules {
 		creates := posts(r, "/responses")
@@ -17,10 +21,11 @@ func OpenAIResponses() Protocol {
 		s := &response{request: r, creates: creates, midway: strings.Contains(r.URL.RawQuery, "starting_after=")}
 		return &Rules{
 			Name:      "openai-responses",
-			Delay:     promptly,
 			Recognize: s.recognize,
 			Cursor:    s.cursor,
 			Terminal:  s.terminal,
+			Failed:    failsResponse,
+			Content:   addsToResponse,
 			Heartbeat: isKeepalive,
 			Resume:    s.resume,
 			Verify:    expiredOn400,
@@ -29,9 +34,29 @@ func OpenAIResponses() Protocol {
 }
 
 // Some compatible servers, such as xAI's, end with response.done.
-var endsResponse = named("type", "response.completed", "response.done", "response.failed", "response.incomplete", "error")
+var endsResponse = named("type", "response.completed", "response.done", "response.incomplete")
 
-var isKeepalive = named("type", "keepalive")
+var (
+	isFailedResponse = named("type", "response.failed", "error")
+	isKeepalive      = named("type", "keepalive")
+)
+
+// failsResponse leaves out the error of one item, such as a call of a tool, after which the response goes on.
+func failsResponse(e Event) bool {
+	return isFailedResponse(e) || (carriesError(e) && !startsWith(typeOf(e, "type"), "response."))
+}
+
+// addsToResponse leaves out the events that open the response, a message or a thought.
+func addsToResponse(e Event) bool {
+	switch string(typeOf(e, "type")) {
+	case "keepalive", "response.created", "response.queued", "response.in_progress",
+		"response.content_part.added", "response.reasoning_summary_part.added":
+		return false
+	case "response.output_item.added":
+		return !oneOf(text(member(e.Data, "item", "type")), []string{"message", "reasoning"})
+	}
+	return true
+}
 
 // response is what the stream of one response has said so far.
 type response struct {
@@ -84,7 +109,7 @@ func (s *response) cursor(e Event) []byte {
 }
 
 func (s *response) terminal(e Event) bool {
-	if endsResponse(e) || (carriesError(e) && !startsWith(typeOf(e, "type"), "response.")) {
+	if endsResponse(e) || failsResponse(e) {
 		s.ended = true
 		return true
 	}
@@ -99,7 +124,7 @@ func (s *response) resume(next *http.Request, state State) error {
 		if err := appendID(next.URL, s.id); err != nil {
 			return err
 		}
-	case string(member(readBody(s.request), "stream")) == "true":
+	case string(member(outlineOf(s.request), "stream")) == "true":
 		// openai-go asks for a stream in the body of its GET. Any other GET may be another service's.
 	case state.Header != nil:
 		return onceMoved(s.request, streamAfter)(next, state)

@@ -9,7 +9,8 @@ import (
 
 // OpenAISessions is the live events of an OpenAI agent session, GET
 // …/agents/sessions/{id}/events. They have no cursor, so a new connection would hide
-// a gap. It is never reconnected: a drop is an error, and a close is the end.
+// a gap. It is never reconnected: a drop is an error, and a close is the end. The
+// stream that creates a session, POST …/agents/sessions, has no protocol.
 func OpenAISessions() Protocol {
 	const name = "openai-sessions"
 	liveOnly := refuse("a session's events are live only; list its items to catch up, and stream again")

@@ -1,12 +1,8 @@
 package protocol
 
-import "time"
-
-// promptly is the first wait for a stream that someone is watching as it is written.
-const promptly = 500 * time.Millisecond
-
-// All returns the protocols that are safe to turn on for a whole program: all
-// but [Ntfy], [Query] and [EventSource]. Each call returns a new slice.
+// All returns the built-in protocols: all but [Ntfy], [DockerEvents], [Query] and
+// [EventSource]. The transport and the relay have them already, so list them only to put
+// them ahead of rules of your own. Each call returns a new slice.
 func All() []Protocol {
 	return []Protocol{
 		MCP(),
@@ -29,6 +25,10 @@ func All() []Protocol {
 		Ollama(),
 		Cohere(),
 		Bedrock(),
+		WorkersAI(),
+		DashScope(),
+		Watsonx(),
+		Replicate(),
 		// These have no fixed path, so the others are asked first.
 		A2A(),
 		AGUI(),

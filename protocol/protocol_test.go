@@ -267,6 +267,13 @@ func TestMCP(t *testing.T) {
 		"2026-07-28": {
 			request: "POST /mcp {}", header: http.Header{"Mcp-Protocol-Version": {"2026-07-28"}}, conns: []string{prime}, err: transport.ErrNotResumable,
 		},
+		"an earlier call's response": {
+			request: `POST /mcp {"id":7,"method":"a"}`, header: session, resumes: []string{"/mcp s_0"},
+			conns: []string{prime + "⚡", data(`{"id":6,"result":{}}`, `{"id":7,"result":{}}`) + "…"},
+		},
+		"only an earlier call's":     {request: `POST /mcp {"id":7,"method":"a"}`, header: session, conns: []string{result}, err: transport.ErrNotResumable},
+		"its id, spelt otherwise":    {request: `POST /mcp {"id":1.0,"method":"a"}`, header: session, conns: []string{result + "⚡"}},
+		"an error with no id":        {request: `POST /mcp {"id":7,"method":"a"}`, header: session, conns: []string{data(`{"id":null,"error":{}}`) + "⚡"}},
 		"a resume that is held open": {request: "POST /mcp {}", header: session, conns: []string{prime + "⚡", result + "…"}, resumes: []string{"/mcp s_0"}},
 		"a batch that cannot be read again": {
 			request: `POST /mcp [{"id":1,"method":"a"},{"id":2,"method":"b"}]`, header: session, oneShot: true,
@@ -388,8 +395,8 @@ func TestFeeds(t *testing.T) {
 	}
 	run(t, map[string]exchange{
 		"dify": {
-			request: "GET /runs/r/events/sse?after=0-0", conns: []string{"503", difyEvent("1", "run_started"), difyEvent("2", "run_failed") + "⚡"},
-			resumes: []string{"/runs/r/events/sse?after=0-0", "/runs/r/events/sse?after=1 1"},
+			request: "GET /runs/r/events/sse?after=0-0", conns: []string{difyEvent("1", "run_started"), difyEvent("2", "run_failed") + "⚡"},
+			resumes: []string{"/runs/r/events/sse?after=1 1"},
 		},
 		"mercure": {
 			request: "GET " + hub, back: http.Header{"Mercure-Last-Event-Id": {"1"}}, conns: []string{one, "", "", "204"},

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/stitch/stitch/internal/outline"
 	"github.com/stitch/stitch/internal/request"
 )
 
@@ -73,17 +74,13 @@ func bodyAgain(r *http.Request) io.ReadCloser {
 	return body
 }
 
-// readBody returns a copy of r's body, or nil if there is none to be had. A body
-// can be large, so rules ask for it only when a verdict depends on it.
-func readBody(r *http.Request) []byte {
+// outlineOf returns the short fields of r's JSON body, or nil if there is none to be
+// had. A body can be large, so rules ask for it only when a verdict depends on it.
+func outlineOf(r *http.Request) []byte {
 	body := bodyAgain(r)
 	if body == nil {
 		return nil
 	}
 	defer body.Close()
-	data, err := io.ReadAll(body)
-	if err != nil {
-		return nil
-	}
-	return data
+	return outline.Of(body)
 }

@@ -44,6 +44,14 @@ func candidate(members string) string {
 	return data(`{"candidates":[{"content":{"parts":[{"text":"a"}]}` + members + `}]}`)
 }
 
+func dashScope(output string) string {
+	return event("result", `{"output":`+output+`,"request_id":"r"}`)
+}
+
+func watsonx(text, reason string) string {
+	return data(`{"results":[{"generated_text":"` + text + `","stop_reason":"` + reason + `"}]}`)
+}
+
 func difyApp(kind string) string { return data(`{"event":"` + kind + `","task_id":"t","answer":"a"}`) }
 
 func rpc(result string) string { return data(`{"jsonrpc":"2.0","id":1,"result":` + result + `}`) }
@@ -122,6 +130,22 @@ var answers = []sample{
 	{name: "Claude, overloaded", api: "anthropic", request: "POST /v1/messages {}", header: http.Header{"Anthropic-Version": {"2023-06-01"}},
 		stream: "▶" + typed("ping", "") + typed("error", `,"error":{}`) + "✓"},
 
+	{name: "Claude's text completion", api: "anthropic", request: "POST /v1/complete {}",
+		stream: typed("completion", `,"completion":"a","stop_reason":null`) + "▶" + typed("ping", "") + typed("completion", `,"completion":"","stop_reason":"max_tokens"`) + "✓"},
+
+	{name: "Cohere v2", api: "cohere", request: "POST /v2/chat {}",
+		stream: typed("message-start", `,"delta":{"message":{}}`) + "▶" + typed("content-end", "") + typed("message-end", "") + "✓" + done + "✓"},
+	{name: "Workers AI", api: "workers-ai", request: "POST /accounts/a/ai/run/@cf/maker/model {}",
+		stream: data(`{"response":"a"}`) + "▶" + data(`{}`, `{"response":"","usage":{}}`) + done + "✓"},
+	{name: "DashScope, as text", api: "dashscope", request: "POST /api/v1/services/aigc/text-generation/generation {}",
+		stream: dashScope(`{"text":"a","finish_reason":"null"}`) + "▶" + dashScope(`{"text":"","finish_reason":"stop"}`) + "✓"},
+	{name: "DashScope, two messages", api: "dashscope", request: `POST /api/v1/services/aigc/text-generation/generation {"parameters":{"n":2}}`,
+		stream: dashScope(`{"choices":[{"finish_reason":"stop"}]}`) + "▶" + dashScope(`{"choices":[{"index":1,"finish_reason":"length"}]}`) + "✓"},
+	{name: "watsonx", api: "watsonx", request: "POST /ml/v1/text/generation_stream {}",
+		stream: watsonx("a", "not_finished") + "▶" + watsonx("b", "eos_token") + "✓" + watsonx("", "not_finished") + "✓"},
+	{name: "Replicate", api: "replicate", request: "GET /v1/streams/p",
+		stream: withID("1700000000:0", event("output", "a")) + "▶" + withID("1700000000:1", event("done", "{}")) + "✓"},
+
 	{name: "an interaction", api: "gemini", request: "POST /v1beta/interactions {}",
 		stream: data(`{"event_type":"interaction.created","event_id":"a","interaction":{"id":"i"}}`) + "▶" +
 			data(`{"event_type":"step.delta","event_id":"b"}`) + data(`{"event_type":"interaction.completed","event_id":"c"}`) + "✓" + done + "✓"},
@@ -199,6 +223,9 @@ var strangers = []sample{
 	{name: "a workflow engine", stream: data(`{"event":"workflow_started"}`, `{"event":"message","task_id":"t"}`)},
 	{name: "a task board", stream: rpc(`{"task":{"taskId":"t","status":"working"}}`) + data(`{"status":{"state":"working"}}`)},
 	{name: "llama.cpp's own API", stream: data(`{"content":"a","stop":false,"model":"m"}`, `{"content":"","stop":true}`)},
+	{name: "a job's log", stream: withID("1:1", event("output", "a")) + withID("1:2", event("exit", "0"))},
+	{name: "a search", stream: data(`{"results":[{"title":"a"}]}`, `{"output":{"text":"a"},"request_id":"r"}`)},
+	{name: "a mail client", stream: event("message-start", `{"id":1}`) + event("completion", `{"completion":0.5}`)},
 	{name: "a feed of pings", stream: part("ping") + part("keepalive") + part("start")},
 	{name: "a feed that reports errors", stream: withID("1", data(`{"error":"disk full"}`)) + withID("2", event("error", "{}")) + withID("3", data("a"))},
 }
