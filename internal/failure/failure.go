@@ -3,16 +3,7 @@
 // command in its flags.
 package failure
 
-import (
-	"errors"
-	"fmt"
-)
-
-// The sentinels that a protocol's rules may return. Package transport exports them.
-var (
-	ErrNotResumable = errors.New("cannot be resumed")
-	ErrExpired      = errors.New("expired on the server")
-)
+import "fmt"
 
 // An Error is the Err of every transport.Error.
 type Error struct {

@@ -52,7 +52,7 @@ func ShapeOf(tail *Block, delimited bool) Shape {
 		return HalfTail // it stops in a line after the data
 	case string(text) == Done, object && json.Valid(text):
 		return WholeTail
-	case !delimited, object, len(text) == 0, tail.Kind == Text && StartsField(text):
+	case !delimited, object, strings.HasPrefix(Done, string(text[:min(len(text), len(Done)+1)])), tail.Kind == Text && StartsField(text):
 		return HalfTail
 	}
 	return PlausibleTail

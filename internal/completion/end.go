@@ -1,0 +1,134 @@
+package completion
+
+import (
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/sse"
+)
+
+// A Disconnect is how a connection ended.
+type Disconnect struct {
+	// Err is io.EOF for a clean end.
+	Err error
+	// Tail is what follows the last whole block, and Shape is how finished it looks.
+	Tail  sse.Block
+	Shape sse.Shape
+}
+
+// Clean reports whether the body ended without an error.
+func (d *Disconnect) Clean() bool { return d.Err == io.EOF } //nolint:errorlint // only a bare EOF is a clean end
+
+// BetweenEvents reports whether no event had begun.
+func (d *Disconnect) BetweenEvents() bool { return d.Shape <= sse.CommentTail }
+
+// A Verdict is what a stream's own content says of a Disconnect.
+type Verdict uint8
+
+// The verdicts.
+const (
+	// Cut means that something is missing.
+	Cut Verdict = iota
+	// Whole means that the API's last event has come.
+	Whole
+	// LastInTail means that the tail is that event, less its blank line. A clean cut can look the same.
+	LastInTail
+	// Closed means a clean end between events, and nothing to say whether more should have come.
+	Closed
+	// ClosedInTail is like Closed, but after an event that looks finished and lacks its blank line.
+	ClosedInTail
+	// Foreign means that the answer is another service's lines, so its end is no business of ours.
+	Foreign
+)
+
+// An Ending is a Verdict, and what follows from it.
+type Ending struct {
+	Verdict Verdict
+	// Cause says what happened, should the stream be resumed or end partial.
+	Cause error
+	// Acceptable says that the stream counts as whole if its server cannot be asked for more.
+	Acceptable bool
+}
+
+// End judges the end of a connection, all of whose whole blocks have been shown. A tail
+// can show whose stream this is, so the rules in force may change.
+func (t *Tracker) End(d *Disconnect) Ending {
+	if d.Clean() {
+		t.seeTail(d)
+	}
+	verdict := t.judge(d)
+	e := Ending{Verdict: verdict, Cause: failure.ErrClosed, Acceptable: verdict != Cut}
+	if verdict == ClosedInTail && t.Rules().MayEnd != nil && !t.records.present {
+		e.Acceptable = false // the API is known to send whole events
+	}
+	switch {
+	case !d.Clean():
+		e.Cause = d.Err
+	case t.Incomplete():
+		e.Cause = failure.ErrNoLastEvent
+	case !d.BetweenEvents():
+		e.Cause = failure.ErrCut
+	}
+	return e
+}
+
+// judge returns the verdict of the first case that fits.
+func (t *Tracker) judge(d *Disconnect) Verdict {
+	inTail := d.Clean() && !d.BetweenEvents()
+	// A server that may stop here, and sends only heartbeats, has stopped.
+	stopped := d.BetweenEvents() && (d.Clean() || errors.Is(d.Err, failure.ErrNoEvents))
+	switch {
+	case t.Unclaimed() && (t.expected() == nil || !t.Holds(d.Tail.Raw)):
+		return Foreign
+	case inTail && t.end == terminated && t.records.present:
+		return LastInTail // a reader of lines gets all of net/http's bytes
+	case inTail && d.Shape >= sse.PlausibleTail && t.isLastEvent(&d.Tail):
+		return LastInTail
+	case t.end == terminated, t.end == mayEnd && stopped:
+		return Whole
+	case !d.Clean(), t.needsLastEvent():
+		return Cut
+	case !inTail:
+		return Closed
+	case d.Shape >= sse.PlausibleTail, t.isPlainText(&d.Tail):
+		return ClosedInTail
+	}
+	return Cut
+}
+
+// seeTail learns what it can from the unfinished block in which a connection ended cleanly.
+func (t *Tracker) seeTail(d *Disconnect) {
+	switch tail := &d.Tail; {
+	case tail.Kind == sse.Text && !sse.StartsField(tail.Raw):
+		_ = t.See(tail) // text is never refused
+	case tail.IsEvent() && d.Shape == sse.WholeTail && len(t.candidates) > 0:
+		t.json = notJSON
+		t.recognize(EventOf(joined(tail)))
+	}
+}
+
+// isLastEvent reports whether tail, were it whole, would be the stream's last event.
+func (t *Tracker) isLastEvent(tail *sse.Block) bool {
+	if !tail.IsEvent() {
+		return false
+	}
+	rules, e := t.Rules(), EventOf(joined(tail))
+	return (rules.Terminal != nil && rules.Terminal(e)) ||
+		(rules.MayEnd != nil && rules.MayEnd(e)) ||
+		(endsByConvention(rules) && !tail.Multiline && t.saysDone(tail))
+}
+
+// isPlainText reports whether tail ends a body of raw text, which may stop anywhere.
+func (t *Tracker) isPlainText(tail *sse.Block) bool {
+	return tail.Kind == sse.Text && t.sawOther && !t.sawEvent && !bytes.HasPrefix(tail.Raw, []byte(`{"`))
+}
+
+// EndsIn is End for a stream that has ended cleanly, and cannot be resumed. It reports
+// whether tail, which may be empty, is a proper end. See may then be given it.
+func (t *Tracker) EndsIn(tail *sse.Block, shape sse.Shape) bool {
+	d := Disconnect{Err: io.EOF, Tail: *tail, Shape: shape}
+	e := t.End(&d)
+	return e.Acceptable && (e.Verdict != Whole || d.BetweenEvents())
+}

@@ -1,0 +1,313 @@
+package completion
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+
+	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/protocol"
+)
+
+// The events that end a stream as partial, in place of being passed on.
+var (
+	falseEnd = &failure.Problem{
+		Sentinel: failure.ErrNotResumable, Cause: &failure.Reason{Text: "the server gave up on the answer", Err: io.ErrUnexpectedEOF},
+	}
+	expired = &failure.Problem{Sentinel: failure.ErrExpired, Cause: errors.New("it no longer has the cursor's place")}
+)
+
+// noRules are in force for lines or frames that no API has claimed.
+var noRules = protocol.Rules{Close: protocol.CloseEnd}
+
+// A Tracker applies an API's rules to the blocks of one stream: whose stream it is, and
+// what it has said about its end. A line or a frame is shown to it as a block with Data.
+type Tracker struct {
+	rules      *protocol.Rules   // in force
+	candidates []*protocol.Rules // waiting for evidence
+	sawOther   bool              // something has come that no candidate knew
+	records    records
+
+	end      endState
+	endTypes uint8 // the bits of likelyEndType, for the types that have come
+	json     jsonBody
+	sawEvent bool
+}
+
+// records is what a Tracker knows of an answer that is no event stream.
+type records struct {
+	present   bool
+	frames    bool
+	resumable bool // or else only the first record can show the API
+	limit     int
+}
+
+// An endState is the strongest thing that a stream's events have said about its end.
+type endState uint8
+
+const (
+	unfinished endState = iota
+	saidDone            // the latest event is one that servers commonly end with
+	mayEnd              // Rules.MayEnd has been met
+	terminated          // Rules.Terminal has been met
+)
+
+// InForce returns the rules that the stream's events are judged by.
+func (t *Tracker) InForce() *protocol.Rules { return t.rules }
+
+// Rules returns those in force or, until the stream has said anything, those that its request points to.
+func (t *Tracker) Rules() *protocol.Rules { return cmp.Or(t.expected(), t.rules) }
+
+// Protocol names the API whose rules apply, or returns "".
+func (t *Tracker) Protocol() string { return t.Rules().Name }
+
+// expected returns the candidate that the request points to, for as long as
+// nothing has spoken for it or against it. Otherwise it returns nil.
+func (t *Tracker) expected() *protocol.Rules {
+	if t.sawOther {
+		return nil
+	}
+	return firstHinted(t.candidates)
+}
+
+// Unclaimed reports whether these are lines or frames that no API has recognised so far.
+func (t *Tracker) Unclaimed() bool { return t.rules == &noRules && !t.records.resumable }
+
+// Foreign reports whether these are lines or frames of another service's, to be left alone.
+func (t *Tracker) Foreign() bool { return t.Unclaimed() && len(t.candidates) == 0 }
+
+// ResumesLines reports whether these are lines whose rules can ask for the rest.
+func (t *Tracker) ResumesLines() bool { return t.records.resumable }
+
+// Terminated reports whether the terminal event has come. Nothing can spoil the stream after that.
+func (t *Tracker) Terminated() bool { return t.end == terminated }
+
+// SaidDone reports whether the latest event is one that servers commonly end with, such as [DONE].
+func (t *Tracker) SaidDone() bool { return t.end == saidDone }
+
+// Complete reports whether a caller that stops here has had the whole stream.
+func (t *Tracker) Complete() bool {
+	return t.end >= mayEnd || (t.end == saidDone && endsByConvention(t.rules))
+}
+
+// Failure returns "", unless the stream has ended in its API's own error event.
+func (t *Tracker) Failure() string { return "" }
+
+// Incomplete reports whether the stream is known to lack its last event.
+func (t *Tracker) Incomplete() bool { return t.needsLastEvent() && t.end < mayEnd }
+
+// awaitsLastEvent reports whether the stream has a Terminal rule, or is a known API's
+// as far as anyone can tell and has yet to send an event.
+func (t *Tracker) awaitsLastEvent() bool {
+	return t.rules.Terminal != nil || t.expected() != nil || (NeedsEvidence(t.rules) && !t.sawEvent)
+}
+
+func (t *Tracker) needsLastEvent() bool { return t.awaitsLastEvent() && t.json != wholeJSON }
+
+// Holds reports whether an unfinished unit should be kept from the caller, since a cut
+// in it would be noticed. Until lines are claimed, that is so only for the start of an object.
+func (t *Tracker) Holds(unit []byte) bool {
+	switch {
+	case !t.records.present:
+		return t.awaitsLastEvent() || t.rules.MayEnd != nil
+	case t.Unclaimed():
+		return !t.Foreign() && len(unit) <= t.records.limit && !t.isTextLine(unit)
+	}
+	return true
+}
+
+// isTextLine reports whether the start of a line is anything but the start of an object.
+func (t *Tracker) isTextLine(start []byte) bool {
+	return t.records.present && !t.records.frames && len(start) > 0 && start[0] != '{'
+}
+
+// MaySkip reports whether an event that has no type, and is not the latest, need not be shown.
+func (t *Tracker) MaySkip() bool {
+	r := t.rules
+	return len(t.candidates) == 0 && r.Terminal == nil && r.MayEnd == nil && r.FalseEnd == nil && r.Expired == nil
+}
+
+// See takes the next whole block of a stream that has no repeats. An error is a
+// *failure.Problem: the block must not be passed on, and the stream is partial.
+func (t *Tracker) See(b *sse.Block) error {
+	switch b.Kind {
+	case sse.Text:
+		t.json = t.json.after(b)
+		t.seeOther()
+	case sse.Fields:
+		b = joined(b)
+		if _, err := t.Identify(b); err != nil {
+			return err
+		}
+		return t.Admit(b)
+	default:
+	}
+	return nil
+}
+
+// Identify is the half of See that a repeated block gets too. It takes a block of fields
+// whose data is joined, and reports whether that has put other rules in force.
+func (t *Tracker) Identify(b *sse.Block) (changed bool, err error) {
+	t.json = notJSON
+	if !b.IsEvent() {
+		return false, nil
+	}
+	changed = len(t.candidates) > 0 && t.recognize(EventOf(b))
+	if t.rules.Expired != nil && t.rules.Expired(EventOf(b)) {
+		return changed, expired
+	}
+	return changed, nil
+}
+
+// Admit is the other half of See, for a block that is new.
+func (t *Tracker) Admit(b *sse.Block) error {
+	if b.IsEvent() {
+		if t.rules.FalseEnd != nil && t.end != terminated && t.rules.FalseEnd(EventOf(b)) {
+			return falseEnd
+		}
+		t.sawEvent = true
+	}
+	if t.end != terminated && HasFields(b) {
+		t.end = t.endAfter(b)
+	}
+	return nil
+}
+
+func (t *Tracker) endAfter(b *sse.Block) endState {
+	switch rules, e := t.rules, EventOf(b); {
+	case rules.Terminal != nil && rules.Terminal(e):
+		return terminated
+	case t.end == mayEnd && rules.Reopens != nil && rules.Reopens(e):
+		return unfinished
+	case t.end == mayEnd || (rules.MayEnd != nil && rules.MayEnd(e)):
+		return mayEnd
+	case b.Data == nil && b.Type == nil:
+		return t.end // an id alone
+	}
+	done := t.saysDone(b)
+	t.endTypes |= likelyEndType(b.Type)
+	if done && t.rules.Reopens == nil { // such rules follow the end by themselves
+		return saidDone
+	}
+	return unfinished
+}
+
+// likelyEndType returns a bit for a type that ends a stream if it comes only once: a
+// feed of orders may have many that are completed.
+func likelyEndType(name []byte) uint8 {
+	switch string(name) {
+	case "eof":
+		return 1
+	case "finished":
+		return 2
+	case "completed":
+		return 4
+	}
+	return 0
+}
+
+func (t *Tracker) saysDone(b *sse.Block) bool {
+	switch string(b.Type) {
+	case "done", "end", "complete":
+		return true
+	}
+	return string(b.Data) == sse.Done || likelyEndType(b.Type)&^t.endTypes != 0
+}
+
+func endsByConvention(r *protocol.Rules) bool {
+	return r.Terminal == nil && r.Close == protocol.CloseProbe
+}
+
+func (t *Tracker) seeHeader(header http.Header) {
+	for _, c := range t.candidates {
+		if c.RecognizeHeader != nil && c.RecognizeHeader(header) {
+			t.rules, t.candidates = c, nil
+			return
+		}
+	}
+}
+
+// recognize reports whether e has put a candidate's rules in force.
+func (t *Tracker) recognize(e protocol.Event) bool {
+	for _, c := range t.candidates {
+		if c.Recognize != nil && c.Recognize(e) {
+			t.rules, t.candidates, t.end = c, nil, unfinished
+			return true
+		}
+	}
+	t.seeOther()
+	return false
+}
+
+// seeOther notes content that no candidate knows. It may be a gateway's own, so the
+// candidates stay, except those that only an opening event can show. Another service's
+// lines would then be held back to their end, so they get one chance.
+func (t *Tracker) seeOther() {
+	if t.sawOther {
+		return
+	}
+	t.sawOther = true
+	onlyFirst := t.records.present && !t.records.resumable
+	t.candidates = slices.DeleteFunc(t.candidates, func(c *protocol.Rules) bool { return onlyFirst || c.AnyPath || c.Recognize == nil })
+}
+
+// Inherit takes over what another transport's tracker knows of the same unread stream.
+func (t *Tracker) Inherit(other *Tracker) {
+	if NeedsEvidence(other.rules) {
+		t.rules, t.candidates = other.rules, nil
+		return
+	}
+	t.candidates = append(t.candidates, other.candidates...)
+}
+
+// HasFields is false for a block that holds only a retry, which rules are not shown.
+func HasFields(b *sse.Block) bool { return b.Data != nil || b.ID != nil || b.Type != nil }
+
+// EventOf returns a block whose data is joined as rules see it.
+func EventOf(b *sse.Block) protocol.Event {
+	return protocol.Event{ID: b.ID, Type: b.Type, Data: b.Data}
+}
+
+// joined returns b with all of its data lines in Data.
+func joined(b *sse.Block) *sse.Block {
+	if !b.Multiline {
+		return b
+	}
+	whole := *b
+	whole.Data, whole.Multiline = b.JoinedData(), false
+	return &whole
+}
+
+// A jsonBody says whether a body so far is one JSON object and no SSE at all. Some
+// servers send that under an event stream's media type, and it has no last event.
+type jsonBody uint8
+
+const (
+	emptyBody jsonBody = iota
+	openJSON           // an indented object has begun
+	wholeJSON
+	notJSON
+)
+
+// after returns the state once b has come.
+func (j jsonBody) after(b *sse.Block) jsonBody {
+	line := bytes.TrimRight(b.Raw, " \t\r\n")
+	switch {
+	case b.Kind == sse.Fields:
+		return notJSON
+	case b.Kind != sse.Text || len(line) == 0:
+		return j
+	case j == emptyBody && string(line) == "{":
+		return openJSON
+	case j == emptyBody && line[0] == '{' && json.Valid(line), j == openJSON && string(line) == "}":
+		return wholeJSON
+	case j == openJSON:
+		return openJSON
+	}
+	return notJSON
+}

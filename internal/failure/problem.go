@@ -1,0 +1,111 @@
+package failure
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+)
+
+// The ways in which a stream ends partial. Package transport exports and documents them.
+var (
+	ErrNotResumable        = errors.New("cannot be resumed")
+	ErrExhausted           = errors.New("out of attempts")
+	ErrRejected            = errors.New("reconnect rejected")
+	ErrExpired             = errors.New("expired on the server")
+	ErrStopped       error = &Reason{"stopped by its owner", ErrExpired}
+	ErrRestarted           = errors.New("restarted with other content")
+	ErrEventTooLarge       = errors.New("event too large")
+)
+
+// The ways in which a connection ends, besides an error of its own.
+var (
+	ErrIdle        error = &Reason{"the connection was silent for too long", os.ErrDeadlineExceeded}
+	ErrNoEvents    error = &Reason{"the server sent no event for too long", os.ErrDeadlineExceeded}
+	ErrCut         error = &Reason{"the connection ended early", io.ErrUnexpectedEOF}
+	ErrNoLastEvent error = &Reason{"the answer ended before its last event", io.ErrUnexpectedEOF}
+	ErrClosed      error = &Reason{"the server closed the stream", nil}
+)
+
+// A Reason says what happened in the user's terms, and wraps the error that code would test for.
+type Reason struct {
+	Text string
+	Err  error
+}
+
+func (r *Reason) Error() string { return r.Text }
+
+// Unwrap returns r.Err.
+func (r *Reason) Unwrap() error { return r.Err }
+
+// A Problem is why a stream ends partial. Its text may quote the request, so what
+// reaches a user goes through [Problem.Explain].
+type Problem struct {
+	Sentinel error
+	Cause    error
+	Remedy   Remedy
+}
+
+func (p *Problem) Error() string { return withSentinel(p.Sentinel, p.Cause).Error() }
+
+// Unwrap returns the sentinel and the cause.
+func (p *Problem) Unwrap() []error { return []error{p.Sentinel, p.Cause} }
+
+// NotResumable is the problem of a stream whose rest cannot be asked for.
+func NotResumable(why string, remedy Remedy) *Problem {
+	return &Problem{ErrNotResumable, fmt.Errorf("it %w, as %s", ErrNotResumable, why), remedy}
+}
+
+// TooLarge is the problem of an event that is over limit.
+func TooLarge(limit int) *Problem {
+	return &Problem{ErrEventTooLarge, fmt.Errorf("over %d bytes", limit), MaxEventSize}
+}
+
+// FromUser is the problem that one of the user's functions has reported.
+func FromUser(err, fallback error) *Problem { return &Problem{SentinelOf(err, fallback), err, None} }
+
+// SentinelOf returns the sentinel that err wraps, or else fallback.
+func SentinelOf(err, fallback error) error {
+	for _, s := range []error{ErrStopped, ErrNotResumable, ErrExhausted, ErrRejected, ErrExpired, ErrRestarted, ErrEventTooLarge} {
+		if errors.Is(err, s) {
+			return s
+		}
+	}
+	return fallback
+}
+
+// After puts what ended the connection before the reason why it cannot be replaced.
+func (p *Problem) After(cause error) *Problem {
+	if _, own := errors.AsType[*Reason](cause); !own {
+		cause = fmt.Errorf("the connection broke: %w", cause)
+	}
+	why := p.Cause
+	if !errors.Is(why, p.Sentinel) {
+		why = fmt.Errorf("it %w: %w", p.Sentinel, why)
+	}
+	return &Problem{p.Sentinel, fmt.Errorf("%w; %w", cause, why), p.Remedy}
+}
+
+// Explain puts p into words that are safe to log. header is the request's.
+func (p *Problem) Explain(header http.Header) *Error {
+	return &Error{What: withSentinel(p.Sentinel, Redact(p.Cause, header)), Remedy: p.Remedy}
+}
+
+func withSentinel(sentinel, err error) error {
+	if errors.Is(err, sentinel) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", sentinel, err)
+}
+
+// A Status is an answer that is no stream. The server's own reason phrase is left
+// out, as text that nobody has checked.
+type Status int
+
+func (s Status) Error() string {
+	if s == http.StatusOK {
+		return "the server answered 200 with something other than a plain event stream"
+	}
+	return fmt.Sprintf("the server answered %d %s", int(s), http.StatusText(int(s)))
+}
