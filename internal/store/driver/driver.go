@@ -44,6 +44,15 @@ import (
 // MaxBatch is the most items in a batch.
 const MaxBatch = 512
 
+const (
+	// LostAfter is how long a run whose lease has ended is given to finish by itself.
+	LostAfter = 10 * time.Second
+	// LostFor is how long a lost run waits for an instance to claim it.
+	LostFor = time.Hour
+	// UndoneFor is how long a Begin may be on its way and still be undone.
+	UndoneFor = 10 * time.Minute
+)
+
 // An Answer gives the result of item i. It does not wait. A driver calls it at most
 // once for each item, from any goroutine, before the method returns.
 type Answer[T any] func(i int, result T, err error)
@@ -73,20 +82,29 @@ type Driver interface {
 	// Finish ends leases, and tells the streams' followers. A stream and its key are
 	// then kept for Run.Keep, and the run no longer counts against its owner. The
 	// answer is store.ErrGone if no stream is left. Finish works in a full database.
+	// It also works once the lease has lapsed, and the run is then lost no more.
 	Finish(ctx context.Context, endings []Ending, answer Answer[Finished]) error
 	// Release frees names, as [store.Producer.Release] says. It follows Finish.
 	Release(ctx context.Context, releases []Release, answer Answer[None]) error
 
 	// Stop marks streams as stopped, ends their leases unless they have Grace, and
-	// tells their producers and followers. It answers whether the stream was running:
+	// tells their producers and followers. It answers whether that very run was running:
 	// otherwise it changes nothing. Stop works in a full database.
-	Stop(ctx context.Context, ids []string, answer Answer[bool]) error
+	Stop(ctx context.Context, runs []RunID, answer Answer[bool]) error
 	// Read returns streams, each as it was at one moment. The answer is store.ErrGone
 	// for one that is unknown or has expired, or whose lease ended before it was
 	// opened, unless it was stopped. Two queries of a batch may be for one stream.
 	Read(ctx context.Context, queries []Query, answer Answer[Stream]) error
 	// Find returns the ids that keys and names point to, or none.
 	Find(ctx context.Context, lookups []Lookup, answer Answer[[]string]) error
+
+	// Lost returns up to MaxBatch runs, opened or not, whose lease ended more than LostAfter
+	// ago with no Finish, and which nobody has claimed. It changes nothing. A run stays
+	// among them for LostFor at least, even if its stream has expired by then.
+	Lost(ctx context.Context) ([]RunID, error)
+	// Claim takes runs out of those that are lost, and leaves their streams as they are.
+	// It answers true to one caller alone, and so false to a repeat. It works in a full database.
+	Claim(ctx context.Context, runs []RunID, answer Answer[bool]) error
 
 	// Node names the server that tells of a stream's changes. It is the same for all
 	// streams, unless the database is sharded. It should not need a trip.
@@ -131,6 +149,14 @@ type Run struct {
 	Lease time.Duration
 }
 
+// A RunID tells a run from all others, also from those that have had its id.
+type RunID struct {
+	ID string
+	// Token is empty for a run that was stored with none. Its Owner must then do.
+	Token string
+	Owner string
+}
+
 // An Opening makes a run a stream.
 type Opening struct {
 	*Run
@@ -155,7 +181,8 @@ type Addition struct {
 
 // Added is the result of an Addition.
 type Added struct {
-	// Followed is for a driver that puts entries in its notices only while someone listens.
+	// Followed says that another instance follows the stream, by a Listener or by
+	// Query.Follow. The engine then sends each entry at once, and not ten times a second.
 	Followed bool
 }
 
@@ -180,7 +207,8 @@ type Renewed struct {
 type Ending struct {
 	*Run
 	// Opened is false for a run that never became a stream. Its key is free again, and
-	// unless it was stopped, it is forgotten and its id is free too.
+	// unless it was stopped, it is forgotten and its id is free too. It is also true for a
+	// run whose work was done but whose header could not be stored: its id and key stay taken.
 	Opened bool
 	// Complete makes the stream complete, if the run holds its lease and the stream's
 	// position is Position. Otherwise the stream is partial.
@@ -192,6 +220,7 @@ type Ending struct {
 	Stopped bool
 	// Undo says that Begin was given up, and may or may not have taken effect. If it
 	// did, the run ends as one that was never opened, and its name is released too.
+	// If it arrives later, within UndoneFor, it changes nothing and is answered with store.ErrEnded.
 	Undo bool
 }
 
@@ -218,8 +247,8 @@ type Query struct {
 	After    int64
 	MaxBytes int
 
-	// Follow says that this instance listens for the stream's changes. For FollowFor from
-	// now, each must cause a notice. It is for a driver whose notices are costly.
+	// Follow says that this instance waits for the stream's changes, by notices or by polling.
+	// For FollowFor from now, each must cause a notice, if notices can be heard at all.
 	Follow bool
 	// Reader notes that a running stream has a reader now. Resumed counts one resume of it.
 	// A database that cannot write them still answers.
@@ -235,6 +264,7 @@ const FollowFor = 15 * time.Second
 type Stream struct {
 	store.Progress // Count is the position
 	Format         Format
+	Token          string // the run's, for as long as its stream is kept; or always empty
 	Owner, Request string
 	Bare, Opened   bool
 	Header         []byte // if it was asked for, and the run was opened

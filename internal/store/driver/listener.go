@@ -37,6 +37,8 @@ type Notice struct {
 	Kind  NoticeKind
 	Topic Topic
 	// Entries may come with Changed, if they are all that has changed. They follow the position After.
+	// The engine tells whose they are by the order of a topic's notices: those of a new
+	// run with the same id come after the notice of its Open, which has none.
 	After   int64
 	Entries []Entry
 }

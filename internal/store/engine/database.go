@@ -28,7 +28,7 @@ type database struct {
 	renewals *lane[driver.Renewal, driver.Renewed]
 	endings  *lane[driver.Ending, driver.Finished]
 	releases *lane[driver.Release, driver.None]
-	stops    *lane[string, bool]
+	stops    *lane[driver.RunID, bool]
 	reads    *lane[driver.Query, driver.Stream]
 	lookups  *lane[driver.Lookup, []string]
 

@@ -281,7 +281,14 @@ func (e *Engine) NoteResume(id string) {
 // Stop implements store.Backend.
 func (e *Engine) Stop(ctx context.Context, id string) error {
 	p := e.views.producer(id)
-	wasRunning, err := e.db.stops.do(ctx, id, 0)
+	s, err := e.db.reads.do(ctx, driver.Query{ID: id}, 0)
+	if errors.Is(err, store.ErrGone) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	wasRunning, err := e.db.stops.do(ctx, driver.RunID{ID: id, Token: s.Token, Owner: s.Owner}, 0)
 	if p != nil && wasRunning {
 		p.noteStop()
 	}

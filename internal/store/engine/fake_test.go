@@ -23,6 +23,7 @@ type row struct {
 	begun, opened            int // places in the order of all runs
 	complete, stopped        bool
 	keyFree, replaced, gone  bool
+	accounted                bool // by Finish or by Claim
 	resumes                  int64
 }
 
@@ -73,6 +74,7 @@ type fake struct {
 
 	mu        sync.Mutex
 	rows      map[string]row // by token
+	undone    map[string]bool
 	order     int
 	listeners map[*fakeListener]bool
 	trips     map[string]int
@@ -82,7 +84,7 @@ type fake struct {
 
 func newFake(style noticeStyle) *fake {
 	return &fake{
-		style: style, rows: map[string]row{}, listeners: map[*fakeListener]bool{}, trips: map[string]int{},
+		style: style, rows: map[string]row{}, undone: map[string]bool{}, listeners: map[*fakeListener]bool{}, trips: map[string]int{},
 		delay: func(string, int) time.Duration { return 0 }, fate: func(string, any) fate { return served },
 	}
 }
@@ -193,6 +195,8 @@ func (f *fake) Begin(_ context.Context, runs []*driver.Run, answer driver.Answer
 		switch {
 		case f.rows[run.Token].kept():
 			return "", nil
+		case f.undone[run.Token]:
+			return "", store.ErrEnded
 		case len(holders) > 0 && !holders[0].visible():
 			return "", store.ErrGone
 		case len(holders) > 0:
@@ -257,15 +261,19 @@ func (f *fake) Renew(_ context.Context, renewals []driver.Renewal, answer driver
 
 func (f *fake) Finish(_ context.Context, endings []driver.Ending, answer driver.Answer[driver.Finished]) error {
 	return serve(f, "Finish", endings, answer, func(e driver.Ending) (driver.Finished, error) {
-		r := f.rows[e.Token]
+		r, ok := f.rows[e.Token]
+		f.undone[e.Token] = f.undone[e.Token] || e.Undo
 		if !r.kept() {
+			if r.accounted = true; ok {
+				f.rows[e.Token] = r
+			}
 			return driver.Finished{}, store.ErrGone
 		}
 		if r.running() && r.progress().Count == e.Position {
 			r.complete, r.trailer = e.Complete, e.Trailer
 		}
 		r.leaseEnd, r.until = time.Time{}, time.Now().Add(r.Keep)
-		r.stopped = r.stopped || e.Stopped
+		r.stopped, r.accounted = r.stopped || e.Stopped, true
 		r.keyFree, r.gone = !e.Opened, !e.Opened && !r.stopped
 		if e.Undo {
 			r.nameEnd = time.Time{}
@@ -291,15 +299,18 @@ func (f *fake) Release(_ context.Context, releases []driver.Release, answer driv
 	})
 }
 
-func (f *fake) Stop(_ context.Context, ids []string, answer driver.Answer[bool]) error {
-	return serve(f, "Stop", ids, answer, func(id string) (bool, error) {
-		r := f.withID(id)
+func (f *fake) Stop(_ context.Context, runs []driver.RunID, answer driver.Answer[bool]) error {
+	return serve(f, "Stop", runs, answer, func(run driver.RunID) (bool, error) {
+		r := f.rows[run.Token]
+		if run.Token == "" && f.withID(run.ID).kept() && f.withID(run.ID).Owner == run.Owner {
+			r = f.withID(run.ID)
+		}
 		if !r.running() {
 			return false, nil
 		}
 		r.stopped = true
 		if !r.Grace {
-			r.leaseEnd = time.Time{}
+			r.leaseEnd = time.Now()
 		}
 		f.save(r, driver.Notice{})
 		f.save(r, driver.Notice{Topic: driver.Topic{Stops: true}})
@@ -324,7 +335,7 @@ func (f *fake) Read(_ context.Context, queries []driver.Query, answer driver.Ans
 		}
 		f.rows[r.Token] = r
 		s := driver.Stream{
-			Progress: r.progress(), Format: r.format, Owner: r.Owner, Request: r.Request,
+			Progress: r.progress(), Format: r.format, Token: r.Token, Owner: r.Owner, Request: r.Request,
 			Bare: r.Bare, Opened: r.header != nil, Header: r.header, Trailer: r.trailer,
 		}
 		left := q.MaxBytes
@@ -361,6 +372,30 @@ func (f *fake) Find(_ context.Context, lookups []driver.Lookup, answer driver.An
 			ids = append(ids, r.ID)
 		}
 		return ids, nil
+	})
+}
+
+func (f *fake) Lost(context.Context) (lost []driver.RunID, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.down {
+		return nil, errDown
+	}
+	for _, r := range f.find(func(r row) bool { return !r.accounted && time.Since(r.leaseEnd) > driver.LostAfter }) {
+		lost = append(lost, driver.RunID{ID: r.ID, Token: r.Token, Owner: r.Owner})
+	}
+	return lost[:min(len(lost), driver.MaxBatch)], nil
+}
+
+func (f *fake) Claim(_ context.Context, runs []driver.RunID, answer driver.Answer[bool]) error {
+	return serve(f, "Claim", runs, answer, func(run driver.RunID) (bool, error) {
+		r, ok := f.rows[run.Token]
+		if !ok || r.accounted {
+			return false, nil
+		}
+		r.accounted = true
+		f.rows[run.Token] = r
+		return true, nil
 	})
 }
 

@@ -30,7 +30,7 @@ func (e *Engine) Trial(ctx context.Context) error {
 		errorOf(e.FindName(ctx, run.Name)),
 		errorOf(e.RunsNamed(ctx, run.Name)),
 		errorOf(e.LastOpened(ctx, run.Name)),
-		errorOf(db.stops.do(ctx, run.ID, 0)),
+		errorOf(db.stops.do(ctx, driver.RunID{ID: run.ID, Token: run.Token, Owner: run.Owner}, 0)),
 		errorOf(db.endings.do(ctx, driver.Ending{Run: run, Opened: true, Complete: true, Position: 1}, 0)),
 		errorOf(db.releases.do(ctx, driver.Release{Run: run, Opened: true}, 0)),
 		errorOf(e.driver.Sweep(ctx)),
