@@ -20,7 +20,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func newDriver(t *testing.T, url string, o Options) postgres {
-	return postgres{newDatabase(dbtest.PostgresPool(t, url), o)}
+	return postgres{newDatabase(dbtest.PostgresPool(t, url), o), drivertest.LostAfter}
 }
 
 func newStore(t *testing.T, url string, o Options) *Store {
@@ -106,7 +106,7 @@ func TestALockedRowHoldsUpNoOther(t *testing.T) {
 	onlyTheFree(answers(t, d.Open, opening(locked), opening(free)))
 	onlyTheFree(answers(t, d.Read, driver.Query{ID: locked.ID, Follow: true}, driver.Query{ID: free.ID, Follow: true}))
 	onlyTheFree(answers(t, d.Renew, driver.Renewal{Run: locked}, driver.Renewal{Run: free}))
-	onlyTheFree(answers(t, d.Stop, locked.ID, free.ID))
+	onlyTheFree(answers(t, d.Stop, drivertest.IDOf(locked), drivertest.IDOf(free)))
 	onlyTheFree(answers(t, d.Finish, driver.Ending{Run: locked, Opened: true}, driver.Ending{Run: free, Opened: true}))
 	onlyTheFree(answers(t, d.Release, driver.Release{Run: locked}, driver.Release{Run: free}))
 }
@@ -133,7 +133,7 @@ func TestOnlyFollowedStreamsNotify(t *testing.T) {
 
 	runs := open(t, d, driver.MaxBatch) // their ids do not fit in one notification
 	answers(t, d.Append, column(runs, func(r *driver.Run) driver.Addition { return addition(r, 0, 1) })...)
-	answers(t, other.Stop, open(t, other, 1)[0].ID)
+	answers(t, other.Stop, drivertest.IDOf(open(t, other, 1)[0]))
 	assert.Empty(t, heard())
 
 	answers(t, d.Read, column(runs[1:], func(r *driver.Run) driver.Query { return driver.Query{ID: r.ID, Follow: true} })...)
@@ -154,7 +154,7 @@ func TestSweepTakesBoundedSteps(t *testing.T) {
 	server.Exec(t, `INSERT INTO stitch_chunks SELECT number, generate_series(1, 9000), 1, '' FROM stitch_streams WHERE id = '`+long.ID+`'`)
 	open(t, d, 500)
 	server.Exec(t, `UPDATE stitch_streams SET sweep_at = now() - interval '1 minute';
-		UPDATE stitch_streams SET running_until = sweep_at, kept_until = sweep_at WHERE id <> '`+kept.ID+`';
+		UPDATE stitch_streams SET finished = true, running_until = sweep_at, kept_until = sweep_at WHERE id <> '`+kept.ID+`';
 		UPDATE stitch_streams SET named_until = kept_until WHERE id <> '`+named.ID+`'`)
 
 	for more := true; more; {
@@ -249,6 +249,6 @@ func TestABeginThatIsStuckHoldsUpNoStream(t *testing.T) {
 
 	require.ErrorContains(t, d.Begin(t.Context(), []*driver.Run{newRun()}, nil), "lock timeout")
 	assert.Len(t, answers(t, d.Append, addition(run, 0, 1)), 1)
-	assert.Len(t, answers(t, d.Stop, run.ID), 1)
+	assert.Len(t, answers(t, d.Stop, drivertest.IDOf(run)), 1)
 	assert.EqualValues(t, 1, d.pool.Stat().NewConnsCount(), "connecting again would add to the load")
 }

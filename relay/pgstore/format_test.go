@@ -16,6 +16,7 @@ import (
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
 	"github.com/stitch/stitch/internal/testsupport/dbtest"
+	"github.com/stitch/stitch/internal/testsupport/drivertest"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -80,7 +81,7 @@ func testFormatIsWritten(t *testing.T, server *dbtest.Postgres) {
 		driver.Opening{Run: answer, Format: driver.Bytes, Header: []byte(`{"Content-Type":["application/x-ndjson"]}`)})
 	answers(t, d.Append, driver.Addition{Run: events, Entries: fixtureEvents[:2]}, driver.Addition{Run: answer, Entries: fixtureBytes})
 	answers(t, d.Append, driver.Addition{Run: events, After: 2, Entries: fixtureEvents[2:]})
-	answers(t, d.Stop, bytesID)
+	answers(t, d.Stop, drivertest.IDOf(answer))
 	answers(t, d.Finish,
 		driver.Ending{Run: events, Opened: true, Complete: true, Position: 3, Trailer: []byte("a trailer")},
 		driver.Ending{Run: answer, Opened: true, Position: 89})

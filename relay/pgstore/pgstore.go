@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
 	"github.com/stitch/stitch/internal/store/engine"
 )
 
@@ -32,7 +33,7 @@ type Store struct {
 // streams wait while it has none.
 func New(pool *pgxpool.Pool, o Options) *Store {
 	db := newDatabase(pool, o)
-	e := engine.New(postgres{db}, engine.Lease)
+	e := engine.New(postgres{db, driver.LostAfter}, engine.Lease)
 	return &Store{store.Seal(e), e, db}
 }
 

@@ -14,7 +14,7 @@ type streamRow struct {
 	Running, Complete, Stopped bool
 	Position                   int64
 	Format                     int
-	Owner, Request             string
+	Token, Owner, Request      string
 	Bare, Opened               bool
 	Header, Trailer            []byte
 	Chunks                     [][]byte
@@ -24,7 +24,7 @@ type streamRow struct {
 func (r *streamRow) stream(q driver.Query) (s driver.Stream, err error) {
 	s = driver.Stream{
 		Progress: store.Progress{State: stateOf(r.Running, r.Complete), Count: r.Position, Stopped: r.Stopped},
-		Format:   driver.Format(r.Format), Owner: r.Owner, Request: r.Request, Bare: r.Bare, Opened: r.Opened,
+		Format:   driver.Format(r.Format), Token: r.Token, Owner: r.Owner, Request: r.Request, Bare: r.Bare, Opened: r.Opened,
 		Header: r.Header, Trailer: r.Trailer, Oversize: r.FirstSize,
 	}
 	if len(r.Chunks) > 0 {
@@ -112,6 +112,11 @@ func (p postgres) Find(ctx context.Context, lookups []driver.Lookup, answer driv
 		answer(row.N-1, row.IDs, nil)
 	}
 	return nil
+}
+
+func (p postgres) Lost(ctx context.Context) (runs []driver.RunID, err error) {
+	err = p.run(ctx, into(&runs, p.statement("lost", p.lostAfter, int64(driver.MaxBatch))))
+	return runs, err
 }
 
 func (p postgres) Ping(ctx context.Context) error { return p.run(ctx) }

@@ -11,7 +11,11 @@ import (
 
 // postgres is the driver. Each method is one transaction, whose statements are in sql/.
 // They number the items of a batch from 1, and return no row for one that must be sent again.
-type postgres struct{ *database }
+type postgres struct {
+	*database
+	// lostAfter is driver.LostAfter, but in tests.
+	lostAfter time.Duration
+}
 
 // fail answers a whole batch with an error that sending it again would not cure, and returns any other.
 func fail[T any](err error, items int, answer driver.Answer[T]) error {
@@ -41,7 +45,9 @@ func unless(ok bool, err error) error {
 	return err
 }
 
-var beginErrors = map[string]error{"gone": store.ErrGone, "name taken": store.ErrNameTaken, "owner limit": store.ErrOwnerLimit}
+var beginErrors = map[string]error{
+	"gone": store.ErrGone, "name taken": store.ErrNameTaken, "owner limit": store.ErrOwnerLimit, "undone": store.ErrEnded,
+}
 
 func (p postgres) Begin(ctx context.Context, runs []*driver.Run, answer driver.Answer[string]) error {
 	type item = *driver.Run
@@ -98,30 +104,40 @@ func (p postgres) Open(ctx context.Context, openings []driver.Opening, answer dr
 	return nil
 }
 
-func (p postgres) Append(ctx context.Context, additions []driver.Addition, answer driver.Answer[driver.Added]) error {
+func (p postgres) appending(additions []driver.Addition) statement {
 	type item = driver.Addition
-	var rows []struct {
-		Accepted      []int32
-		Notifications int
-	}
-	err := p.run(ctx, into(&rows, p.statement("append",
+	return p.statement("append",
 		column(additions, func(a item) string { return a.ID }),
 		column(additions, func(a item) string { return a.Token }),
 		column(additions, func(a item) int64 { return a.After }),
 		column(additions, func(a item) int64 { return a.Entries[len(a.Entries)-1].End }),
 		column(additions, func(a item) int64 { return int64(sizeOf(a.Entries)) }),
-		column(additions, func(a item) []byte { return encodeChunk(a.Entries) }))))
+		column(additions, func(a item) []byte { return encodeChunk(a.Entries) }))
+}
+
+func (p postgres) Append(ctx context.Context, additions []driver.Addition, answer driver.Answer[driver.Added]) error {
+	var rows []struct {
+		Accepted, Followed []int32
+		Notifications      int
+	}
+	err := p.run(ctx, into(&rows, p.appending(additions)))
 	if err != nil {
 		return fail(orFull(err), len(additions), answer)
 	}
-	accepted := make([]bool, len(additions))
-	for _, n := range rows[0].Accepted {
-		accepted[n-1] = true
-	}
+	accepted, followed := flags(len(additions), rows[0].Accepted), flags(len(additions), rows[0].Followed)
 	for i := range additions {
-		answer(i, driver.Added{}, unless(accepted[i], store.ErrEnded))
+		answer(i, driver.Added{Followed: followed[i]}, unless(accepted[i], store.ErrEnded))
 	}
 	return nil
+}
+
+// flags says for each item of a batch whether its number is among those given.
+func flags(items int, numbers []int32) []bool {
+	set := make([]bool, items)
+	for _, n := range numbers {
+		set[n-1] = true
+	}
+	return set
 }
 
 // Renew needs no answer about names: one whose row is locked is renewed the next time, well before it lapses.
@@ -147,33 +163,6 @@ func (p postgres) Renew(ctx context.Context, renewals []driver.Renewal, answer d
 	return nil
 }
 
-func (p postgres) Finish(ctx context.Context, endings []driver.Ending, answer driver.Answer[driver.Finished]) error {
-	type item = driver.Ending
-	var rows []struct {
-		N                       int
-		Kept, Complete, Stopped bool
-		Position, Resumes       int64
-	}
-	err := p.run(ctx, into(&rows, p.statement("finish",
-		column(endings, func(e item) string { return e.ID }),
-		column(endings, func(e item) string { return e.Token }),
-		column(endings, func(e item) bool { return e.Opened }),
-		column(endings, func(e item) bool { return e.Complete }),
-		column(endings, func(e item) bool { return e.Stopped }),
-		column(endings, func(e item) bool { return e.Undo }),
-		column(endings, func(e item) int64 { return e.Position }),
-		column(endings, func(e item) []byte { return e.Trailer }),
-		column(endings, func(e item) time.Duration { return e.Keep }))))
-	if err != nil {
-		return fail(err, len(endings), answer)
-	}
-	for _, row := range rows {
-		progress := store.Progress{State: stateOf(false, row.Complete), Count: row.Position, Stopped: row.Stopped}
-		answer(row.N-1, driver.Finished{Progress: progress, Resumes: row.Resumes}, unless(row.Kept, store.ErrGone))
-	}
-	return nil
-}
-
 func (p postgres) Release(ctx context.Context, releases []driver.Release, answer driver.Answer[driver.None]) error {
 	type item = driver.Release
 	var rows []value[int]
@@ -190,22 +179,35 @@ func (p postgres) Release(ctx context.Context, releases []driver.Release, answer
 	return nil
 }
 
-func (p postgres) Stop(ctx context.Context, ids []string, answer driver.Answer[bool]) error {
+func (p postgres) Stop(ctx context.Context, runs []driver.RunID, answer driver.Answer[bool]) error {
+	return p.change(ctx, len(runs), answer, p.statement("stop",
+		column(runs, func(r driver.RunID) string { return r.ID }),
+		column(runs, func(r driver.RunID) string { return r.Token })))
+}
+
+func (p postgres) Claim(ctx context.Context, runs []driver.RunID, answer driver.Answer[bool]) error {
+	return p.change(ctx, len(runs), answer, p.statement("claim",
+		column(runs, func(r driver.RunID) string { return r.Owner }),
+		column(runs, func(r driver.RunID) string { return r.Token })))
+}
+
+// change runs a statement that says of each item whether it has changed it.
+func (p postgres) change(ctx context.Context, items int, answer driver.Answer[bool], s statement) error {
 	var rows []struct {
-		N          int
-		WasRunning bool
+		N       int
+		Changed bool
 	}
-	if err := p.run(ctx, into(&rows, p.statement("stop", ids))); err != nil {
-		return fail(err, len(ids), answer)
+	if err := p.run(ctx, into(&rows, s)); err != nil {
+		return fail(err, items, answer)
 	}
 	for _, row := range rows {
-		answer(row.N-1, row.WasRunning, nil)
+		answer(row.N-1, row.Changed, nil)
 	}
 	return nil
 }
 
 func (p postgres) Sweep(ctx context.Context) (more bool, err error) {
 	var rows []value[bool]
-	err = p.run(ctx, into(&rows, p.statement("sweep")))
+	err = p.run(ctx, into(&rows, p.statement("sweep", driver.LostAfter+driver.LostFor)))
 	return err == nil && rows[0].Is, err
 }

@@ -35,7 +35,7 @@ func (d *redisDriver) Append(ctx context.Context, additions []driver.Addition, a
 	for i := range additions {
 		a := &additions[i]
 		if room := roomWanted(a); a.After == 0 || a.Closing || room > 0 || a.Format == driver.Bytes {
-			args := appendArgs([]any{a.Closing, room, endInBytes(a)}, a, d.layout.stream(a.ID))
+			args := d.appendAnyArgs([]any{a.Closing, room}, a)
 			steps = append(steps, d.step(appendOneScript, a.Run, onlyStream, appended([]int{i}, answer), args...))
 		} else {
 			shared = append(shared, i)
@@ -59,12 +59,13 @@ func roomWanted(a *driver.Addition) int64 {
 	return 0
 }
 
-// endInBytes is 0 for a stream of events.
-func endInBytes(a *driver.Addition) int64 {
-	if a.Format != driver.Bytes {
-		return 0
+// appendAnyArgs adds what appendAnyLua takes.
+func (d *redisDriver) appendAnyArgs(args []any, a *driver.Addition) []any {
+	var endInBytes int64
+	if a.Format == driver.Bytes {
+		endInBytes = a.Entries[len(a.Entries)-1].End
 	}
-	return a.Entries[len(a.Entries)-1].End
+	return appendArgs(append(args, endInBytes), a, d.layout.stream(a.ID))
 }
 
 func (d *redisDriver) appendStep(additions []driver.Addition, which []int, events int, answer driver.Answer[driver.Added]) step {

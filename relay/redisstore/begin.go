@@ -2,6 +2,8 @@ package redisstore
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -9,12 +11,16 @@ import (
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
-// reserve is the most memory that Redis keeps from new streams, for running ones to finish in.
-const reserve = 256 << 20
+const (
+	// reserve is the most memory that Redis keeps from new streams, for running ones to finish in.
+	reserve = 256 << 20
+	// roomyFor is how long a server that has twice the reserve left is not asked again. Asking costs as much as all the rest of a Begin.
+	roomyFor = 100 * time.Millisecond
+)
 
 func (d *redisDriver) Begin(ctx context.Context, runs []*driver.Run, answer driver.Answer[string]) error {
 	return runEach(ctx, d.server, runs, answer, func(run *driver.Run, answer func(string, error)) step {
-		b := &beginning{driver: d, run: run, answer: answer, parts: partsOf(run, streamPart, keyPart, namePart, ownerPart)}
+		b := &beginning{driver: d, run: run, answer: answer, parts: partsOf(run, streamPart, keyPart, namePart, ownerPart, unfinishedPart)}
 		b.looking = d.server.cluster != nil && run.Key != ""
 		return b.next()
 	})
@@ -29,7 +35,7 @@ type beginning struct {
 
 	parts      []part // that are still to be taken
 	looking    bool
-	created    bool   // the stream is made, and must be undone if the run is refused
+	created    bool   // the stream is made, and must be given up if the run is refused
 	freeHolder string // an id that the key may have, and be free all the same
 	missing    string // an id that the key had, with no stream
 }
@@ -46,18 +52,40 @@ func (b *beginning) taking() []part {
 }
 
 func (b *beginning) next() step {
-	run := b.run
-	args := []any{b.looking, b.freeHolder, run.Alone, run.MaxPerOwner, reserve, "v", int(driver.Events), "owner", run.Owner, "request", run.Request}
+	run, keptFree := b.run, reserve
+	if until := b.driver.roomyUntil.Load(); until != nil && time.Now().Before(*until) {
+		keptFree = 0
+	}
+	args := []any{
+		b.looking, b.freeHolder, run.Alone, run.MaxPerOwner, keptFree, entryOf(run), entryTime(run),
+		"v", int(driver.Events), "owner", run.Owner, "request", run.Request,
+	}
+	if run.Key != "" {
+		args = append(args, keyField, run.Key)
+	}
+	if run.Name != "" {
+		args = append(args, nameField, run.Name)
+	}
 	if run.Bare {
 		args = append(args, "bare", 1)
 	}
 	if run.Grace {
 		args = append(args, "grace", 1)
 	}
-	return b.driver.step(beginScript, run, b.taking(), b.took, args...)
+	parts := append(slices.Clip(b.taking()), undonePart)
+	if parts[0] != unfinishedPart {
+		return b.driver.step(beginScript, run, parts, b.took, args...)
+	}
+	// All runs have this part on one shard, which must not hold them up.
+	listing := b.driver.step(beginScript, run, parts, func(*redis.Cmd) []step {
+		b.answer("", nil)
+		return nil
+	}, args...)
+	listing.optional = true
+	return listing
 }
 
-var refusals = map[string]error{"name": store.ErrNameTaken, "owner": store.ErrOwnerLimit, "full": store.ErrFull}
+var refusals = map[string]error{"name": store.ErrNameTaken, "owner": store.ErrOwnerLimit, "full": store.ErrFull, "undone": store.ErrEnded}
 
 func (b *beginning) took(cmd *redis.Cmd) []step {
 	reply, err := cmd.StringSlice()
@@ -76,6 +104,9 @@ func (b *beginning) took(cmd *redis.Cmd) []step {
 		b.parts = b.parts[len(b.taking()):]
 		b.created = true
 	}
+	if slices.Contains(reply, "roomy") && b.driver.server.cluster == nil { // one shard cannot speak for another
+		b.driver.roomyUntil.Store(new(time.Now().Add(roomyFor)))
+	}
 	if len(b.parts) > 0 {
 		return []step{b.next()}
 	}
@@ -87,16 +118,14 @@ func (b *beginning) took(cmd *redis.Cmd) []step {
 // is ErrGone: the work may have been paid for, so it must not run again. A stream is made before
 // its key and deleted after it, so that happens only if Redis has lost it or its producer has died.
 func (b *beginning) askAbout(holder string) []step {
-	stream := withID(holder)
-	stream.Token = b.run.Token
-	return []step{b.driver.step(holderScript, stream, onlyStream, func(cmd *redis.Cmd) []step {
+	return []step{b.driver.step(holderScript, withID(holder), onlyStream, func(cmd *redis.Cmd) []step {
 		reply, err := cmd.StringSlice()
 		switch {
 		case err != nil:
 			return b.refuse("", err)
 		case reply[0] == "live":
 			return b.refuse(holder, nil)
-		case reply[0] != "missing":
+		case reply[0] == "free":
 			b.freeHolder = holder
 		case holder == b.missing:
 			return b.refuse("", store.ErrGone)
@@ -104,7 +133,7 @@ func (b *beginning) askAbout(holder string) []step {
 			b.missing = holder // both may have gone since the key was read
 		}
 		return []step{b.next()}
-	})}
+	}, keyField, b.run.Key)}
 }
 
 func (b *beginning) refuse(takenBy string, err error) []step {
@@ -112,5 +141,7 @@ func (b *beginning) refuse(takenBy string, err error) []step {
 		b.answer(takenBy, err)
 		return nil
 	}
-	return []step{b.driver.finish(driver.Ending{Run: b.run, Undo: true}, func(driver.Finished, error) { b.answer(takenBy, err) })}
+	f := &finishing{driver: b.driver, ending: driver.Ending{Run: b.run}, parts: partsOf(b.run, namePart, keyPart, ownerPart, streamPart)}
+	f.answer = func(driver.Finished, error) { b.answer(takenBy, err) }
+	return []step{f.next()}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -20,11 +21,15 @@ import (
 type redisDriver struct {
 	server server
 	layout layout
-	nodes  sync.Map // the *redis.Client of each address that Node has returned
+	// lostAfter is driver.LostAfter, but in tests.
+	lostAfter time.Duration
+
+	nodes      sync.Map // the *redis.Client of each address that Node has returned
+	roomyUntil atomic.Pointer[time.Time]
 }
 
 func newDriver(s server, prefix string) *redisDriver {
-	return &redisDriver{server: s, layout: layout{prefix: prefix, tagged: s.cluster != nil}}
+	return &redisDriver{server: s, layout: layout{prefix: prefix, tagged: s.cluster != nil}, lostAfter: driver.LostAfter}
 }
 
 // step calls a script that starts with runLua, on some of a run's parts.
@@ -40,6 +45,10 @@ var onlyStream = []part{streamPart}
 
 // withID stands for a run of which only the id is known.
 func withID(id string) *driver.Run { return &driver.Run{Run: store.Run{ID: id}} }
+
+func runOf(id driver.RunID) *driver.Run {
+	return &driver.Run{Run: store.Run{ID: id.ID, Owner: id.Owner}, Token: id.Token}
+}
 
 // runEach runs the chain that first starts for each item of a batch.
 func runEach[In, Out any](ctx context.Context, s server, items []In, answer driver.Answer[Out], first func(In, func(Out, error)) step) error {
@@ -62,6 +71,9 @@ func last[Out any](answer func(Out, error), no error, parse func([]string) Out) 
 		return nil
 	}
 }
+
+// saidYes is for a script whose only result is that it did not say no.
+func saidYes([]string) bool { return true }
 
 // number reads what a script has formatted.
 func number(text string) int64 {
@@ -101,21 +113,22 @@ func (d *redisDriver) Renew(ctx context.Context, renewals []driver.Renewal, answ
 			held = reply[0] != ""
 			return driver.Renewed{Held: held, Stopped: reply[1] != "", Unread: time.Duration(number(reply[2])) * time.Millisecond}
 		})
-		parts := partsOf(r.Run, streamPart, keyPart, namePart, ownerPart)
+		parts := partsOf(r.Run, streamPart, keyPart, namePart, ownerPart, unfinishedPart)
+		args := []any{r.Position, entryOf(r.Run), entryTime(r.Run)}
 		if r.NameOnly {
 			parts = []part{namePart}
 		}
 		if d.server.cluster == nil {
-			return d.step(renewScript, r.Run, parts, answerWith, r.Position)
+			return d.step(renewScript, r.Run, parts, answerWith, args...)
 		}
 		// The answer does not wait for the other shards: a claim that lapses ends no run.
 		return d.step(renewScript, r.Run, parts[:1], func(reply *redis.Cmd) (claims []step) {
 			answerWith(reply)
 			for i := 1; held && i < len(parts); i++ {
-				claims = append(claims, d.step(renewScript, r.Run, parts[i:i+1], func(*redis.Cmd) []step { return nil }))
+				claims = append(claims, d.step(renewScript, r.Run, parts[i:i+1], func(*redis.Cmd) []step { return nil }, args...))
 			}
 			return claims
-		}, r.Position)
+		}, args...)
 	})
 }
 
@@ -125,9 +138,9 @@ func (d *redisDriver) Release(ctx context.Context, releases []driver.Release, an
 	})
 }
 
-func (d *redisDriver) Stop(ctx context.Context, ids []string, answer driver.Answer[bool]) error {
-	return runEach(ctx, d.server, ids, answer, func(id string, answer func(bool, error)) step {
-		return d.step(stopScript, withID(id), onlyStream, last(answer, nil, func([]string) bool { return true }), milliseconds(engine.Lease))
+func (d *redisDriver) Stop(ctx context.Context, runs []driver.RunID, answer driver.Answer[bool]) error {
+	return runEach(ctx, d.server, runs, answer, func(run driver.RunID, answer func(bool, error)) step {
+		return d.step(stopScript, runOf(run), onlyStream, last(answer, nil, saidYes), run.Owner, milliseconds(engine.Lease))
 	})
 }
 
@@ -142,7 +155,7 @@ func (d *redisDriver) Read(ctx context.Context, queries []driver.Query, answer d
 func parseStream(q driver.Query, reply []string) driver.Stream {
 	s := driver.Stream{
 		Progress: parseStatus(reply).Progress, Format: driver.Format(number(reply[0])),
-		Owner: reply[5], Request: reply[6], Bare: reply[7] != "", Opened: reply[8] != "", Oversize: int(number(reply[10])),
+		Owner: reply[5], Request: reply[6], Bare: reply[7] != "", Opened: reply[8] != "", Token: reply[10], Oversize: int(number(reply[11])),
 	}
 	if q.Header && s.Opened {
 		s.Header = []byte(reply[8])
@@ -150,21 +163,10 @@ func parseStream(q driver.Query, reply []string) driver.Stream {
 	if reply[9] != "" {
 		s.Trailer = []byte(reply[9])
 	}
-	for entry := range slices.Chunk(reply[11:], 2) {
+	for entry := range slices.Chunk(reply[12:], 2) {
 		s.Entries = append(s.Entries, driver.Entry{End: number(entry[0][len("0-"):]), Data: []byte(entry[1])})
 	}
 	return s
-}
-
-func (d *redisDriver) Find(ctx context.Context, lookups []driver.Lookup, answer driver.Answer[[]string]) error {
-	return runEach(ctx, d.server, lookups, answer, func(l driver.Lookup, answer func([]string, error)) step {
-		parts := []part{namePart}
-		if l.Kind == driver.FindKey {
-			parts[0] = keyPart
-		}
-		run := &driver.Run{Run: store.Run{Key: l.Digest, Name: l.Digest}}
-		return d.step(findScript, run, parts, last(answer, nil, func(ids []string) []string { return ids }), l.Kind == driver.RunsNamed, l.Kind == driver.LastOpened)
-	})
 }
 
 // Sweep has nothing to do, since every key expires by itself.

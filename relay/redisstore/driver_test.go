@@ -41,14 +41,20 @@ func instanceOn(t *testing.T, client redis.UniversalClient) *engine.Engine {
 	return drivertest.Engine(t, newDriver(serverOf(client), "stitch:"), engine.Lease)
 }
 
+func driverOn(client redis.UniversalClient) *redisDriver {
+	d := newDriver(serverOf(client), "stitch:")
+	d.lostAfter = drivertest.LostAfter
+	return d
+}
+
 func TestConformance(t *testing.T) {
 	t.Run("single", func(t *testing.T) {
 		t.Parallel()
-		drivertest.Run(t, newDriver(serverOf(dbtest.StartRedis(t).Client(t)), "stitch:"))
+		drivertest.Run(t, driverOn(dbtest.StartRedis(t).Client(t)))
 	})
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
-		drivertest.Run(t, newDriver(serverOf(dbtest.StartCluster(t).Client(t)), "stitch:"))
+		drivertest.Run(t, driverOn(dbtest.StartCluster(t).Client(t)))
 	})
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
 	"github.com/stitch/stitch/internal/testsupport/dbtest"
+	"github.com/stitch/stitch/internal/testsupport/drivertest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
@@ -130,7 +131,8 @@ func TestAFormerMasterIsNotBelieved(t *testing.T) {
 		refusal(t, d.Finish, driver.Ending{Run: run}),
 		refusal(t, d.Finish, driver.Ending{Run: run, Undo: true}),
 		refusal(t, d.Release, driver.Release{Run: run}),
-		refusal(t, d.Stop, run.ID),
+		refusal(t, d.Stop, drivertest.IDOf(run)),
+		refusal(t, d.Claim, drivertest.IDOf(run)),
 		refusal(t, d.Read, driver.Query{ID: run.ID}),
 		refusal(t, d.Find, driver.Lookup{Kind: driver.FindKey}),
 		refusal(t, d.Find, driver.Lookup{Kind: driver.FindName}),

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -10,26 +11,12 @@ import (
 )
 
 func (d *redisDriver) Finish(ctx context.Context, endings []driver.Ending, answer driver.Answer[driver.Finished]) error {
-	return runEach(ctx, d.server, endings, answer, d.finish)
-}
-
-func (d *redisDriver) finish(e driver.Ending, answer func(driver.Finished, error)) step {
-	f := &finishing{driver: d, ending: e, answer: answer, parts: partsOf(e.Run, keyPart, ownerPart, streamPart)}
-	if !e.Undo {
-		return f.next()
-	}
-	f.parts = partsOf(e.Run, namePart, keyPart, ownerPart, streamPart)
-	if d.server.cluster == nil {
-		return f.next()
-	}
-	// Claims go by the id, which may be another run's.
-	return d.step(holderScript, e.Run, onlyStream, func(cmd *redis.Cmd) []step {
-		reply, err := cmd.StringSlice()
-		if err != nil || reply[0] != "own" {
-			answer(driver.Finished{}, store.ErrGone)
-			return nil
+	return runEach(ctx, d.server, endings, answer, func(e driver.Ending, answer func(driver.Finished, error)) step {
+		f := &finishing{driver: d, ending: e, answer: answer, parts: partsOf(e.Run, keyPart, ownerPart, unfinishedPart, streamPart)}
+		if e.Undo {
+			f.parts = append(partsOf(e.Run, namePart), f.parts...)
 		}
-		return []step{f.next()}
+		return f.next()
 	})
 }
 
@@ -41,21 +28,32 @@ type finishing struct {
 	ending driver.Ending
 	answer func(driver.Finished, error)
 
-	parts   []part // that are still to be given up
-	keyLeft bool   // the key may still point to the stream, which then stays to say that it is free
+	parts []part // that are still to be given up
+	// pointedTo says that a part may still lead to the stream, which then stays to say how the run ended.
+	pointedTo bool
 }
 
 func (f *finishing) next() step {
-	e := f.ending
-	args := []any{e.Opened, e.Complete, e.Stopped, e.Undo, f.keyLeft, e.Position, e.Trailer}
 	if f.driver.server.cluster == nil || len(f.parts) == 1 {
-		return f.driver.step(finishScript, e.Run, f.parts, last(f.answer, store.ErrGone, parseStatus), args...)
+		return f.giveUp(f.parts, last(f.answer, store.ErrGone, parseStatus))
 	}
-	claim := f.driver.step(finishScript, e.Run, f.parts[:1], func(reply *redis.Cmd) []step {
-		f.keyLeft = f.keyLeft || (f.parts[0] == keyPart && reply.Err() != nil)
+	claim := f.giveUp(f.parts[:1], func(reply *redis.Cmd) []step {
+		f.pointedTo = f.pointedTo || (reply.Err() != nil && (f.parts[0] == keyPart || f.parts[0] == unfinishedPart))
 		f.parts = f.parts[1:]
 		return []step{f.next()}
-	}, args...)
+	})
 	claim.optional = true
 	return claim
+}
+
+func (f *finishing) giveUp(parts []part, then func(*redis.Cmd) []step) step {
+	e := f.ending
+	args := []any{e.Opened, e.Complete, e.Stopped, f.pointedTo, e.Position, e.Trailer, entryOf(e.Run), milliseconds(driver.UndoneFor)}
+	if e.Last != nil && slices.Contains(parts, streamPart) {
+		args = f.driver.appendAnyArgs(args, e.Last)
+	}
+	if e.Undo {
+		parts = append(slices.Clip(parts), undonePart)
+	}
+	return f.driver.step(finishScript, e.Run, parts, then, args...)
 }

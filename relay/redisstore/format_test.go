@@ -107,6 +107,10 @@ func dump(t *testing.T, client redis.UniversalClient, id string) map[string]valu
 			v.Hash = client.HGetAll(ctx, key).Val()
 			assert.Len(t, v.Hash["read"], 13)
 			v.Hash["read"] = "1790000000000"
+			// These came later than the fixtures, and a reader can do without them.
+			assert.NotEmpty(t, v.Hash["token"])
+			delete(v.Hash, "token")
+			delete(v.Hash, keyField)
 		case "stream":
 			for _, entry := range client.XRange(ctx, key, "-", "+").Val() {
 				v.Stream = append(v.Stream, []string{entry.ID, "e", entry.Values["e"].(string)})

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/stitch/stitch/internal/store/driver"
@@ -54,35 +55,46 @@ const (
 	keyPart    part = 'k'
 	namePart   part = 'n'
 	ownerPart  part = 'o'
+	// unfinishedPart is the one set of all runs that have yet to finish.
+	unfinishedPart part = 'u'
+	// undonePart exists if the run was undone. In a Cluster it shares the slot of the first part of its step.
+	undonePart part = 'x'
 )
 
 // partsOf leaves out the key or the name of a run that has none.
-func partsOf(run *driver.Run, wanted ...part) (parts []part) {
-	for _, p := range wanted {
-		if (p != keyPart || run.Key != "") && (p != namePart || run.Name != "") {
-			parts = append(parts, p)
-		}
-	}
-	return parts
+func partsOf(run *driver.Run, wanted ...part) []part {
+	return slices.DeleteFunc(wanted, func(p part) bool { return (p == keyPart && run.Key == "") || (p == namePart && run.Name == "") })
 }
 
 // keys returns the keys of parts, in the order in which runLua takes them.
-func (l layout) keys(run *driver.Run, parts []part) (keys []string) {
+func (l layout) keys(run *driver.Run, parts []part) []string {
+	keys := make([]string, 0, 3*len(parts))
 	for _, p := range parts {
 		switch p {
 		case streamPart:
 			meta := l.stream(run.ID)
 			keys = append(keys, meta, meta+eventsSuffix, meta+leaseSuffix)
 		case keyPart:
-			keys = append(keys, l.prefix+"key:"+run.Key)
+			key := l.prefix + "key:" + run.Key
+			keys = append(keys, key, l.beside(key, "token"))
 		case ownerPart:
 			keys = append(keys, l.prefix+"owner:"+run.Owner)
 		case namePart:
-			// The first key has no hash tag, so the others have all of it as theirs.
 			name := l.prefix + "name:" + run.Name
-			runs := l.prefix + "runs:{" + name + "}"
+			runs := l.beside(name, "runs")
 			keys = append(keys, name, runs, runs+":leases", runs+":opened")
+		case unfinishedPart:
+			keys = append(keys, l.prefix+"unfinished")
+		case undonePart:
+			slot := keys[0]
+			if !l.tagged || parts[0] == streamPart {
+				slot = run.ID
+			}
+			keys = append(keys, l.beside(slot, "undone")+":"+run.Token)
 		}
 	}
 	return keys
 }
+
+// beside returns a key in the slot of another. That one has no hash tag, so this has all of it as its own.
+func (l layout) beside(key, kind string) string { return l.prefix + kind + ":{" + key + "}" }

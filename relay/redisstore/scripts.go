@@ -7,7 +7,8 @@ import "github.com/redis/go-redis/v9"
 // while its lease exists, and otherwise partial. So whatever Redis loses in a
 // restart or an eviction makes a stream partial or gone, never shorter yet complete.
 //
-// Every script touches only the keys that it is given, and may run twice.
+// Every script touches only the keys that it is given, and may run twice. An id can
+// be chosen again, so each part records the token of the run that it belongs to.
 //
 // A full Redis refuses a script only at its first write, and only if that could
 // take memory. So a script that must work then starts with DEL, ZREM or PEXPIRE.
@@ -22,14 +23,17 @@ import "github.com/redis/go-redis/v9"
 const runLua = `
 local call = redis.call
 local parts, clock, publish, id, token, leaseTime, keepTime = unpack(ARGV, 1, 7)
-local args = {unpack(ARGV, 8)}
-local meta, events, lease, key, owner, name, runs, leases, lastOpened
+local argsStart = 8
+local args = {unpack(ARGV, argsStart)}
+local meta, events, lease, key, keyToken, owner, name, runs, leases, lastOpened, unfinished, undone
 local at = 1
 for part in string.gmatch(parts, '.') do
   if part == 's' then meta, events, lease = unpack(KEYS, at); at = at + 3 end
   if part == 'n' then name, runs, leases, lastOpened = unpack(KEYS, at); at = at + 4 end
-  if part == 'k' then key = KEYS[at]; at = at + 1 end
+  if part == 'k' then key, keyToken = unpack(KEYS, at); at = at + 2 end
   if part == 'o' then owner = KEYS[at]; at = at + 1 end
+  if part == 'u' then unfinished = KEYS[at]; at = at + 1 end
+  if part == 'x' then undone = KEYS[at]; at = at + 1 end
 end
 
 -- Some services forbid TIME in a script. The caller's clock then stands in.
@@ -83,41 +87,46 @@ local function status()
 end
 `
 
-// nameLua keeps a name in three sorted sets. name has the runs that it may point to, and is
-// all that release f2f1379 knows. runs has the replaced ones too, and leases says when each lapses.
+// nameLua keeps a name in three sorted sets. runs has all runs with the name, and name has
+// those that no newer stream has replaced. leases says when each one's hold lapses: under
+// its id, and again under its id and token.
 const nameLua = `
+local hold = id .. ' ' .. token
+local function holdsName() return name and call('ZSCORE', leases, hold) end
 local function newest(set) return call('ZRANGE', set, -1, -1, 'WITHSCORES') end
-local function lapsed(run)
-  local ends = call('ZSCORE', leases, run)
-  return ends and ends + 0 <= now()
-end
+local function lapsed(run) return (call('ZSCORE', leases, run) or 0) + 0 <= now() end
 local function runsNamed()
   local found = {}
   for _, run in ipairs(call('ZRANGE', runs, 0, -1)) do
-    if not call('ZSCORE', name, run) and not lapsed(run) then found[#found + 1] = run end
-  end
-  for _, run in ipairs(call('ZRANGE', name, 0, -1)) do
     if not lapsed(run) then found[#found + 1] = run end
   end
   return found
 end
-local function leaveName(run)
-  for _, set in ipairs({name, runs, leases}) do call('ZREM', set, run) end
+-- It touches each set once: while a slot moves, a script may not touch a key that it has emptied.
+local function leaveName(run, replacesOlder)
+  local place = replacesOlder and call('ZSCORE', name, run)
+  if place then call('ZREMRANGEBYSCORE', name, '-inf', place) else call('ZREM', name, run) end
+  call('ZREM', runs, run)
+  call('ZREM', leases, run, run .. ' ' .. token)
 end
 -- Only the newest run keeps name alive, so that it lapses if that run's producer dies.
 local function keepName()
   call('PEXPIRE', runs, leaseTime)
+  call('ZADD', leases, now() + leaseTime, id, now() + leaseTime, hold)
   call('PEXPIRE', leases, leaseTime)
-  call('ZADD', leases, 'XX', now() + leaseTime, id)
   if newest(name)[1] == id then call('PEXPIRE', name, leaseTime) end
   if call('GET', lastOpened) == id then call('PEXPIRE', lastOpened, leaseTime + keepTime) end
 end
 local function takeName()
-  for _, set in ipairs({name, runs}) do call('ZADD', set, 'NX', (newest(set)[2] or 0) + 1, id) end
-  call('ZADD', leases, now() + leaseTime, id)
-  for _, run in ipairs(call('ZRANGE', runs, 0, call('ZCOUNT', leases, '-inf', now()) > 0 and -1 or 0)) do
+  if call('ZSCORE', leases, id) then -- an earlier run with this id has yet to release the name
+    for _, other in ipairs(call('ZRANGE', leases, 0, -1)) do
+      if string.sub(other, 1, #id + 1) == id .. ' ' then call('ZREM', leases, other) end
+    end
+  end
+  for _, run in ipairs(call('ZRANGE', leases, 0, call('ZCOUNT', leases, '-inf', now()))) do
     if lapsed(run) then leaveName(run) end
   end
+  for _, set in ipairs({name, runs}) do call('ZADD', set, (newest(set)[2] or 0) + 1, id) end
   keepName()
 end
 `
@@ -134,45 +143,61 @@ local function room()
 end
 `
 
-// beginScript returns what is in the way, or 'ok'. It writes nothing before it has
-// found nothing in the way, so that a full Redis refuses it.
+// beginScript returns what is in the way, or 'ok', and 'roomy' if Redis is far from full.
+// It writes nothing before it has found nothing in the way, so that a full Redis refuses it.
 //
-// args: whether it only looks, an id that the key may still have, whether the run is
-// alone, the owner's limit, the memory kept from new streams, then fields and values.
+// args: whether it only looks, an id that the key may still have, whether the run is alone, the
+// owner's limit, the memory kept from new streams or 0, the run's entry among the unfinished
+// and how long those are kept, then fields and values.
 var beginScript = redis.NewScript(streamLua + nameLua + roomLua + `
-local onlyLook, freeHolder, alone, maxRunning, reserve = unpack(args)
+local onlyLook, freeHolder, alone, maxRunning, reserve, entry, entryTime = unpack(args)
+if call('EXISTS', undone) == 1 then return {'undone'} end
 local holder = key and call('GET', key)
-if holder and holder ~= freeHolder then return {'key', holder} end
+if holder and holder ~= freeHolder and call('GET', keyToken) ~= token then return {'key', holder} end
 if onlyLook == '1' then return {'ok'} end
 
 local create = meta and call('GET', lease) ~= token
 if create and call('EXISTS', meta, events) > 0 then return fromMaster({'id'}) end
-if name and alone == '1' and not call('ZSCORE', runs, id) and #runsNamed() > 0 then return fromMaster({'name'}) end
-if owner and not call('ZSCORE', owner, id) and call('ZCOUNT', owner, now() + 1, '+inf') >= maxRunning + 0 then
+local named = holdsName()
+if name and not named and alone == '1' and #runsNamed() > 0 then return fromMaster({'name'}) end
+if owner and call('ZCOUNT', owner, now() + 1, '+inf') >= maxRunning + 0 and not call('ZSCORE', owner, token) then
   return fromMaster({'owner'})
 end
+local reply = {'ok'}
 if create then
-  local left, limit = room()
-  if left and left < math.min(limit / 4, reserve + 0) then return {'full'} end
-  call('HSET', meta, 'read', now(), unpack(args, 6))
+  if reserve ~= '0' then
+    local left, limit = room()
+    if left and left < math.min(limit / 4, reserve + 0) then return {'full'} end
+    if not left or left > 2 * reserve then reply[2] = 'roomy' end
+  end
+  call('HSET', meta, 'token', token, 'read', now(), unpack(args, 8))
+  call('PEXPIRE', meta, leaseTime + keepTime)
   call('SET', lease, token, 'PX', leaseTime)
-  keepFor(leaseTime + keepTime)
 end
-if key then call('SET', key, id, 'PX', leaseTime + keepTime) end
-if name then takeName() end
+if key then
+  call('SET', key, id, 'PX', leaseTime + keepTime)
+  call('SET', keyToken, token, 'PX', leaseTime + keepTime)
+end
+if name and not named then takeName() end
 if owner then
-  call('ZADD', owner, now() + leaseTime, id)
+  call('ZADD', owner, now() + leaseTime, token)
   call('ZREMRANGEBYSCORE', owner, '-inf', now())
   call('PEXPIRE', owner, leaseTime)
 end
-return {'ok'}
+if unfinished then
+  call('ZADD', unfinished, now() + leaseTime, entry)
+  call('PEXPIRE', unfinished, entryTime)
+end
+return reply
 `)
 
-// holderScript says whether a stream is the caller's own, has left its key 'free', is
-// 'live', or is 'missing': evicted, or its producer died before it was opened.
+// holderScript says what has become of the stream that a key or a name points to. It is 'live', has left
+// its key 'free', is 'missing' (evicted, or its producer died before it was opened), or its id is 'reused'.
+// args: the field of the key or the name, and its digest.
 var holderScript = redis.NewScript(streamLua + `
-if call('GET', lease) == token then return {'own'} end
-if call('HEXISTS', meta, 'free') == 1 then return {'free'} end
+local m = call('HMGET', meta, 'token', args[1], 'free')
+if m[1] and m[2] ~= args[2] then return fromMaster({'reused'}) end
+if m[3] then return {'free'} end
 return fromMaster({status() and 'live' or 'missing'})
 `)
 
@@ -216,108 +241,143 @@ for i = 1, #KEYS / 2 do reply[i], at = append(ARGV[1], KEYS[2 * i - 1], KEYS[2 *
 return reply
 `)
 
-// appendOneScript is for an addition that needs more, and replies as appendScript does, or -2 if there is no room.
-// args: whether it goes through a full Redis, the bytes that Redis must have left or 0, the
-// position that it ends at if that counts bytes or else 0, then the addition.
-var appendOneScript = redis.NewScript(streamLua + roomLua + appendLua + `
-local function appendChunks(had, ends)
+// appendAnyLua stores an addition of either format, and returns what appendLua does. ARGV[at]
+// is the position that it ends at if that counts bytes, or else 0. The addition follows.
+const appendAnyLua = appendLua + `
+local function appendAny(at)
+  if ARGV[at] == '0' then return (append(publish, events, lease, at + 1)) end
   if leaseHolder() ~= token then return -1 end
   local size = position()
-  if size >= ends then return 0 end
-  if size ~= had then
+  if size >= ARGV[at] + 0 then return 0 end
+  if size ~= ARGV[at + 5] + 0 then
     call('DEL', lease)
     return -1
   end
-  for i = 9, #args do
-    size = size + #args[i]
-    call('XADD', events, format('0-%d', size), 'e', args[i])
+  for i = at + 6, #ARGV do
+    size = size + #ARGV[i]
+    call('XADD', events, format('0-%d', size), 'e', ARGV[i])
   end
-  call('HSET', meta, 'chunks', call('XLEN', events), 'size', args[3])
-  return call(publish, args[5], '')
+  call('HSET', meta, 'chunks', call('XLEN', events), 'size', ARGV[at])
+  return call(publish, ARGV[at + 2], '')
 end
+`
 
+// appendOneScript is for an addition that needs more, and replies as appendScript does, or -2 if there is no room.
+// args: whether it goes through a full Redis, the bytes that Redis must have left or 0, then what appendAnyLua takes.
+var appendOneScript = redis.NewScript(streamLua + roomLua + appendAnyLua + `
 local left = args[2] ~= '0' and room()
 if left and left < args[2] + 0 then return {-2} end
 if args[1] == '1' and leaseHolder() == token then keepFor(leaseTime + keepTime) end
-local followers = args[3] ~= '0' and appendChunks(args[8] + 0, args[3] + 0) or append(publish, events, lease, 11)
+local followers = appendAny(argsStart + 2)
 if followers >= 0 then keepFor(leaseTime + keepTime) end
 return {followers}
 `)
 
-// renewScript returns whether the run may go on, whether it was stopped, and the
-// milliseconds since a reader was seen. args: the position that Redis has acknowledged.
+// renewScript returns whether the run may go on, whether it was stopped, and the milliseconds since a reader
+// was seen. args: the position that Redis has acknowledged, the run's entry among the unfinished, and how long those are kept.
 var renewScript = redis.NewScript(streamLua + nameLua + `
 local reply = {'', '', '0'}
 if meta then
-  local m, holder = call('HMGET', meta, 'stopped', 'read'), leaseHolder()
-  if holder and holder ~= token then return reply end
-  reply[2] = m[1] or ''
-  if not holder then return reply end
+  local m, holder = call('HMGET', meta, 'token', 'stopped', 'read'), leaseHolder()
+  if m[1] == token then reply[2] = m[2] or '' end
+  if holder ~= token then return reply end
   call('PEXPIRE', lease, leaseTime)
   if position() < args[1] + 0 then return reply end
   keepFor(leaseTime + keepTime)
-  reply[1], reply[3] = '1', string.format('%d', now() - m[2])
+  reply[1], reply[3] = '1', string.format('%d', now() - m[3])
 end
-if key and call('GET', key) == id then call('PEXPIRE', key, leaseTime + keepTime) end
-if name then keepName() end
+if key and call('GET', keyToken) == token then
+  call('PEXPIRE', key, leaseTime + keepTime)
+  call('PEXPIRE', keyToken, leaseTime + keepTime)
+end
+if holdsName() then keepName() end
 if owner then
   call('PEXPIRE', owner, leaseTime)
-  call('ZADD', owner, 'XX', now() + leaseTime, id)
+  call('ZADD', owner, 'XX', now() + leaseTime, token)
+end
+if unfinished then
+  call('PEXPIRE', unfinished, args[3])
+  call('ZADD', unfinished, 'XX', now() + leaseTime, args[2])
 end
 return reply
 `)
 
-// finishScript returns the status. args: whether the run was opened, is complete, was
-// stopped, and is being undone; whether its key may still point to it; its position, and its trailer.
-var finishScript = redis.NewScript(streamLua + nameLua + `
-local opened, complete, stopped, undo, keyLeft = args[1] == '1', args[2] == '1', args[3] == '1', args[4] == '1', args[5] == '1'
-local holder = meta and leaseHolder()
-if meta and holder ~= token and (holder or undo) then return nil end
-if meta then call('DEL', lease) end
-if owner then call('ZREM', owner, id) end
-if name then leaveName(id) end
-if key then
-  local points = call('GET', key)
-  if points == id or not points then call('PEXPIRE', key, opened and keepTime or 0) end
+// finishScript returns the status. args: whether the run was opened, is complete, and was stopped; whether
+// another part may still point to its stream; its position, its trailer, its entry among the unfinished, and
+// how long it is remembered as undone; then what appendAnyLua takes, if there is a last addition.
+var finishScript = redis.NewScript(streamLua + nameLua + appendAnyLua + `
+local opened, complete, stopped, pointedTo = args[1] == '1', args[2] == '1', args[3] == '1', args[4] == '1'
+if undone then
+  call('DEL', undone)
+  call('SET', undone, '', 'PX', args[8])
 end
-if not meta then return {} end
+if owner then call('ZREM', owner, token) end
+if unfinished then call('ZREM', unfinished, args[7]) end
+if holdsName() then leaveName(id) end
+if key and call('GET', keyToken) == token then
+  if call('GET', key) == id then call('PEXPIRE', key, opened and keepTime or 0) end
+  call('DEL', keyToken)
+end
+if not meta then return fromMaster({}) end
 
-if holder and position() == args[6] + 0 then
-  if complete then call('HSET', meta, 'end', args[6]) end
-  if args[7] ~= '' then call('HSET', meta, 'trailer', args[7]) end
+local m = call('HMGET', meta, 'token', 'stopped')
+if m[1] ~= token then return fromMaster(false) end
+if args[9] then
+  call('PEXPIRE', lease, leaseTime)
+  appendAny(argsStart + 8)
 end
-local m = call('HMGET', meta, 'v', 'stopped', 'header')
-if m[1] and stopped then call('HSET', meta, 'stopped', 1) end
-if m[1] and not opened then call('HSET', meta, 'free', 1) end
--- Without the lease, a stream with a header may be that of a later run with this id.
-local forget = not (opened or stopped or m[2] or keyLeft) and (holder or not m[3])
-keepFor(forget and 0 or keepTime)
+if call('DEL', lease) == 1 and position() == args[5] + 0 then
+  if complete then call('HSET', meta, 'end', args[5]) end
+  if args[6] ~= '' then call('HSET', meta, 'trailer', args[6]) end
+end
+if stopped then call('HSET', meta, 'stopped', 1) end
+if not opened then call('HSET', meta, 'free', 1) end
+if pointedTo then call('HSET', meta, 'finished', 1) end
+keepFor((opened or stopped or m[2] or pointedTo) and keepTime or 0)
 call(publish, meta .. ':changed', '')
 return status()
 `)
 
 // releaseScript takes a run out of a name. args: whether it was opened, and so has replaced the older runs.
 var releaseScript = redis.NewScript(runLua + nameLua + `
-local place = call('ZSCORE', name, id)
-if place and args[1] == '1' then call('ZREMRANGEBYSCORE', name, '-inf', place) end
-leaveName(id)
+if not holdsName() then return fromMaster({}) end
+leaveName(id, args[1] == '1')
 if call('GET', lastOpened) == id then call('PEXPIRE', lastOpened, keepTime) end
 return {}
 `)
 
-// stopScript says no unless the stream was running. args: the time that a run with grace has to end.
+// stopScript says no unless the run was running. args: its owner, and the time that a run with grace has to end.
 var stopScript = redis.NewScript(streamLua + `
 if not leaseHolder() then return nil end
-local grace = call('HEXISTS', meta, 'grace') == 1
-if call('HEXISTS', meta, 'stopped') == 1 then return fromMaster({}) end
-if grace then call('PEXPIRE', lease, args[1]) else call('DEL', lease) end
+local m = call('HMGET', meta, 'token', 'owner', 'grace', 'stopped')
+if (m[1] or '') ~= token or (token == '' and m[2] ~= args[1]) then return fromMaster(false) end
+if m[4] then return fromMaster({}) end
+if m[3] then call('PEXPIRE', lease, args[2]) else call('DEL', lease) end
 call('HSET', meta, 'stopped', 1)
 call(publish, meta .. ':changed', '')
-call(publish, meta .. ':stop', grace and 'grace' or '')
+call(publish, meta .. ':stop', '')
 return {}
 `)
 
-// readScript returns the status; the owner, request, bare, header and trailer; the size
+// overdueScript returns the entries of unfinished runs whose lease should have ended. args: how long ago, and the most to return.
+var overdueScript = redis.NewScript(runLua + `
+local count = math.min(call('ZCOUNT', unfinished, '-inf', now() - args[1]), args[2] + 0)
+return count > 0 and call('ZRANGE', unfinished, 0, count - 1) or {}
+`)
+
+// fateScript says whether such a run is 'running', 'finished' or 'lost'.
+var fateScript = redis.NewScript(streamLua + `
+local m = call('HMGET', meta, 'token', 'finished', 'end')
+if m[1] == token and (m[2] or m[3]) then return {'finished'} end
+return fromMaster({leaseHolder() == token and 'running' or 'lost'})
+`)
+
+// claimScript says no unless it has taken an entry out of the unfinished. args: the entry.
+var claimScript = redis.NewScript(runLua + `
+return call('ZREM', unfinished, args[1]) == 1 and {}
+`)
+
+// readScript returns the status; the owner, request, bare, header, trailer and token; the size
 // of an entry that is too large; and then the id and data of entries. It takes those in steps,
 // by the largest so far, since XRANGE has no limit in bytes. args: whether to return the header,
 // note a reader and count a resume; the position to start after; the most entries and bytes to return.
@@ -329,11 +389,11 @@ if reply[2] == 'running' then -- readers are served even if nothing can be writt
   if args[3] == '1' then redis.pcall('HSET', meta, 'resumes', reply[5] + 1) end
 end
 local at, wanted, left, count = args[4] + 0, args[5] + 0, args[6] + 0, reply[3] + 0
-local m = call('HMGET', meta, 'owner', 'request', 'bare', 'header', 'trailer')
+local m = call('HMGET', meta, 'owner', 'request', 'bare', 'header', 'trailer', 'token')
 if m[4] and args[1] ~= '1' then m[4] = '1' end
 if left == 0 then m[5] = false end
-for i = 1, 5 do reply[5 + i] = m[i] or '' end
-reply[11] = '0'
+for i = 1, 6 do reply[5 + i] = m[i] or '' end
+reply[12] = '0'
 
 local step, largest = 1, 1
 while at < count and wanted > 0 and left > 0 do
@@ -342,7 +402,7 @@ while at < count and wanted > 0 and left > 0 do
   for _, entry in ipairs(entries) do
     local data = entry[2][2]
     if #data > left then
-      if #reply == 11 then reply[11] = tostring(#data) end
+      if #reply == 12 then reply[12] = tostring(#data) end
       return reply
     end
     reply[#reply + 1] = entry[1]

@@ -210,6 +210,9 @@ type Ending struct {
 	// unless it was stopped, it is forgotten and its id is free too. It is also true for a
 	// run whose work was done but whose header could not be stored: its id and key stay taken.
 	Opened bool
+	// Last, if it is set, is stored first as Append would, and saves that trip. It has at most
+	// 16 KiB, and Position includes it. If it is refused, the stream ends partial.
+	Last *Addition
 	// Complete makes the stream complete, if the run holds its lease and the stream's
 	// position is Position. Otherwise the stream is partial.
 	Complete bool

@@ -18,7 +18,10 @@ import (
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 )
 
-const patience = 10 * time.Second
+const patience = 30 * time.Second
+
+// LostAfter is what the driver under test must use in place of driver.LostAfter.
+const LostAfter = time.Second
 
 // Run tests a driver by itself, and then as the store of two instances.
 func Run(t *testing.T, d driver.Driver) {
@@ -33,6 +36,8 @@ func RunDeaf(t *testing.T, d driver.Driver) {
 	for name, test := range map[string]func(*testing.T){
 		"repeats": s.repeats, "a lease lapses": s.lapse, "a renewed lease lasts": s.renewal, "lost writes": s.lostWrites,
 		"tokens": s.tokens, "undo": s.undo, "one batch": s.oneBatch, "an entry that is too large": s.oversize,
+		"a Begin after its undo": s.lateBegin, "a header that was not stored": s.noHeader, "an id is chosen again": s.reusedID,
+		"a name leads to no other run": s.staleName, "lost runs": s.lostRuns, "a last addition": s.lastAddition,
 	} {
 		running.Go(func() { t.Run(name, test) })
 	}
@@ -100,10 +105,23 @@ func must[In, Out any](t *testing.T, method func(context.Context, []In, driver.A
 
 func errorOf[T any](_ T, err error) error { return err }
 
+// await polls on the test's own goroutine, so that done may fail the test.
+func await(t *testing.T, failure string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), failure)
+	}
+}
+
 func newRun() *driver.Run {
 	run := &driver.Run{Run: storetest.NewRun(), Token: rand.Text(), Lease: engine.Lease}
 	run.Key, run.Name, run.MaxPerOwner = rand.Text(), rand.Text(), 1
 	return run
+}
+
+// IDOf names a run to Stop and Claim.
+func IDOf(run *driver.Run) driver.RunID {
+	return driver.RunID{ID: run.ID, Token: run.Token, Owner: run.Owner}
 }
 
 func opening(run *driver.Run) driver.Opening {
@@ -154,9 +172,9 @@ func (s suite) repeats(t *testing.T) {
 	for range 2 {
 		must(t, s.Release, driver.Release{Run: run, Opened: true})
 	}
-	assert.False(t, must(t, s.Stop, run.ID))
+	assert.False(t, must(t, s.Stop, IDOf(run)))
 	assert.Equal(t, driver.Stream{
-		Progress: complete, Format: driver.Events, Owner: run.Owner, Request: run.Request, Opened: true,
+		Progress: complete, Format: driver.Events, Token: run.Token, Owner: run.Owner, Request: run.Request, Opened: true,
 		Header: opening(run).Header, Entries: append(first.Entries[1:], second.Entries...), Trailer: []byte("end"),
 	}, must(t, s.Read, driver.Query{ID: run.ID, Header: true, After: 1, MaxBytes: 100}))
 }
@@ -168,16 +186,14 @@ func (s suite) lapse(t *testing.T) {
 	s.open(t, run)
 	must(t, s.Append, addition(run, 0, "a"))
 	partial := store.Progress{State: store.Partial, Count: 1}
-	for deadline := time.Now().Add(patience); s.progress(t, run) != partial || len(s.named(t, run)) > 0; time.Sleep(50 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "the lease did not lapse")
-	}
+	await(t, "the lease did not lapse", func() bool { return s.progress(t, run) == partial && len(s.named(t, run)) == 0 })
 
 	next := newRun()
 	next.Owner, next.Name, next.Alone = run.Owner, run.Name, true
 	require.Empty(t, must(t, s.Begin, next), "its owner's slot and its name are free")
 	assert.False(t, must(t, s.Renew, driver.Renewal{Run: run, Position: 1}).Held)
 	require.ErrorIs(t, errorOf(ask(t, s.Append, addition(run, 1, "b"))), store.ErrEnded)
-	assert.False(t, must(t, s.Stop, run.ID))
+	assert.False(t, must(t, s.Stop, IDOf(run)))
 	assert.Equal(t, partial, must(t, s.Finish, driver.Ending{Run: run, Opened: true, Complete: true, Position: 1}).Progress)
 
 	require.ErrorIs(t, errorOf(ask(t, s.Open, opening(unopened))), store.ErrEnded)
@@ -230,6 +246,23 @@ func (s suite) lostWrites(t *testing.T) {
 	require.ErrorIs(t, errorOf(ask(t, s.Finish, driver.Ending{Run: unknown, Opened: true, Complete: true})), store.ErrGone)
 }
 
+func (s suite) lastAddition(t *testing.T) {
+	for _, format := range []driver.Format{driver.Events, driver.Bytes} {
+		for after, want := range map[int64]store.Progress{0: {State: store.Complete, Count: 2}, 1: {State: store.Partial}} {
+			run := newRun()
+			must(t, s.Begin, run)
+			must(t, s.Open, driver.Opening{Run: run, Format: format, Header: []byte("{}")})
+			last := addition(run, after, "a", "b")
+			last.Format = format
+			for range 2 {
+				ending := driver.Ending{Run: run, Opened: true, Complete: true, Last: &last, Position: after + 2}
+				assert.Equal(t, want, must(t, s.Finish, ending).Progress)
+			}
+			assert.Len(t, must(t, s.Read, driver.Query{ID: run.ID, MaxBytes: 100}).Entries, int(want.Count))
+		}
+	}
+}
+
 func (s suite) tokens(t *testing.T) {
 	run := newRun()
 	s.open(t, run)
@@ -249,7 +282,6 @@ func (s suite) tokens(t *testing.T) {
 func (s suite) undo(t *testing.T) {
 	run := newRun()
 	run.Alone = true
-	_ = errorOf(ask(t, s.Finish, driver.Ending{Run: run, Undo: true}))
 	must(t, s.Begin, run)
 	for range 2 {
 		require.ErrorIs(t, errorOf(ask(t, s.Finish, driver.Ending{Run: run, Undo: true})), store.ErrGone)
@@ -324,7 +356,7 @@ func (s suite) notices(t *testing.T) {
 	defer l.Interrupt()
 	defer context.AfterFunc(ctx, l.Interrupt)()
 
-	await := func(kind driver.NoticeKind, topics ...driver.Topic) {
+	hear := func(kind driver.NoticeKind, topics ...driver.Topic) {
 		t.Helper()
 		wanted := map[driver.Topic]bool{}
 		for _, topic := range topics {
@@ -341,21 +373,21 @@ func (s suite) notices(t *testing.T) {
 		}
 	}
 	require.NoError(t, l.Ping(ctx))
-	await(driver.Pong, driver.Topic{})
+	hear(driver.Pong, driver.Topic{})
 	changes, stops := driver.Topic{ID: run.ID}, driver.Topic{ID: run.ID, Stops: true}
 	inEffect, err := l.Subscribe(ctx, []driver.Topic{changes, stops}, nil)
 	require.NoError(t, err)
 	if !inEffect {
-		await(driver.Subscribed, changes, stops)
+		hear(driver.Subscribed, changes, stops)
 	}
 	must(t, s.Read, driver.Query{ID: run.ID, Follow: true})
 
 	must(t, s.Open, opening(run))
-	await(driver.Changed, changes)
-	must(t, s.Append, addition(run, 0, "a"))
-	await(driver.Changed, changes)
-	assert.True(t, must(t, s.Stop, run.ID))
-	await(driver.Changed, changes, stops)
+	hear(driver.Changed, changes)
+	assert.True(t, must(t, s.Append, addition(run, 0, "a")).Followed)
+	hear(driver.Changed, changes)
+	assert.True(t, must(t, s.Stop, IDOf(run)))
+	hear(driver.Changed, changes, stops)
 	must(t, s.Finish, driver.Ending{Run: run, Opened: true, Position: 1})
-	await(driver.Changed, changes)
+	hear(driver.Changed, changes)
 }

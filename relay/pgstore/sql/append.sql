@@ -1,4 +1,4 @@
--- Stores a chunk for each stream that holds its lease and has lost no writes, and returns those streams.
+-- Stores a chunk for each stream that holds its lease and has lost no writes, and returns those streams, and the followed among them.
 -- It neither locks nor updates a stream's row, so a long transaction elsewhere does not slow it down.
 WITH accepted AS (
     SELECT item.*, s.number, s.followed, coalesce(reached, 0) AS reached
@@ -19,4 +19,4 @@ WITH accepted AS (
     -- A notification takes less than 8,000 bytes.
     SELECT pg_notify((SELECT channel FROM stitch_schema), 'changed ' || string_agg(id, ' ')) FROM accepted WHERE followed GROUP BY n / 100
 )
-SELECT array_agg(n), (SELECT count(*) FROM notified) FROM accepted
+SELECT array_agg(n), array_agg(n) FILTER (WHERE followed), (SELECT count(*) FROM notified) FROM accepted

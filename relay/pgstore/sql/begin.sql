@@ -8,6 +8,7 @@ WITH item AS (
     FROM item GROUP BY owner
 ), checked AS (
     SELECT item.*, running, coalesce(by_key.id, by_id.id, '') AS taken_by, CASE
+        WHEN (SELECT true FROM stitch_streams s WHERE s.key = 'undone ' || item.token) THEN 'undone'
         WHEN by_id.token = item.token THEN 'repeat'
         WHEN by_key.kept_until <= now() OR by_id.kept_until <= now() THEN 'busy' -- its row was locked, so it is not freed yet
         WHEN by_key.running_until <= now() AND by_key.header IS NULL AND NOT by_key.stopped THEN 'gone'

@@ -1,4 +1,4 @@
--- Ends runs. Returns for each, unless its row is locked: whether a stream is left,
+-- Ends runs. Returns for each, unless its row is locked: whether it was found, whether a stream is left,
 -- whether that is complete or was stopped, its position, and how often it was resumed.
 WITH item AS (
     SELECT item.*, s.number, coalesce(reached, 0) AS reached
@@ -28,6 +28,6 @@ WITH item AS (
     RETURNING n, header IS NOT NULL OR s.stopped AS kept, s.complete, s.stopped, reached, resumes,
         CASE WHEN followed_until > now() THEN pg_notify((SELECT channel FROM stitch_schema), 'changed ' || s.id) END
 )
-SELECT n, kept, complete, stopped, reached, resumes FROM ended
+SELECT n, true, kept, complete, stopped, reached, resumes FROM ended
 UNION ALL
-SELECT n, false, false, false, 0, 0 FROM item WHERE number IS NULL
+SELECT n, false, false, false, false, 0, 0 FROM item WHERE number IS NULL
