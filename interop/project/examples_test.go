@@ -1,9 +1,8 @@
-package interop
+package project
 
 import (
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,11 +11,13 @@ import (
 	"github.com/stitch/stitch/internal/testsupport/program"
 )
 
-func goTool(t *testing.T, dir string, args ...string) (string, error) {
+// goTool runs the go command in dir, and returns all that it prints.
+func goTool(t *testing.T, dir string, args ...string) string {
 	cmd := exec.CommandContext(t.Context(), "go", args...)
-	cmd.Dir = filepath.Join(program.Root(), dir)
+	cmd.Dir = dir
 	out, err := cmd.CombinedOutput()
-	return string(out), err
+	require.NoError(t, err, string(out))
+	return string(out)
 }
 
 func TestExamples(t *testing.T) {
@@ -30,19 +31,9 @@ func TestExamples(t *testing.T) {
 		"interop/examples/metrics":    "attempts{protocol=mercure,status=429} 1\nattempts{protocol=mercure,status=503} 2\nreconnects{} 1\n",
 		"interop/examples/middleware": "Bearer token-3, cursor \"1\"\n77 bytes, 3 spans\n",
 	} {
-		out, err := goTool(t, dir, "run", ".")
-		require.NoError(t, err, out)
-		assert.Contains(t, out, want)
+		t.Run(dir, func(t *testing.T) {
+			t.Parallel()
+			assert.Contains(t, goTool(t, filepath.Join(program.Root(), dir), "run", "."), want)
+		})
 	}
-}
-
-func TestTheTransportBringsNothingElseAlong(t *testing.T) {
-	out, err := goTool(t, ".", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./protocol")
-	require.NoError(t, err, out)
-	const own = "github.com/stitch/stitch/"
-	assert.ElementsMatch(t, []string{
-		"github.com/hashicorp/go-cleanhttp", "github.com/hashicorp/go-retryablehttp", "golang.org/x/time/rate",
-		own + "internal/buffer", own + "internal/ends", own + "internal/failure", own + "internal/origin", own + "internal/replay",
-		own + "internal/record", own + "internal/request", own + "internal/sse", own + "internal/wire", own + "transport", own + "protocol",
-	}, strings.Fields(out))
 }

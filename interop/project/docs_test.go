@@ -1,4 +1,4 @@
-package interop
+package project
 
 import (
 	"io/fs"
