@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/check"
+	"github.com/stitch/stitch/internal/feedrules"
 )
 
 const checkHelp = `Usage: stitch check URL [flags]
@@ -50,6 +51,7 @@ func checkEndpoint(ctx context.Context, args []string, c *console) error {
 		return err
 	}
 
+	feedrules.Fit(req, policy)
 	options.Client = request.client(http.DefaultTransport)
 	options.Policy = *policy
 	options.Given = *given

@@ -36,6 +36,10 @@ func (c *console) write(data []byte) (err error) {
 	} else {
 		_, err = c.out.Write(data)
 	}
+	return outputError(err)
+}
+
+func outputError(err error) error {
 	if errors.Is(err, syscall.EPIPE) {
 		return errOutputClosed
 	}

@@ -36,7 +36,8 @@ Exit codes: 0 complete, 1 failed, 2 wrong usage, 3 partial.
 `
 
 func main() {
-	signal.Ignore(syscall.SIGPIPE) // so that a closed pipe is an error, which ends the run quietly
+	// A closed pipe is then an error, which ends the run quietly. Ignore would pass on to the commands of --exec.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
 	os.Exit(run(ctx, os.Args[1:], &console{

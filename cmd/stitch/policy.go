@@ -19,6 +19,13 @@ func newPolicy() *transport.Policy {
 	return &transport.Policy{Protocols: protocol.All(), MaxEventSize: transport.DefaultMaxEventSize}
 }
 
+// makeEndless is transport.Feed, less what other flags have set.
+func makeEndless(p *transport.Policy) {
+	feed := transport.Feed()
+	p.Endless, p.MaxRefusals = feed.Endless, feed.MaxRefusals
+	p.MaxAttempts = cmp.Or(p.MaxAttempts, feed.MaxAttempts)
+}
+
 // addPaceFlags adds the flags for what the user decides.
 func addPaceFlags(flags *pflag.FlagSet, p *transport.Policy) {
 	flags.Func("delay", "wait this `time` before the first attempt (default 3s, or the API's or the server's own)", func(s string) (err error) {

@@ -14,7 +14,11 @@ import (
 // progress tells the user how a stream is doing: in a status line on a terminal,
 // and elsewhere in a message for each attempt.
 type progress struct {
-	console            *console
+	console   *console
+	silent    bool
+	onOneLine bool
+
+	began              atomic.Bool // the server has answered with a stream
 	events, reconnects atomic.Int64
 	outage             atomic.Pointer[outage]
 }
@@ -25,9 +29,9 @@ type outage struct {
 }
 
 // show starts the status line, and returns the function that takes it away.
-func (p *progress) show(c *console) (stop func()) {
-	p.console = c
-	if !c.errIsTerminal {
+func (p *progress) show() (stop func()) {
+	c := p.console
+	if p.silent || !p.onOneLine {
 		return func() {}
 	}
 	done := make(chan struct{})
@@ -66,12 +70,13 @@ func (p *progress) attempt(_ context.Context, a transport.Attempt) {
 		return // nothing is known to be wrong
 	}
 	p.outage.Store(&outage{a.Number, time.Now().Add(a.Wait)})
-	if !p.console.errIsTerminal {
+	if !p.silent && !p.onOneLine {
 		p.console.say(fmt.Sprintf("%v; attempt %d in %v", a.Cause, a.Number, a.Wait.Round(10*time.Millisecond)))
 	}
 }
 
 func (p *progress) connected(_ context.Context, c transport.Connection) {
+	p.began.Store(true)
 	p.outage.Store(nil)
 	if c.Number > 1 && !c.Probe {
 		p.reconnects.Add(1)

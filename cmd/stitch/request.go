@@ -17,7 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/consume"
-	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/textfile"
 )
 
 // requestFlags are curl's, as far as a stream needs them.
@@ -65,7 +65,11 @@ func (f *requestFlags) request(ctx context.Context, args []string, c *console) (
 	if f.data != nil || f.rawData != nil {
 		method = http.MethodPost
 		if header["Content-Type"] == nil {
-			header.Set("Content-Type", contentTypeOf(body))
+			contentType, err := contentTypeOf(body)
+			if err != nil {
+				return nil, err
+			}
+			header.Set("Content-Type", contentType)
 		}
 	}
 	method = cmp.Or(strings.ToUpper(strings.TrimSpace(f.method)), method)
@@ -76,20 +80,28 @@ func (f *requestFlags) request(ctx context.Context, args []string, c *console) (
 	if err != nil {
 		return nil, consume.WithoutURL(err)
 	}
-	if header["Accept"] == nil {
-		header.Set("Accept", sse.MediaType)
-	}
 	header.Del("Accept-Encoding") // net/http must do the decoding, or the stream cannot be read
 	req.Header = header
 	req.Host = cmp.Or(header.Get("Host"), req.Host)
 	return req, nil
 }
 
-func contentTypeOf(body []byte) string {
-	if json.Valid(body) {
-		return "application/json"
+// contentTypeOf refuses a body that opens as JSON and is none, which no one means as a form.
+func contentTypeOf(body []byte) (string, error) {
+	broken, isBroken := errors.AsType[*json.SyntaxError](json.Unmarshal(body, new(json.RawMessage)))
+	if !isBroken {
+		return "application/json", nil
 	}
-	return "application/x-www-form-urlencoded"
+	if start := bytes.TrimSpace(body); len(start) == 0 || (start[0] != '{' && start[0] != '[') {
+		return "application/x-www-form-urlencoded", nil
+	}
+	before := body[:max(broken.Offset-1, 0)]
+	cause := broken.Error()
+	if bytes.HasSuffix(bytes.TrimSpace(before), []byte(",")) && bytes.ContainsAny(body[len(before):broken.Offset], "}]") {
+		cause = "it has a trailing comma"
+	}
+	line := 1 + strings.Count(lineEnds.Replace(string(before)), "\n")
+	return "", usagef("the body is not valid JSON at line %d: %s; to send it as it is, give a Content-Type with -H", line, cause)
 }
 
 // parseURL never quotes text, which may hold a password or a key.
@@ -126,6 +138,9 @@ func (f *requestFlags) header(c *console) (http.Header, error) {
 			return nil, err
 		}
 		for n, line := range strings.Split(lineEnds.Replace(string(text)), "\n") {
+			if strings.HasPrefix(strings.TrimSpace(line), "#") {
+				continue
+			}
 			if err := addHeader(header, line); err != nil {
 				return nil, usagef("line %d of %s %v", n+1, file, err)
 			}
@@ -149,15 +164,11 @@ func addHeader(header http.Header, line string) error {
 	if !ok || !token.MatchString(name) {
 		return errors.New(`is not of the form "Name: value"`)
 	}
-	if hasControl(value) {
+	if strings.ContainsFunc(value, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
 		return errors.New("has a control character in its value")
 	}
 	header.Add(name, value)
 	return nil
-}
-
-func hasControl(text string) bool {
-	return strings.ContainsFunc(text, func(r rune) bool { return r != '\t' && unicode.IsControl(r) })
 }
 
 func (f *requestFlags) body(c *console) ([]byte, error) {
@@ -190,9 +201,8 @@ func readText(name string, c *console) (text []byte, err error) {
 	if err != nil {
 		return nil, usagef("%v", err)
 	}
-	return trimText(text), nil
-}
-
-func trimText(text []byte) []byte {
-	return bytes.TrimRight(bytes.TrimPrefix(text, []byte("\uFEFF")), "\r\n")
+	if text, err = textfile.Text(text); err != nil {
+		return nil, usagef("@%s: %v", name, err)
+	}
+	return text, nil
 }

@@ -4,42 +4,69 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
+	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/consume"
-	"github.com/stitch/stitch/internal/failure"
-	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/feed"
 	"github.com/stitch/stitch/transport"
 )
 
 const tailHelp = `Usage: stitch tail URL [flags]
 
-Prints an event stream, and resumes it when its connection drops.
+Prints an event stream or a feed of JSON lines, and resumes it when its
+connection drops.
 
 Examples:
   stitch tail https://example.com/events -H "Authorization: Bearer $TOKEN"
-  stitch tail https://example.com/events --format json --checkpoint events.cursor
+  stitch tail https://example.com/events --feed --checkpoint events.cursor --exec ./handle
+  stitch tail https://example.com/changes --cursor-json seq --cursor-param since --format json
   stitch tail https://api.openai.com/v1/responses -H @headers.txt -d @request.json
   stitch tail https://ntfy.sh/mytopic/sse --protocol ntfy --format data
 `
+
+// tailFlags are those that only tail has.
+type tailFlags struct {
+	format           format // nil for raw
+	checkpoint, exec string
+	feed, silent     bool
+}
+
+func (f *tailFlags) add(flags *pflag.FlagSet) {
+	flags.Func("format", "print in this `format`: raw, json (one line an event) or data (default raw, or data with --exec)",
+		setChoice(&f.format, map[string]format{"raw": nil, "json": formatJSON, "data": formatData}))
+	flags.BoolVar(&f.feed, "feed", false, "the stream never ends: reconnect after every close, and wait for a server that is down")
+	flags.StringVar(&f.checkpoint, "checkpoint", "", "start from the cursor in this `file`, and keep it up to date")
+	flags.StringVar(&f.exec, "exec", "", "run this shell `command` for each event, which is its standard input; $"+idVariable+" and $"+typeVariable+" have the rest")
+	flags.BoolVarP(&f.silent, "silent", "s", false, "show no status line and no attempts")
+}
+
+// check refuses flags that would lose events or repeat work in silence.
+func (f *tailFlags) check(flags *pflag.FlagSet, req *http.Request, policy *transport.Policy) error {
+	switch {
+	case flags.Changed("exec") && strings.TrimSpace(f.exec) == "":
+		return usagef("--exec wants a command")
+	case flags.Changed("checkpoint") && f.checkpoint == "":
+		return usagef("--checkpoint wants a file's name")
+	case f.exec != "" && flags.Changed("format") && f.format == nil:
+		return usagef("--exec takes --format data or json, not raw")
+	case f.checkpoint != "" && req.Method != http.MethodGet && !policy.Rules.Resend:
+		return usagef("--checkpoint would send the %s again on the next run; tail the stream's GET URL, or allow it with --resend", req.Method)
+	}
+	return nil
+}
 
 func tail(ctx context.Context, args []string, c *console) error {
 	var (
 		flags   = pflag.NewFlagSet("tail", pflag.ContinueOnError)
 		request requestFlags
+		own     tailFlags
 		policy  = newPolicy()
-		out     = printer{console: c, format: formatRaw}
-		silent  bool
-		saveTo  string
 	)
 	request.add(flags)
-	flags.Func("format", "print in this `format`: raw, json (one line an event) or data (default raw)",
-		setChoice(&out.format, map[string]format{"raw": formatRaw, "json": formatJSON, "data": formatData}))
-	flags.StringVar(&saveTo, "checkpoint", "", "start from the cursor in this `file`, and keep it up to date")
-	flags.BoolVarP(&silent, "silent", "s", false, "show no status line and no attempts")
+	own.add(flags)
 	addPaceFlags(flags, policy)
 	addRuleFlags(flags, policy)
 	addResendFlag(flags, policy)
@@ -50,101 +77,58 @@ func tail(ctx context.Context, args []string, c *console) error {
 	if err != nil {
 		return err
 	}
-	if saveTo != "" {
-		out.checkpoint, err = openCheckpoint(saveTo, req, policy)
-		if err != nil {
-			return err
-		}
+	if err := own.check(flags, req, policy); err != nil {
+		return err
 	}
-	out.lastID = req.Header.Get("Last-Event-ID")
-
-	if !silent {
-		defer out.progress.show(c)()
-		policy.OnAttempt = out.progress.attempt
-		policy.OnConnect = out.progress.connected
+	if own.feed {
+		makeEndless(policy)
 	}
 	if request.location {
 		policy.CheckRedirect = request.checkRedirect
 	}
-	resp, err := consume.Open(transport.Wrap(request.client(http.DefaultTransport), *policy), req, c.secrets)
-	switch refused, isRefused := errors.AsType[*transport.Error](err); {
-	case errors.Is(err, consume.ErrNoContent):
-		return nil
-	case isRefused && errors.Is(err, transport.ErrNotResumable):
-		return usagef("the saved cursor cannot be used: %s", explain(refused.Err, flags))
-	case isRefused:
-		return errors.New(explain(refused.Err, flags))
-	case err != nil:
-		return err
-	}
-	defer resp.Body.Close()
-	if out.checkpoint != nil {
-		out.checkpoint.follow(resp)
-	}
+	status := &progress{console: c, silent: own.silent, onOneLine: c.errIsTerminal && own.exec == ""}
+	policy.OnAttempt, policy.OnConnect = status.attempt, status.connected
+	defer status.show()()
 
-	err = out.copy(resp.Body, policy.MaxEventSize)
-	partial, ok := errors.AsType[*transport.Error](err)
-	if !ok {
-		return err
+	options := feed.Options{Client: request.client(http.DefaultTransport), Policy: policy}
+	if own.checkpoint != "" {
+		options.Checkpoint = namedFile{feed.File(own.checkpoint)}
 	}
-	message := fmt.Sprintf("partial stream after %s: %s", consume.Count(partial.Events, "event"), explain(partial.Err, flags))
-	if partial.Response != nil {
-		message += consume.Quote(partial.Response, c.secrets)
+	if own.exec != "" {
+		err = execEach(req, options, own.exec, own.format, c)
+	} else {
+		err = printAll(req, options, own.format, status, c)
 	}
-	return partialError(message)
+	return tailError(err, status.began.Load(), flags, c)
 }
 
-// A printer writes out a stream, and only then moves the checkpoint past it.
-type printer struct {
-	console    *console
-	format     format
-	checkpoint *checkpoint // nil without --checkpoint
-	progress   progress
+// A namedFile is a checkpoint on the command line, where one that cannot be used is wrong usage.
+type namedFile struct{ feed.Checkpoint }
 
-	pending []byte
-	lastID  string
+func (f namedFile) Load(ctx context.Context) (string, error) {
+	cursor, err := f.Checkpoint.Load(ctx)
+	if err != nil {
+		return "", usageError(err.Error())
+	}
+	return cursor, nil
 }
 
-func (p *printer) copy(body io.Reader, limit int) error {
-	reader := sse.Reader{Limit: limit, Block: p.add, Pause: p.flush}
-	err := reader.Read(body)
+// tailError puts the end of a feed into the command's words. began says that there was a stream.
+func tailError(err error, began bool, flags *pflag.FlagSet, c *console) error {
+	failed, ok := err.(*transport.Error) //nolint:errorlint // one that is joined to a failed save must show both
 	switch {
-	case errors.Is(err, sse.ErrBlockTooLarge):
-		// The transport holds nothing back of a stream that it cannot resume, so it sets no limit.
-		what := fmt.Errorf("%w: over %d bytes", transport.ErrEventTooLarge, limit)
-		return &transport.Error{Events: p.progress.events.Load(), Err: &failure.Error{What: what, Remedy: failure.MaxEventSize}}
-	case !errors.Is(err, io.EOF):
+	case !ok:
 		return err
-	case reader.Splitter.Pending() == 0:
-		return nil
-	}
-	rest := reader.Splitter.Rest()
-	if err := p.add(&rest); err != nil {
-		return err
-	}
-	return p.flush()
-}
-
-func (p *printer) add(b *sse.Block) (err error) {
-	if b.ID != nil {
-		p.lastID = string(b.ID)
-	}
-	if b.IsEvent() {
-		p.progress.events.Add(1)
-	}
-	p.pending, err = p.format(p.pending, b, p.lastID)
-	return err
-}
-
-func (p *printer) flush() error {
-	if len(p.pending) > 0 {
-		if err := p.console.write(p.pending); err != nil {
-			return err
+	case began:
+		message := fmt.Sprintf("partial stream after %s: %s", consume.Count(failed.Events, "event"), explain(failed.Err, flags))
+		if failed.Response != nil {
+			message += consume.Quote(failed.Response, c.secrets)
 		}
-		p.pending = p.pending[:0]
+		return partialError(message)
+	case errors.Is(err, transport.ErrNotResumable):
+		return usagef("the saved cursor cannot be used: %s", explain(failed.Err, flags))
+	case failed.Response != nil:
+		return consume.Refusal(failed.Response, c.secrets)
 	}
-	if p.checkpoint == nil {
-		return nil
-	}
-	return p.checkpoint.save()
+	return errors.New(explain(failed.Err, flags))
 }

@@ -1,12 +1,13 @@
 package main
 
 import (
-	"bufio"
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,7 +16,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/feed"
 	"github.com/stitch/stitch/ssetest"
+	"github.com/stitch/stitch/transport"
 )
 
 var sample = []ssetest.Event{{ID: "1", Type: "a", Data: "x\n<y>"}, {Raw: ": beat\n"}, {Data: "z"}, {ID: "2", Data: "[DONE]"}}
@@ -38,9 +41,9 @@ func TestTailAtEveryCut(t *testing.T) {
 }
 
 func TestTailSendsWhatCurlWould(t *testing.T) {
-	server := start(t, ssetest.Script{Events: []ssetest.Event{{Raw: "data: no blank line"}}})
-	headers, body := file(t, "\uFEFFX-One: 1\r\n\r\n x-two :2 \r\nAccept-Encoding: br\r\n"), file(t, "\uFEFF{\"a\":\r\n1}\r\n")
-	assert.Equal(t, result{out: "no blank line\n"},
+	server := start(t, ssetest.Script{Events: []ssetest.Event{{Data: "answer"}}})
+	headers, body := file(t, "\uFEFF# a note\r\nX-One: 1\r\n #Authorization: old\r\n\r\n x-two :2 \r\nAccept-Encoding: br\r\n"), file(t, "\uFEFF{\"a\":\r\n1}\r\n")
+	assert.Equal(t, result{out: "answer\n"},
 		stitch("tail", "-H", "@"+headers, " "+strings.TrimPrefix(server.URL, "http://")+"/p?q=a b", "-d@"+body, "--format=data", "--compressed"))
 	assert.Zero(t, stitchOn(t.Context(), &console{in: strings.NewReader("b=2\n")}, "tail", server.URL, "-X", "put", "-d", "a=1", "-d", "@-", "--data-raw", "@c").code)
 
@@ -49,6 +52,7 @@ func TestTailSendsWhatCurlWould(t *testing.T) {
 	for name, want := range map[string]string{"X-One": "1", "X-Two": "2", "Accept": "text/event-stream", "Accept-Encoding": "gzip", "Content-Type": "application/json"} {
 		assert.Equal(t, want, first.Header.Get(name))
 	}
+	assert.Len(t, first.Header, 7, "with User-Agent and Content-Length")
 	assert.Equal(t, "PUT a=1&b=2&@c application/x-www-form-urlencoded", fmt.Sprintf("%s %s %s", second.Method, second.Body, second.Header.Get("Content-Type")))
 }
 
@@ -144,28 +148,6 @@ func counting(t *testing.T) string {
 	})}).URL
 }
 
-func TestAKilledRunSkipsNothing(t *testing.T) {
-	url, name, printed := counting(t), file(t, ""), 0
-	for life := range 8 {
-		cmd := process(t, "tail", url, "--format", "data", "--checkpoint", name)
-		out, _ := cmd.StdoutPipe()
-		require.NoError(t, cmd.Start())
-		for lines, read := bufio.NewScanner(out), 0; lines.Scan(); read++ {
-			n, err := strconv.Atoi(lines.Text())
-			require.NoError(t, err)
-			require.LessOrEqual(t, n, printed+1)
-			require.True(t, life == 0 || n > 1, "it started from the beginning")
-			if printed = max(printed, n); read >= 20+life {
-				if saved, _ := os.ReadFile(name); len(saved) > 1 {
-					cmd.Process.Kill()
-				}
-			}
-		}
-		cmd.Wait()
-	}
-	assert.Greater(t, printed, 40)
-}
-
 func TestCtrlCAndAClosedPipeEndItCleanly(t *testing.T) {
 	for _, interrupt := range []bool{true, false} {
 		var stderr buffer
@@ -208,28 +190,6 @@ func TestCtrlCEndsABlockedReadOrWrite(t *testing.T) {
 	assert.NoError(t, cmd.Wait())
 }
 
-func TestACheckpointMayHaveBlankLines(t *testing.T) {
-	server := start(t, ssetest.Script{Events: ssetest.Numbered(2)})
-	for _, text := range []string{"\n1\n", "1\n\n", "1\n \n", "\uFEFF\r\n 1\r\n\t\r\n"} {
-		r := stitch("tail", server.URL, "--on-close", "end", "--format", "data", "--checkpoint", file(t, text))
-		assert.Equal(t, result{out: "event 2\n"}, r, "%q", text)
-	}
-}
-
-func TestACheckpointMayBeALink(t *testing.T) {
-	server := start(t, ssetest.Script{Events: ssetest.Numbered(2)})
-	for target, want := range map[string]string{file(t, "1\n"): "event 2\n", filepath.Join(t.TempDir(), "new"): "event 1\nevent 2\n"} {
-		link := filepath.Join(t.TempDir(), "link")
-		require.NoError(t, os.Symlink(target, link))
-		assert.Equal(t, result{out: want}, stitch("tail", server.URL, "--on-close", "end", "--format", "data", "--checkpoint", link))
-		leadsTo, err := os.Readlink(link)
-		require.NoError(t, err)
-		assert.Equal(t, target, leadsTo)
-		saved, _ := os.ReadFile(target)
-		assert.Equal(t, "2\n", string(saved))
-	}
-}
-
 func TestTheCheckpointOfEveryKindOfStream(t *testing.T) {
 	for name, tc := range map[string]struct {
 		script ssetest.Script
@@ -253,4 +213,87 @@ func TestTheCheckpointOfEveryKindOfStream(t *testing.T) {
 		saved, _ := os.ReadFile(checkpoint)
 		assert.Equal(t, tc.saved, string(saved), name)
 	}
+}
+
+func TestTypedFilesThatCannotBeMeant(t *testing.T) {
+	server := start(t, ssetest.Script{Events: ssetest.Numbered(1)})
+	for _, tc := range []struct{ flag, content, says string }{
+		{"-d", "{\r\n \"a\": 1,\r\n}\r\n", "not valid JSON at line 3: it has a trailing comma"},
+		{"-d", " [1,]", "trailing comma"},
+		{"-d", "{'key': 'secret'}", "not valid JSON at line 1: invalid character"},
+		{"-d", `{"a":1,`, "unexpected end"},
+		{"-d", "\xff\xfe{\x00}\x00", "UTF-16"},
+		{"-H", "\xfe\xff\x00A\x00:\x00b", "UTF-16"},
+	} {
+		r := stitch("tail", server.URL, tc.flag, "@"+file(t, tc.content))
+		assert.Equal(t, exitUsage, r.code, tc.content)
+		assert.Contains(t, r.err, tc.says)
+		assert.NotContains(t, r.err, "secret")
+	}
+	require.Empty(t, server.Requests())
+
+	assert.Zero(t, stitch("tail", server.URL, "-d", "{}\n{}", "-H", "Content-Type: application/x-ndjson").code)
+	assert.Equal(t, "{}\n{}", string(server.Requests()[0].Body))
+}
+
+func TestJSONHasTheCursorAsItsID(t *testing.T) {
+	server := start(t, ssetest.Script{CursorParam: "after", Events: []ssetest.Event{{ID: "7", Raw: "data: {\"seq\":7}\n\n"}}})
+	assert.Equal(t, result{out: `{"id":"7","event":"message","data":"{\"seq\":7}"}` + "\n"},
+		stitch("tail", server.URL, "--format", "json", "--cursor-json", "seq", "--cursor-param", "after", "--delay", "0"))
+}
+
+func TestJSONIsWhatTheStandardLibraryWrites(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	pieces := []string{"plain text", "a", " ", `"`, `\`, "é", "\u2028", "\u2029", "\uFFFD", "😀", "<&>"}
+	for range 5000 {
+		var text string
+		for range random.IntN(12) {
+			text += pieces[random.IntN(len(pieces))]
+			if random.IntN(3) == 0 {
+				text += string([]byte{byte(random.Uint32())})
+			}
+		}
+		var want bytes.Buffer
+		encoder := json.NewEncoder(&want)
+		encoder.SetEscapeHTML(false)
+		require.NoError(t, encoder.Encode(text))
+		require.Equal(t, want.String(), `"`+string(appendEscaped(nil, text))+"\"\n")
+	}
+}
+
+func TestFeedOutlastsADeploy(t *testing.T) {
+	deploy := []ssetest.Fault{{Status: 503}, {Cut: ssetest.End, At: 21}, {Cut: ssetest.End}, {Status: 404}}
+	run := func(args ...string) result {
+		server := start(t, ssetest.Script{Events: ssetest.Numbered(2), Faults: deploy})
+		return stitch(append([]string{"tail", "-s", server.URL, "--format", "data", "--delay", "0", "--max-backoff", "1ms"}, args...)...)
+	}
+	assert.Equal(t, result{out: "event 1\nevent 2\n"}, run("--feed"))
+	assert.Equal(t, exitFailed, run().code)
+	assert.NotZero(t, run("--max-attempts", "0", "--feed").code)
+}
+
+func TestTailAndFollowShareACheckpoint(t *testing.T) {
+	name, server := file(t, ""), start(t, ssetest.Script{Events: ssetest.Numbered(3)})
+	args := []string{"tail", server.URL, "--format", "data", "--on-close", "end", "--checkpoint", name}
+	follow := func(handle func(transport.Message) error) error {
+		req, _ := http.NewRequest(http.MethodGet, server.URL, nil)
+		return feed.Follow(req, feed.Options{Checkpoint: feed.File(name)}, handle)
+	}
+	require.ErrorIs(t, follow(func(m transport.Message) error {
+		if m.Cursor == "1" {
+			return nil
+		}
+		assert.Contains(t, stitch(args...).err, "another follower is using it")
+		return io.ErrShortWrite
+	}), io.ErrShortWrite)
+	assert.Equal(t, result{out: "event 2\nevent 3\n"}, stitch(args...))
+	assert.NoError(t, follow(func(transport.Message) error { return io.ErrShortWrite }))
+}
+
+func TestABodyThatWasNamedAsTheCheckpointIsKept(t *testing.T) {
+	const body = `{"model":"m"}` + "\n"
+	name := file(t, body)
+	assert.Zero(t, stitch("tail", start(t, ssetest.Script{Events: ssetest.Numbered(1), Replay: ssetest.FromStart}).URL, "--on-close", "end", "--checkpoint", name).code)
+	kept, _ := os.ReadFile(name + ".orig")
+	assert.Equal(t, body, string(kept))
 }

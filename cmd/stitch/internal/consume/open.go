@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -20,9 +21,6 @@ const (
 	readSize = 64 << 10
 )
 
-// ErrNoContent is a server's way to say that a stream has nothing left.
-var ErrNoContent = errors.New("the server answered 204 No Content")
-
 // Open sends req, and returns its answer only if that is an event stream. Its
 // errors quote neither the URL nor the values of secrets.
 func Open(client *http.Client, req *http.Request, secrets http.Header) (*http.Response, error) {
@@ -30,20 +28,25 @@ func Open(client *http.Client, req *http.Request, secrets http.Header) (*http.Re
 	if err != nil {
 		return nil, WithoutURL(err)
 	}
-	isStream := sse.IsStream(resp.StatusCode, resp.Header)
-	if isStream && !sse.Encoded(resp.Header) {
+	if sse.IsStream(resp.StatusCode, resp.Header) && !sse.Encoded(resp.Header) {
 		return resp, nil
 	}
 	defer resp.Body.Close()
+	return nil, Refusal(resp, secrets)
+}
+
+// Refusal says why an answer is no stream. It does not quote the values of secrets.
+func Refusal(resp *http.Response, secrets http.Header) error {
+	contentType := resp.Header.Get("Content-Type")
 	switch {
-	case resp.StatusCode == http.StatusNoContent:
-		return nil, ErrNoContent
-	case isStream:
-		return nil, errors.New("the stream is compressed in a way that was not asked for")
-	case resp.StatusCode == http.StatusOK:
-		return nil, fmt.Errorf("the answer is not an event stream: its Content-Type is %q", resp.Header.Get("Content-Type"))
+	case resp.StatusCode != http.StatusOK:
+		return fmt.Errorf("the server answered %d %s%s", resp.StatusCode, http.StatusText(resp.StatusCode), Quote(resp, secrets))
+	case sse.Encoded(resp.Header):
+		return errors.New("the stream is compressed in a way that was not asked for")
+	case record.HasType(contentType, "application/json"):
+		return fmt.Errorf("the answer is not an event stream: its Content-Type is %q; if it is a feed of JSON lines, name its cursor with --cursor-json", contentType)
 	}
-	return nil, fmt.Errorf("the server answered %d %s%s", resp.StatusCode, http.StatusText(resp.StatusCode), Quote(resp, secrets))
+	return fmt.Errorf("the answer is not an event stream: its Content-Type is %q", contentType)
 }
 
 // Quote reads the start of a refusal, and returns it as [failure.Quote] does.

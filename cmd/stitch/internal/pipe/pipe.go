@@ -1,0 +1,164 @@
+// Package pipe writes events into a pipe, and finds out which of them the reader
+// has handled. Bytes that have only been written, or read, die with the reader.
+//
+// It takes a reader that handles what it has read before it reads on. The system
+// tells how many bytes are unread. Once that count has fallen, the reader has come
+// back for more, so it has handled every event that it had taken before. Nothing
+// shows that it has handled the last event written, so that one may come again.
+package pipe
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+	"time"
+)
+
+// ErrUnsupported is for an output that has a reader, and does not tell how far that has come.
+var ErrUnsupported = errors.New("nothing shows what the reader of this output has handled")
+
+const (
+	// The events that are written at once are as many as the reader takes in stepTime.
+	// A slow reader gets them singly, so that a restart repeats only one or two.
+	stepTime  = 10 * time.Millisecond
+	maxWindow = 1024
+	// The system gives no sign when a pipe is empty, so it is asked at intervals between these.
+	firstPause, longestPause = 50 * time.Microsecond, 20 * time.Millisecond
+)
+
+// An Event is the end of an event in the output, and its cursor.
+type Event struct {
+	End    int64
+	Cursor string
+}
+
+// A Writer is not safe for concurrent use.
+type Writer struct {
+	ctx  context.Context
+	file *os.File
+	save func(cursor string) error
+
+	written, taken int64   // bytes; taken is as last seen
+	unhandled      []Event // in order
+	handled        string
+	unsaved        bool
+	window         int // events to a write
+}
+
+// Is reports whether f leads to another program, which may die with bytes in hand.
+func Is(f *os.File) bool {
+	info, err := f.Stat()
+	return err == nil && info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0
+}
+
+// New returns a Writer that calls save with the cursors of handled events. It waits for the reader until ctx ends.
+func New(ctx context.Context, f *os.File, save func(cursor string) error) (*Writer, error) {
+	if info, err := f.Stat(); err != nil || info.Mode()&os.ModeNamedPipe == 0 {
+		return nil, ErrUnsupported // one read of a socket may take bytes from before and after a look at it
+	}
+	if _, err := unread(f); err != nil {
+		return nil, ErrUnsupported
+	}
+	return &Writer{ctx: ctx, file: f, save: save, window: 1}, nil
+}
+
+// Write writes text, in which events end at the given offsets. If the reader is gone it returns EPIPE.
+func (w *Writer) Write(text []byte, events []Event) error {
+	start := w.written
+	for _, e := range events {
+		w.unhandled = append(w.unhandled, Event{start + e.End, e.Cursor})
+	}
+	for len(events) > 1 {
+		// The last event goes alone, since only a later read shows that those before it are handled.
+		n := min(w.window, len(events)-1)
+		end := min(events[n-1].End, int64(len(text)))
+		if err := w.step(text[w.written-start:end], w.window < maxWindow); err != nil {
+			return err
+		}
+		events = events[n:]
+	}
+	return w.step(text[w.written-start:], true)
+}
+
+// step writes one piece, and fits the window to the reader's pace.
+func (w *Writer) step(piece []byte, whenEmpty bool) error {
+	began := time.Now()
+	if whenEmpty {
+		if err := w.drain(); err != nil {
+			return err
+		}
+	}
+	n, err := w.file.Write(piece)
+	w.written += int64(n)
+	if time.Since(began) < stepTime {
+		w.window = min(2*w.window, maxWindow)
+	} else {
+		w.window = max(w.window/2, 1)
+	}
+	return err
+}
+
+// Settle is told the cursor of all that has been written. It waits until the reader has taken that, and saves what is handled.
+func (w *Writer) Settle(cursor string) error {
+	w.unhandled = append(w.unhandled, Event{w.written, cursor})
+	if w.written == 0 {
+		w.passTo(0)
+	}
+	err := w.drain()
+	if saveErr := w.saveHandled(); saveErr != nil {
+		return saveErr
+	}
+	return err
+}
+
+// drain waits until the pipe is empty. If that takes a while, it saves what is handled meanwhile.
+func (w *Writer) drain() error {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		left, err := unread(w.file)
+		if err != nil {
+			return err
+		}
+		// Another writer's bytes, as with 2>&1, can only make this too small.
+		if taken := w.written - left; taken > w.taken {
+			w.passTo(w.taken)
+			w.taken = taken
+		}
+		if left == 0 {
+			return nil
+		}
+		if pause >= stepTime/4 {
+			if err := w.saveHandled(); err != nil {
+				return err
+			}
+		}
+		if w.ctx.Err() != nil {
+			return context.Cause(w.ctx)
+		}
+		if readerLeft(w.file, pause) {
+			return syscall.EPIPE
+		}
+	}
+}
+
+// passTo takes the events that end by this offset to be handled.
+func (w *Writer) passTo(offset int64) {
+	n := 0
+	for n < len(w.unhandled) && w.unhandled[n].End <= offset {
+		n++
+	}
+	if n > 0 {
+		cursor := w.unhandled[n-1].Cursor
+		w.unsaved = w.unsaved || cursor != w.handled
+		w.handled = cursor
+		w.unhandled = w.unhandled[:copy(w.unhandled, w.unhandled[n:])]
+	}
+}
+
+func (w *Writer) saveHandled() error {
+	if !w.unsaved {
+		return nil
+	}
+	w.unsaved = false
+	return w.save(w.handled)
+}
