@@ -82,6 +82,7 @@ type choices struct {
 	format  *choiceFormat
 	request *http.Request
 	states  []choiceState // by index
+	wanted  int           // read from the request once a verdict depends on it
 	failed  bool          // the server gave up on one
 
 	// Some servers count the tokens of their only choice in its index.
@@ -122,8 +123,10 @@ func (c *choices) finished() (n int) {
 
 // areAllWanted reports whether the request asked for no more choices than have finished.
 func (c *choices) areAllWanted() bool {
-	wanted := max(c.format.wanted(outlineOf(c.request)), 1)
-	return c.finished() >= wanted || (c.countEnded && wanted == 1)
+	if c.wanted == 0 {
+		c.wanted = max(c.format.wanted(outlineOf(c.request)), 1)
+	}
+	return c.finished() >= c.wanted || (c.countEnded && c.wanted == 1)
 }
 
 func (c *choices) note(data []byte) {

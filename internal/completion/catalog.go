@@ -37,6 +37,7 @@ type Catalog struct {
 	fallback      *protocol.Rules
 	forGET        func(protocol.Rules) *protocol.Rules
 	maxRecordSize int
+	knowsBuiltins bool // by builtin, or among own
 }
 
 var builtins = protocol.All()
@@ -51,8 +52,8 @@ func NewCatalog(c Config) *Catalog {
 		catalog.own = append(slices.Clip(catalog.own), func(*http.Request) *protocol.Rules { return given })
 		catalog.fallback = new(protocol.Rules)
 	}
-	if !c.NoBuiltins && !holdsBuiltins(c.Protocols) {
-		catalog.builtin = builtins
+	if catalog.knowsBuiltins = holdsBuiltins(c.Protocols); !catalog.knowsBuiltins && !c.NoBuiltins {
+		catalog.builtin, catalog.knowsBuiltins = builtins, true
 	}
 	return catalog
 }
@@ -71,6 +72,7 @@ func holdsBuiltins(list []protocol.Protocol) bool {
 // An Offer is the rules that a request's stream may turn out to go by.
 type Offer struct {
 	catalog *Catalog
+	request *http.Request
 	// certain hold without evidence. A path is only a hint, so candidates, which go
 	// before them, wait for a response's header or an event.
 	certain    *protocol.Rules
@@ -108,7 +110,7 @@ func (c *Catalog) Offer(req *http.Request, room []*protocol.Rules) Offer {
 // OwnOffer is Offer without the built-in protocols.
 func (c *Catalog) OwnOffer(req *http.Request, room []*protocol.Rules) Offer {
 	certain, candidates := c.ask(c.own, req, room)
-	o := Offer{catalog: c, certain: c.fallback}.with(certain, candidates, OwnClaim)
+	o := Offer{catalog: c, request: req, certain: c.fallback}.with(certain, candidates, OwnClaim)
 	if DescribesAPI(c.fallback) {
 		o.candidates = slices.DeleteFunc(o.candidates, isAnyPath)
 		o.claim = max(o.claim, GeneralClaim)
@@ -169,8 +171,18 @@ func (o Offer) Hinted() (rules *protocol.Rules, byProtocol bool) {
 // ForEvents returns the tracker of an event stream whose response has this header.
 func (o Offer) ForEvents(header http.Header) *Tracker {
 	t := &Tracker{rules: o.certain, candidates: slices.DeleteFunc(append([]*protocol.Rules(nil), o.candidates...), isForRecords)}
+	if o.mayBeAtOwnPath() {
+		t.call = o.request
+	}
 	t.seeHeader(header)
 	return t
+}
+
+// mayBeAtOwnPath reports whether [atOwnPath] has a say. Like rules for any path, it gives
+// way to whatever holds without evidence.
+func (o Offer) mayBeAtOwnPath() bool {
+	return o.catalog.knowsBuiltins && o.request.Method == http.MethodPost && o.request.GetBody != nil &&
+		o.certain == o.catalog.fallback && !DescribesAPI(o.certain)
 }
 
 // ForRecords returns the tracker of an answer of lines or frames, or nil if no
@@ -201,6 +213,12 @@ func (o Offer) ForRecords(header http.Header) *Tracker {
 // ForEvents is Offer and then Offer.ForEvents.
 func (c *Catalog) ForEvents(req *http.Request, header http.Header) *Tracker {
 	return c.Offer(req, nil).ForEvents(header)
+}
+
+// KnowsAPI reports whether a request's path or headers point to some protocol's API.
+func (c *Catalog) KnowsAPI(req *http.Request) bool {
+	_, byProtocol := c.Offer(req, nil).Hinted()
+	return byProtocol
 }
 
 // NeedsEvidence reports whether rules wait for a header or an event that shows their API.

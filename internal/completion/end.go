@@ -63,6 +63,9 @@ func (t *Tracker) End(d *Disconnect) Ending {
 	if verdict == ClosedInTail && t.Rules().MayEnd != nil && !t.records.present {
 		e.Acceptable = false // the API is known to send whole events
 	}
+	if verdict == LastInTail && t.end != terminated {
+		t.noteFailure(t.Rules(), EventOf(joined(&d.Tail)))
+	}
 	switch {
 	case !d.Clean():
 		e.Cause = d.Err
@@ -86,9 +89,9 @@ func (t *Tracker) judge(d *Disconnect) Verdict {
 		return LastInTail // a reader of lines gets all of net/http's bytes
 	case inTail && d.Shape >= sse.PlausibleTail && t.isLastEvent(&d.Tail):
 		return LastInTail
-	case t.end == terminated, t.end == mayEnd && stopped:
+	case t.end == terminated, stopped && t.hasEnded():
 		return Whole
-	case !d.Clean(), t.needsLastEvent():
+	case !d.Clean(), t.needsLastEvent(), stopped && t.end == mayEnd:
 		return Cut
 	case !inTail:
 		return Closed
@@ -103,7 +106,7 @@ func (t *Tracker) seeTail(d *Disconnect) {
 	switch tail := &d.Tail; {
 	case tail.Kind == sse.Text && !sse.StartsField(tail.Raw):
 		_ = t.See(tail) // text is never refused
-	case tail.IsEvent() && d.Shape == sse.WholeTail && len(t.candidates) > 0:
+	case tail.IsEvent() && d.Shape == sse.WholeTail && t.undecided():
 		t.json = notJSON
 		t.recognize(EventOf(joined(tail)))
 	}
@@ -116,7 +119,7 @@ func (t *Tracker) isLastEvent(tail *sse.Block) bool {
 	}
 	rules, e := t.Rules(), EventOf(joined(tail))
 	return (rules.Terminal != nil && rules.Terminal(e)) ||
-		(rules.MayEnd != nil && rules.MayEnd(e)) ||
+		(rules.MayEnd != nil && rules.MayEnd(e) && confirmsEnd(rules)) ||
 		(endsByConvention(rules) && !tail.Multiline && t.saysDone(tail))
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/stitch/stitch/internal/apierror"
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
@@ -31,12 +32,14 @@ type Tracker struct {
 	rules      *protocol.Rules   // in force
 	candidates []*protocol.Rules // waiting for evidence
 	sawOther   bool              // something has come that no candidate knew
+	call       *http.Request     // the POST, until its first event has been shown to atOwnPath
 	records    records
 
 	end      endState
 	endTypes uint8 // the bits of likelyEndType, for the types that have come
 	json     jsonBody
 	sawEvent bool
+	failure  string // the name of the API's error, while that is the stream's last word
 }
 
 // records is what a Tracker knows of an answer that is no event stream.
@@ -75,6 +78,9 @@ func (t *Tracker) expected() *protocol.Rules {
 	return firstHinted(t.candidates)
 }
 
+// undecided reports whether an event could still put other rules in force.
+func (t *Tracker) undecided() bool { return len(t.candidates) > 0 || t.call != nil }
+
 // Unclaimed reports whether these are lines or frames that no API has recognised so far.
 func (t *Tracker) Unclaimed() bool { return t.rules == &noRules && !t.records.resumable }
 
@@ -92,14 +98,22 @@ func (t *Tracker) SaidDone() bool { return t.end == saidDone }
 
 // Complete reports whether a caller that stops here has had the whole stream.
 func (t *Tracker) Complete() bool {
-	return t.end >= mayEnd || (t.end == saidDone && endsByConvention(t.rules))
+	return t.hasEnded() || (t.end == saidDone && endsByConvention(t.rules))
 }
 
-// Failure returns "", unless the stream has ended in its API's own error event.
-func (t *Tracker) Failure() string { return "" }
+// hasEnded reports whether the API's rules let the stream stop here.
+func (t *Tracker) hasEnded() bool {
+	return t.end == terminated || (t.end == mayEnd && confirmsEnd(t.rules))
+}
+
+func confirmsEnd(r *protocol.Rules) bool { return r.ConfirmEnd == nil || r.ConfirmEnd() }
+
+// Failure returns "", unless the stream has ended in its API's own error event. It
+// then names the error in a word that is safe to log, such as "overloaded_error".
+func (t *Tracker) Failure() string { return t.failure }
 
 // Incomplete reports whether the stream is known to lack its last event.
-func (t *Tracker) Incomplete() bool { return t.needsLastEvent() && t.end < mayEnd }
+func (t *Tracker) Incomplete() bool { return t.needsLastEvent() && !t.hasEnded() }
 
 // awaitsLastEvent reports whether the stream has a Terminal rule, or is a known API's
 // as far as anyone can tell and has yet to send an event.
@@ -129,7 +143,7 @@ func (t *Tracker) isTextLine(start []byte) bool {
 // MaySkip reports whether an event that has no type, and is not the latest, need not be shown.
 func (t *Tracker) MaySkip() bool {
 	r := t.rules
-	return len(t.candidates) == 0 && r.Terminal == nil && r.MayEnd == nil && r.FalseEnd == nil && r.Expired == nil
+	return !t.undecided() && r.Terminal == nil && r.MayEnd == nil && r.FalseEnd == nil && r.Expired == nil
 }
 
 // See takes the next whole block of a stream that has no repeats. An error is a
@@ -157,7 +171,7 @@ func (t *Tracker) Identify(b *sse.Block) (changed bool, err error) {
 	if !b.IsEvent() {
 		return false, nil
 	}
-	changed = len(t.candidates) > 0 && t.recognize(EventOf(b))
+	changed = t.undecided() && t.recognize(EventOf(b))
 	if t.rules.Expired != nil && t.rules.Expired(EventOf(b)) {
 		return changed, expired
 	}
@@ -172,10 +186,24 @@ func (t *Tracker) Admit(b *sse.Block) error {
 		}
 		t.sawEvent = true
 	}
-	if t.end != terminated && HasFields(b) {
-		t.end = t.endAfter(b)
+	if t.end == terminated || !HasFields(b) {
+		return nil
+	}
+	before := t.end
+	switch t.end = t.endAfter(b); {
+	case t.end >= mayEnd:
+		t.noteFailure(t.rules, EventOf(b))
+	case before == mayEnd:
+		t.failure = "" // the stream has gone on
 	}
 	return nil
+}
+
+// noteFailure keeps the first of several errors, which is the cause of the others.
+func (t *Tracker) noteFailure(rules *protocol.Rules, e protocol.Event) {
+	if t.failure == "" && rules.Failed != nil && rules.Failed(e) {
+		t.failure = apierror.Parse(e.Data).Name()
+	}
 }
 
 func (t *Tracker) endAfter(b *sse.Block) endState {
@@ -226,7 +254,7 @@ func endsByConvention(r *protocol.Rules) bool {
 func (t *Tracker) seeHeader(header http.Header) {
 	for _, c := range t.candidates {
 		if c.RecognizeHeader != nil && c.RecognizeHeader(header) {
-			t.rules, t.candidates = c, nil
+			t.adopt(c)
 			return
 		}
 	}
@@ -236,12 +264,37 @@ func (t *Tracker) seeHeader(header http.Header) {
 func (t *Tracker) recognize(e protocol.Event) bool {
 	for _, c := range t.candidates {
 		if c.Recognize != nil && c.Recognize(e) {
-			t.rules, t.candidates, t.end = c, nil, unfinished
+			t.adopt(c)
 			return true
 		}
 	}
+	if t.call != nil {
+		if rules := atOwnPath(t.call, e); rules != nil {
+			t.adopt(rules)
+			return true
+		}
+	}
+	t.noteEarlyFailure(e)
 	t.seeOther()
 	return false
+}
+
+func (t *Tracker) adopt(rules *protocol.Rules) {
+	t.rules, t.candidates, t.call, t.end, t.failure = rules, nil, nil, unfinished, ""
+}
+
+// noteEarlyFailure is for an API that fails before any event has shown it. An error is no
+// evidence, as any service may send one and go on. So it counts only while nothing follows.
+func (t *Tracker) noteEarlyFailure(e protocol.Event) {
+	if string(e.Data) == sse.Done {
+		return
+	}
+	t.failure = ""
+	for _, c := range t.candidates {
+		if !c.AnyPath {
+			t.noteFailure(c, e)
+		}
+	}
 }
 
 // seeOther notes content that no candidate knows. It may be a gateway's own, so the
@@ -251,7 +304,7 @@ func (t *Tracker) seeOther() {
 	if t.sawOther {
 		return
 	}
-	t.sawOther = true
+	t.sawOther, t.call = true, nil
 	onlyFirst := t.records.present && !t.records.resumable
 	t.candidates = slices.DeleteFunc(t.candidates, func(c *protocol.Rules) bool { return onlyFirst || c.AnyPath || c.Recognize == nil })
 }
@@ -259,10 +312,10 @@ func (t *Tracker) seeOther() {
 // Inherit takes over what another transport's tracker knows of the same unread stream.
 func (t *Tracker) Inherit(other *Tracker) {
 	if NeedsEvidence(other.rules) {
-		t.rules, t.candidates = other.rules, nil
+		t.adopt(other.rules)
 		return
 	}
-	t.candidates = append(t.candidates, other.candidates...)
+	t.candidates, t.call = append(t.candidates, other.candidates...), cmp.Or(t.call, other.call)
 }
 
 // HasFields is false for a block that holds only a retry, which rules are not shown.
