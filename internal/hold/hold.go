@@ -1,0 +1,180 @@
+// Package hold keeps a stream's response back until its first content, so that a failure
+// before that can still be an ordinary one, which an SDK knows how to retry.
+package hold
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stitch/stitch/internal/apierror"
+	"github.com/stitch/stitch/internal/completion"
+	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/protocol"
+)
+
+// Past either bound, the caller gets the stream as it is.
+const (
+	longestWait = 30 * time.Second
+	mostBytes   = 64 << 10
+)
+
+// UntilContent reads resp's event stream until its API's first content, and returns resp
+// with those bytes put back. If the API's error event comes first, it returns an ordinary
+// error response; if the body fails first, its error. It has then closed the body.
+//
+// tracker must be new. The body must allow Close during Read, and end with its request's context.
+func UntilContent(resp *http.Response, tracker *completion.Tracker) (*http.Response, error) {
+	hinted := tracker.Rules()
+	if hinted.Content == nil {
+		return resp, nil
+	}
+	watch := watcher{tracker: tracker, hinted: hinted}
+	body := &heldBody{ReadCloser: resp.Body}
+	timer := time.NewTimer(longestWait)
+	defer timer.Stop()
+
+	for !watch.over && body.err == nil && len(body.held) < mostBytes {
+		select {
+		case r := <-body.readAhead():
+			body.keep(r)
+			watch.see(r.data)
+		case <-timer.C:
+			watch.over = true
+		}
+	}
+	switch {
+	case watch.over || body.err == nil:
+	case body.err == io.EOF: //nolint:errorlint // only a bare EOF is a clean end
+		watch.seeEnd(body.held)
+	default:
+		_ = body.Close() // it has failed already
+		return nil, body.err
+	}
+	if watch.failure != nil {
+		_ = body.Close() // nothing that matters can follow
+		return errorResponse(resp, apierror.Parse(watch.failure)), nil
+	}
+	resp.Body = body
+	return resp, nil
+}
+
+// A watcher looks for the event that ends the wait.
+type watcher struct {
+	tracker  *completion.Tracker
+	hinted   *protocol.Rules // those that the request points to
+	splitter sse.Splitter
+	sawJSON  bool // text that is no SSE has opened an object
+
+	over    bool
+	failure []byte // the data of the API's error event, if that ended it
+}
+
+var errOver = errors.New("the wait is over")
+
+func (w *watcher) see(data []byte) {
+	w.over = w.splitter.Feed(data, func(b *sse.Block) error {
+		if w.endsWait(b) {
+			return errOver
+		}
+		return nil
+	}) != nil
+}
+
+func (w *watcher) endsWait(b *sse.Block) bool {
+	if b.Kind == sse.Text {
+		w.sawJSON = w.sawJSON || b.Raw[0] == '{'
+		return !w.sawJSON
+	}
+	if !b.IsEvent() {
+		return false
+	}
+	if w.tracker.See(b) != nil {
+		return false // the body refuses this event too, and says why
+	}
+	e := protocol.Event{ID: b.ID, Type: b.Type, Data: b.JoinedData()}
+	switch rules := w.tracker.InForce(); {
+	case w.tracker.Failure() != "":
+		w.failure = bytes.Clone(e.Data)
+		return true
+	case rules.Content == nil: // it may be another service's stream
+		return w.hinted.Heartbeat == nil || !w.hinted.Heartbeat(e)
+	default:
+		return rules.Content(e) || w.tracker.Terminated()
+	}
+}
+
+// seeEnd finds an error that lacks its blank line, or is the whole body and no event at all.
+func (w *watcher) seeEnd(all []byte) {
+	if w.sawJSON || bytes.HasPrefix(all, []byte("{")) {
+		w.endsWait(&sse.Block{Data: bytes.TrimSpace(all)})
+		return
+	}
+	if tail := w.splitter.Rest(); tail.IsEvent() {
+		w.endsWait(&tail)
+	}
+}
+
+// errorResponse keeps the stream's headers, which may name the request or say when to retry.
+func errorResponse(stream *http.Response, e apierror.Error) *http.Response {
+	body := e.Body()
+	resp := *stream
+	resp.StatusCode = e.Status()
+	resp.Status = strings.TrimSpace(strconv.Itoa(resp.StatusCode) + " " + http.StatusText(resp.StatusCode))
+	resp.Header = stream.Header.Clone()
+	resp.Header.Set("Content-Type", "application/json")
+	resp.Header.Set("Content-Length", strconv.Itoa(len(body)))
+	resp.ContentLength, resp.TransferEncoding, resp.Trailer = int64(len(body)), nil, nil
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return &resp
+}
+
+// A heldBody gives what has been read ahead, and then the rest.
+type heldBody struct {
+	io.ReadCloser
+	held    []byte
+	err     error           // what follows held, if the body has ended
+	reading chan readResult // set while a read is under way
+}
+
+type readResult struct {
+	data []byte
+	err  error
+}
+
+// readAhead starts a read. It runs by itself, since it cannot be called off when the time is up.
+func (b *heldBody) readAhead() <-chan readResult {
+	const piece = 4 << 10
+	result, room := make(chan readResult, 1), make([]byte, min(piece, mostBytes-len(b.held)))
+	go func() {
+		n, err := b.ReadCloser.Read(room)
+		result <- readResult{room[:n], err}
+	}()
+	b.reading = result
+	return result
+}
+
+func (b *heldBody) keep(r readResult) {
+	b.held, b.err, b.reading = append(b.held, r.data...), r.err, nil
+}
+
+func (b *heldBody) Read(p []byte) (int, error) {
+	if len(b.held) == 0 && b.reading != nil {
+		b.keep(<-b.reading)
+	}
+	switch {
+	case len(b.held) > 0:
+		n := copy(p, b.held)
+		if b.held = b.held[n:]; len(b.held) == 0 {
+			b.held = nil
+		}
+		return n, nil
+	case b.err != nil:
+		return 0, b.err
+	}
+	return b.ReadCloser.Read(p)
+}
