@@ -19,13 +19,14 @@ type Exchange struct {
 	Name   string
 	Client struct {
 		Relayed            bool
+		OwnStream          string
 		Stops              *bool
 		LeaveAfter         int
 		LeaveBeforeHeaders bool
 	}
 	Steps  []Step
 	Result struct {
-		End             string
+		End, Stop       string
 		Status, Refusal int
 		Events, Text    []string
 		Body            *string
@@ -36,8 +37,8 @@ type Exchange struct {
 // A Step is one request and its answer.
 type Step struct {
 	Request struct {
-		Method, Stream string
-		After          *int64
+		Method, Stream, Run string
+		After               *int64
 	}
 	Answer struct {
 		Status    int
