@@ -1,4 +1,4 @@
-import type { Framer } from "./framer.js";
+import type { Bytes, Framer } from "./framer.js";
 import { silenceLimitOf, startTimer } from "./time.js";
 
 /** A connection that stays up for this long is sound, even if the model had nothing to say. */
@@ -10,30 +10,27 @@ const closeWithin = 1000;
 /** How a connection ended: the server closed it, it broke, or its heartbeats stopped. */
 export type End = "closed" | "broken" | "silent";
 
-export function emptyBody(): ReadableStream<Uint8Array> {
-  return new ReadableStream({ start: (controller) => controller.close() });
-}
-
-/** One response of the relay's, read through its stream's framer. */
+/** One response of the relay's that has a body, read through its stream's framer. */
 export class Connection {
   readonly #framer: Framer;
   readonly #reader: ReadableStreamDefaultReader<Uint8Array>;
   readonly #silenceLimit: number | undefined;
   readonly #start: number;
   readonly #openedAt = Date.now();
-  #aliveAt = this.#openedAt;
+  /** When it last showed life, unless it has fallen silent since. */
+  #aliveAt = 0;
 
   constructor(response: Response, framer: Framer) {
     framer.begin(response.headers);
     this.#framer = framer;
-    this.#reader = (response.body ?? emptyBody()).getReader();
+    this.#reader = (response.body as ReadableStream<Uint8Array>).getReader();
     this.#silenceLimit = silenceLimitOf(response);
     this.#start = framer.place.after;
   }
 
   /**
    * Whether the connection was of use, so that its end begins a new outage. One
-   * that ends in half an event was not: that event may never get through.
+   * that ends in silence or in half an event was not: the next may do the same.
    */
   get madeProgress(): boolean {
     const { place, pending } = this.#framer;
@@ -44,9 +41,9 @@ export class Connection {
    * Reads once, and returns the bytes that this completes, which may be none.
    * Silence is timed only here, so a caller that pauses causes no drop.
    */
-  async read(): Promise<Uint8Array | End> {
-    const result = await this.#receive(this.#silenceLimit);
-    if (result !== "silent") this.#aliveAt = Date.now();
+  async read(): Promise<Bytes | End> {
+    const result = await this.#receive(this.#framer.raw ? undefined : this.#silenceLimit);
+    this.#aliveAt = result === "silent" ? 0 : Date.now();
     return typeof result === "string" ? result : this.#framer.push(result);
   }
 

@@ -26,12 +26,20 @@ export class PartialStreamError extends Error {
 
   constructor(reason: PartialReason, details: { status?: number; stopped?: boolean; cause?: unknown } = {}) {
     const explanation = details.stopped ? "its owner stopped the run" : explanations[reason];
-    const status = details.status ? ` (HTTP ${details.status})` : "";
-    super(`The stream is partial: ${explanation}${status}`, details);
+    super(`The stream is partial: ${explanation}${suffix(details.status)}`, details);
     this.reason = reason;
     this.status = details.status;
     this.stopped = details.stopped ?? false;
   }
+}
+
+/** Returns the error for a stop whose last request got this answer, or none. */
+export function stopFailure(answer: Response | undefined): Error {
+  return new Error(`The run could not be stopped${suffix(answer?.status)}`);
+}
+
+function suffix(status: number | undefined): string {
+  return status ? ` (HTTP ${status})` : "";
 }
 
 /** What fetch fails with once a signal has aborted. React Native's signals have no reason. */

@@ -1,8 +1,7 @@
 import { Call } from "./call.js";
-import { emptyBody } from "./connection.js";
 import { ByteFramer, EventFramer } from "./framer.js";
-import { bytesMark, kindOf, markOf } from "./mark.js";
-import { type Answer, sendRelayed } from "./relayed.js";
+import { bytesMark, isEventStream, kindOf, markOf } from "./mark.js";
+import { type Answer, sendRelayed, type Settings } from "./relayed.js";
 import { Remote } from "./remote.js";
 import { bodyOf, responseOf } from "./response.js";
 import { Resumer } from "./resumer.js";
@@ -19,16 +18,18 @@ export interface Options {
    */
   relayed?: boolean;
   /**
-   * Whether aborting the request, or cancelling its body, stops the run. The
-   * default is true, except for a stream of Vercel's AI SDK, which also aborts
-   * when a component unmounts.
+   * Whether aborting the request, or cancelling or dropping its body, stops the
+   * run. The default is true, except for a stream of Vercel's AI SDK, which also
+   * aborts when a component unmounts.
    */
   stopOnAbort?: boolean;
+  /** Is called if such a stop was refused, or did not get through in 30 s. The default is `console.warn`. */
+  onStopFailed?: (error: Error) => void;
   /** Is given true when a stream has lost its connection, and false once it has another, or has ended. */
   onReconnecting?: (reconnecting: boolean, response: Response) => void;
   /** For how many milliseconds to go on trying without progress. The default is five minutes. */
   maxOutage?: number;
-  /** The most characters that one event may have. The default is 64 Mi, all that a default relay stores. */
+  /** The most bytes that one event may have. The default is 64 MiB, all that a default relay stores. */
   maxEventSize?: number;
 }
 
@@ -42,35 +43,48 @@ export interface Options {
  */
 export function createFetch(options: Options = {}): typeof fetch {
   // The global is read here, so that the result can take its place.
-  const { fetch: send = fetch, maxOutage = 300_000, maxEventSize = 64 * 2 ** 20 } = options;
+  const { fetch: send = fetch, onStopFailed = console.warn, maxOutage = 300_000, maxEventSize = 64 * 2 ** 20 } = options;
   if (!(maxOutage >= 0 && maxEventSize > 0)) {
     throw new RangeError("maxOutage must be 0 or more, and maxEventSize more than 0");
   }
-  const stops = (answer?: Response): boolean => options.stopOnAbort ?? !answer?.headers.has("x-vercel-ai-ui-message-stream");
+  let warned = false;
 
-  function resuming(call: Call, { response: original, remote: found }: Answer): Response {
-    // What was found at its location still answers the caller's URL.
-    const url = found ? call.url : original.url;
-    if (found && original.status === 204) return responseOf(emptyBody(), original, url);
+  const leave: Settings["leave"] = (stop, answer) => {
+    if (options.stopOnAbort ?? !answer?.headers.has("x-vercel-ai-ui-message-stream")) stop().catch(onStopFailed);
+  };
 
-    const kind = call.method === "HEAD" ? undefined : kindOf(original);
-    const start = kind && markOf(original, kind);
-    const remote = start && (found ?? Remote.of(call, original, kind, start.stream));
-    if (!remote) return original;
-
+  /** Returns nothing for a response that is no relay's stream. */
+  function sourceOf(call: Call, { response, remote: found }: Answer, url: string): Source | undefined {
+    const kind = call.method === "HEAD" ? undefined : kindOf(response);
+    const start = kind && markOf(response, kind);
+    const remote = start && (Remote.of(call, response, url, kind, start.stream) ?? found);
+    if (!remote) return undefined;
     const framer = kind.mark === bytesMark ? new ByteFramer(start) : new EventFramer(start, maxEventSize);
-    const resumer = new Resumer(remote, maxOutage, original, kind);
-    const source = new Source(original, framer, resumer, (reconnecting) => options.onReconnecting?.(reconnecting, response));
-    const body = bodyOf(source, call, () => {
-      if (stops(original)) remote.stop();
-    });
-    const response = responseOf(body, original, url);
-    return response;
+    return new Source(call, response, framer, new Resumer(remote, maxOutage, response, kind), () => leave(() => remote.stop(), response));
   }
 
   return async (input, init) => {
     const call = new Call(send, input, init);
     const relayed = options.relayed && call.method === "POST" && !call.signal?.aborted;
-    return resuming(call, relayed ? await sendRelayed(call, { maxOutage, stops }) : { response: await call.send() });
+    const answer: Answer = relayed ? await sendRelayed(call, { maxOutage, leave }) : { response: await call.send() };
+    const { response: original, remote: found } = answer;
+    // What was found at its location still answers the caller's URL.
+    const url = found ? call.url : original.url;
+    if (found && original.status === 204) return responseOf(new ReadableStream({ start: (empty) => empty.close() }), original, url);
+
+    const source = sourceOf(call, answer, url);
+    if (source) {
+      const response: Response = responseOf(
+        bodyOf(source, (reconnecting) => options.onReconnecting?.(reconnecting, response)),
+        original,
+        url,
+      );
+      return response;
+    }
+    if (relayed && !warned && original.ok && isEventStream(original)) {
+      warned = true;
+      console.warn("stitch-fetch: no relay has marked this stream, so a cut may pass for its end. With no relay, use `stitch proxy`.");
+    }
+    return original;
   };
 }

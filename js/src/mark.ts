@@ -2,7 +2,7 @@
 export interface Place {
   readonly stream: string;
   /** How many events, or bytes, come before this place. */
-  readonly after: number;
+  after: number;
 }
 
 /** The headers by which a relay marks a response, with the place at which it starts. */
@@ -27,10 +27,18 @@ export function markOf({ headers }: Response, kind?: Kind): Place | undefined {
   return stream ? { stream, after: Number(after) } : undefined;
 }
 
+function mediaTypeOf({ headers }: Response): string {
+  return (headers.get("content-type") ?? "").replace(/\s*;.*/, "").toLowerCase();
+}
+
+export function isEventStream(response: Response): boolean {
+  return mediaTypeOf(response) === "text/event-stream";
+}
+
 /** Returns the kind of stream that a response carries, if it is a relay's. */
-export function kindOf({ status, headers, body }: Response): Kind | undefined {
-  const mediaType = (headers.get("content-type") ?? "").replace(/\s*;.*/, "").toLowerCase();
+export function kindOf(response: Response): Kind | undefined {
+  const { status, headers, body } = response;
   // A route may copy a stream's headers onto an answer that is none.
-  const mark = mediaType === "text/event-stream" && headers.has(eventsMark) ? eventsMark : bytesMark;
-  return status === 200 && headers.has(mark) && body ? { mark, mediaType } : undefined;
+  const mark = isEventStream(response) && headers.has(eventsMark) ? eventsMark : bytesMark;
+  return status === 200 && headers.has(mark) && body ? { mark, mediaType: mediaTypeOf(response) } : undefined;
 }

@@ -39,9 +39,9 @@ export class Outage {
 
   /**
    * Waits until the next attempt is due, and returns false if there is to be none.
-   * `retryAfter` is that header of the last answer.
+   * `answer` is what the last one got.
    */
-  async next(retryAfter: string | null | undefined, signal: AbortSignal | undefined): Promise<boolean> {
+  async next(answer: Response | undefined, signal: AbortSignal | undefined): Promise<boolean> {
     const failures = this.#attempts++;
     if (failures === 0) return true;
 
@@ -50,7 +50,7 @@ export class Outage {
     this.#remaining -= Math.min(now - this.#countedAt, this.#lastWait + longestAttempt);
     this.#countedAt = now;
 
-    const demanded = parseRetryAfter(retryAfter);
+    const demanded = retryAfter(answer);
     if (demanded >= this.#remaining) return false;
     const wait = backoff(failures);
     this.#lastWait = demanded + wait;
@@ -60,10 +60,8 @@ export class Outage {
   }
 }
 
-/** Returns milliseconds, for a number of seconds or a date. */
-function parseRetryAfter(value: string | null | undefined): number {
-  if (!value) return 0;
-  const seconds = Number(value);
-  const delay = Number.isNaN(seconds) ? Date.parse(value) - Date.now() : seconds * 1000;
-  return delay > 0 ? delay : 0;
+/** Returns the milliseconds that an answer's Retry-After asks for, as a number of seconds or a date. */
+export function retryAfter(answer: Response | undefined): number {
+  const value = answer?.headers.get("retry-after") ?? "";
+  return Math.max((/[a-z]/.test(value) ? Date.parse(value) - Date.now() : Number(value) * 1000) || 0, 0);
 }

@@ -1,19 +1,16 @@
 import type { Call } from "./call.js";
-import { throwIfAborted } from "./error.js";
+import { stopFailure, throwIfAborted } from "./error.js";
 import { markOf } from "./mark.js";
-import { backoff } from "./outage.js";
-import { discard, locationOf, Remote } from "./remote.js";
-import { isServerError, Resumer } from "./resumer.js";
-import { sleep } from "./time.js";
+import { awayFor, discard, isServerError, locationOf, Remote } from "./remote.js";
+import { Resumer } from "./resumer.js";
 
-/** For how long a POST may still be on its way to the relay, and for how long the relay may be away. */
+/** For how long a POST may still be on its way to the relay. */
 const overtakenFor = 5000;
-const unreachableFor = 30_000;
 
 export interface Settings {
   readonly maxOutage: number;
-  /** Whether leaving stops the run that gave an answer. With no answer: whether it may. */
-  readonly stops: (answer?: Response) => boolean;
+  /** Calls `stop` if leaving stops the run that gave an answer, or with no answer if it may, and reports its failure. */
+  readonly leave: (stop: () => Promise<void>, answer?: Response) => void;
 }
 
 /** A response, and the location at which it was found if it is not the request's own. */
@@ -23,9 +20,10 @@ export interface Answer {
 }
 
 /** Sends a POST with a stream id, by which its run is found again if the POST is lost before its headers. */
-export async function sendRelayed(call: Call, settings: Settings): Promise<Answer> {
+export async function sendRelayed(call: Call, { maxOutage, leave }: Settings): Promise<Answer> {
   const { headers, signal } = call;
   const stream = (headers["stitch-stream"] ??= newStreamID());
+  if (!/^[\da-f]{32}$/.test(stream)) return { response: await call.send() }; // no run can have it
   let failed: Response | undefined;
   let error: unknown;
   try {
@@ -38,10 +36,12 @@ export async function sendRelayed(call: Call, settings: Settings): Promise<Answe
   }
 
   const remote = new Remote(call, locationOf(call.url, stream));
-  let marked: Response | undefined;
+  const hasRun = (answer: Response): boolean => markOf(answer)?.stream === stream;
+  let found: Response | undefined;
   try {
-    marked = await findRun(remote, stream, signal);
-    const response = marked && (await new Resumer(remote, settings.maxOutage, marked).resume({ stream, after: 0 }, signal));
+    found = await look(remote, hasRun, signal);
+    throwIfAborted(signal);
+    const response = found && hasRun(found) ? await new Resumer(remote, maxOutage, found).resume({ stream, after: 0 }, signal) : undefined;
     // A 410 with no mark says that the run ended as no stream.
     if (response && (response.status !== 410 || markOf(response))) {
       discard(failed);
@@ -50,7 +50,14 @@ export async function sendRelayed(call: Call, settings: Settings): Promise<Answe
     discard(response);
   } catch {
     if (signal?.aborted) {
-      void stopRun(remote, stream, marked, settings);
+      // No DELETE is sent unless a relay is there: anywhere else, it could destroy something.
+      // A relay that has no such run yet remembers the stop.
+      const isRelay = (answer: Response): boolean => hasRun(answer) || (answer.status === 410 && answer.headers.has("stitch-run"));
+      leave(async () => {
+        if (!found || !isRelay(found)) found = await look(remote, isRelay);
+        if (found && isRelay(found)) leave(() => remote.stop(), found);
+        else if (!found || isServerError(found.status)) throw stopFailure(found);
+      });
       throwIfAborted(signal);
     }
   }
@@ -58,7 +65,7 @@ export async function sendRelayed(call: Call, settings: Settings): Promise<Answe
   throw error;
 }
 
-function newStreamID(): string {
+export function newStreamID(): string {
   return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
@@ -70,24 +77,11 @@ function neverConnected(error: unknown): boolean {
   return /^(connect|getaddrinfo)$/.test(syscall ?? "") || /CONNECT_TIMEOUT|CERT|UNABLE_TO_VERIFY|INVALID_URL/.test(code ?? "");
 }
 
-/** Returns an answer to HEAD that has a mark of the stream, which proves that a relay has the run. */
-async function findRun(remote: Remote, stream: string, signal?: AbortSignal): Promise<Response | undefined> {
-  const startedAt = Date.now();
-  for (let failures = 1; ; failures++) {
-    const answer = await remote.head(signal).catch(() => undefined);
-    discard(answer);
-    if (answer && markOf(answer)?.stream === stream) return answer;
-    throwIfAborted(signal);
-    const patience = !answer || isServerError(answer.status) ? unreachableFor : answer.status === 410 ? overtakenFor : 0;
-    const left = patience - (Date.now() - startedAt);
-    if (left <= 0) return undefined;
-    await sleep(Math.min(backoff(failures), left), signal);
+/** Asks by HEAD until an answer is the wanted one or there is no more hope of it, and returns the last. */
+function look(remote: Remote, isWanted: (answer: Response) => boolean, signal?: AbortSignal): Promise<Response | undefined> {
+  function patience(answer: Response): number {
+    if (isWanted(answer)) return 0;
+    return isServerError(answer.status) ? awayFor : answer.status === 410 ? overtakenFor : 0;
   }
-}
-
-/** Sends no DELETE without a mark: at a server that is no relay, it could destroy something. */
-async function stopRun(remote: Remote, stream: string, marked: Response | undefined, { stops }: Settings): Promise<void> {
-  if (!stops()) return;
-  marked ??= await findRun(remote, stream);
-  if (marked && stops(marked)) remote.stop();
+  return remote.insist("HEAD", patience, signal);
 }

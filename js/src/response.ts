@@ -1,54 +1,35 @@
-import type { Call } from "./call.js";
-import { abortReason } from "./error.js";
 import type { Source } from "./source.js";
 
 type Body = ReadableStream<Uint8Array>;
 
-/** Returns a body that reads from the source. `onLeave` is called if the caller aborts or cancels while the run is at work. */
-export function bodyOf(source: Source, call: Call, onLeave: () => void): Body {
-  let onAbort: () => void;
+// React Native has neither of these, and Safari has long had no byte streams.
+const { FinalizationRegistry: Registry, ReadableByteStreamController: hasByteStreams } = globalThis as Partial<typeof globalThis>;
 
-  function close(): void {
-    // This keeps the call alive too: in Node, a Request's signal goes deaf once the Request is collected.
-    call.signal?.removeEventListener("abort", onAbort);
-    source.close();
-  }
-  function leave(): void {
-    const { running } = source;
-    close();
-    if (running) onLeave();
-  }
+/** As with fetch, a caller that lets go of a body has left it. */
+const dropped = Registry && new Registry<Source>((source) => source.leave());
 
-  return new ReadableStream<Uint8Array>(
+/** Returns a body that reads from the source. The source does not refer to it, so that it can be collected. */
+export function bodyOf(source: Source, onReconnecting: (reconnecting: boolean) => void): Body {
+  const body = new ReadableStream(
     {
-      start(controller) {
-        const { signal } = call;
-        if (!signal) return;
-        onAbort = () => {
-          controller.error(abortReason(signal));
-          leave();
-        };
-        signal.addEventListener("abort", onAbort);
-        if (signal.aborted) onAbort();
-      },
+      type: hasByteStreams && "bytes",
+      start: (controller) => source.onAbort(new WeakRef(controller)),
       async pull(controller) {
-        try {
-          const bytes = await source.read();
-          if (bytes) {
-            controller.enqueue(bytes);
-            return;
-          }
-          controller.close();
-        } catch (error) {
-          controller.error(error); // does nothing if the caller has left
+        const bytes = await source.read(onReconnecting);
+        if (bytes) {
+          controller.enqueue(bytes);
+          return;
         }
-        close();
+        controller.close();
+        controller.byobRequest?.respond(0);
       },
-      cancel: leave,
-    },
+      cancel: () => source.leave(),
+    } as UnderlyingByteSource,
     // With no queue, nothing is read ahead of the caller, and an error discards no event.
     { highWaterMark: 0 },
   );
+  dropped?.register(body, source);
+  return body;
 }
 
 /** Returns a 200 that has the body, and is otherwise like the original. */

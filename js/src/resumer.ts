@@ -1,7 +1,7 @@
 import { PartialStreamError, throwIfAborted } from "./error.js";
 import { formatPlace, type Kind, kindOf, markOf, type Place } from "./mark.js";
 import { Outage } from "./outage.js";
-import { discard, type Remote, timedOut } from "./remote.js";
+import { discard, isTemporary, type Remote, timedOut } from "./remote.js";
 import { silenceLimitOf, sleep } from "./time.js";
 
 /** The least time between two requests that each get a 202. */
@@ -41,7 +41,7 @@ export class Resumer {
       if (outage.retrying) onDelay?.();
       // With no heartbeats, an attempt is given all the time that is left.
       const usedUp = cause === timedOut && !this.#silenceLimit;
-      if (usedUp || !(await outage.next(answer?.headers.get("retry-after"), signal))) {
+      if (usedUp || !(await outage.next(answer, signal))) {
         throw new PartialStreamError("exhausted", { status: answer?.status, cause });
       }
 
@@ -77,12 +77,4 @@ export class Resumer {
     const mark = markOf(answer, wanted);
     return (answer.status !== 200 || !!sameKind) && !!mark && formatPlace(mark) === formatPlace(place);
   }
-}
-
-export function isServerError(status: number): boolean {
-  return status >= 500 && status !== 501;
-}
-
-function isTemporary(status: number): boolean {
-  return isServerError(status) || [408, 409, 425, 429].includes(status);
 }

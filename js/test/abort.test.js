@@ -51,8 +51,7 @@ for (const [name, options, headers, want] of [
 ]) {
   for (const how of ["aborting", "cancelling", "both"]) {
     test(`${how} ${name}`, async () => {
-      // The DELETE fails, which must go unnoticed.
-      const { fetch, calls } = scripted(sends([event(1)], "hang", headers), unreachable);
+      const { fetch, calls } = scripted(sends([event(1)], "hang", headers), status(204));
       const controller = new AbortController();
       const response = await createFetch({ fetch, ...options })(url, { signal: controller.signal });
       if (how !== "aborting") await response.body.cancel();
@@ -62,6 +61,35 @@ for (const [name, options, headers, want] of [
     });
   }
 }
+
+test("a response that is dropped is left, but not while its body is kept", async () => {
+  const { fetch, calls } = scripted(sends([event(1)], "hang"), sends([event(1)], "hang"), status(204));
+  const resuming = createFetch({ fetch, onReconnecting() {} });
+  const { signal } = new AbortController();
+  const { body } = await resuming(`${url}/kept`, { signal });
+  await resuming(`${url}/dropped`, { signal }).then(() => {});
+  while (calls.length < 3) {
+    collectGarbage();
+    await settle();
+  }
+  assert.equal(String(Buffer.from((await body.getReader().read()).value)), event(1));
+  assert.deepEqual(calls.slice(2).map((call) => [call.method, call.url]), [["DELETE", `${url}/dropped?stitch_stream=${stream}`]]);
+});
+
+test("an abort fails a body that is not being read", async () => {
+  const controller = new AbortController();
+  const response = await createFetch(scripted(sends([], "hang"), status(204)))(url, { signal: controller.signal });
+  const { closed } = response.body.getReader();
+  controller.abort();
+  await assert.rejects(closed, { name: "AbortError" });
+});
+
+test("by default, a stop that fails is a warning", async (t) => {
+  const warn = t.mock.method(console, "warn", () => {});
+  await (await createFetch(scripted(sends([], "hang"), status(403)))(url)).body.cancel();
+  await settle();
+  assert.deepEqual(warn.mock.calls.map((call) => call.arguments[0].message), ["The run could not be stopped (HTTP 403)"]);
+});
 
 test("an abort just as the headers come stops the run", async () => {
   const controller = new AbortController();
@@ -76,7 +104,7 @@ test("an abort just as the headers come stops the run", async () => {
 
 test("an abort ends a wait, and nothing more is tried", async (t) => {
   const pass = fakeTime(t);
-  const { fetch, calls } = scripted(sends([]), status(503, { "retry-after": "20" }));
+  const { fetch, calls } = scripted(sends([]), status(503, { "retry-after": "20" }), status(204));
   const controller = new AbortController();
   const reports = [];
   const onReconnecting = (reconnecting) => reports.push(reconnecting);

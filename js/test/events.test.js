@@ -35,10 +35,28 @@ for (const [kind, blocks] of Object.entries({ bare, numbered })) {
 }
 
 test("only blocks with an event or data line are counted, from the mark", async () => {
-  const text = "\uFEFFdata: a\n\n\n: note\n\nretry: 5\n\ndatabase: x\n\nid: other.40\n\nevent\n\n";
+  const text = "data: a\n\n\n: note\n\nretry: 5\n\ndatabase: x\n\nid: other.40\n\nevent\n\n";
   const { fetch, calls } = scripted(() => sends([text])(7), complete);
-  assert.equal((await drain(await createFetch({ fetch })(url))).text, text.slice(1));
+  assert.equal((await drain(await createFetch({ fetch })(url))).text, text);
   assert.equal(calls[1].after, 9);
+});
+
+test("a backlog is counted by its last id, and a [DONE] in it is noticed", async () => {
+  const backlog = event(1) + event(2) + event(3, "[DONE]");
+  const { fetch, calls } = scripted(sends([backlog.slice(0, 60), `${backlog.slice(60)}data: ha`]), sends([":\n"], "hang"));
+  const reader = (await createFetch({ fetch })(url)).body.getReader();
+  for (const want of [event(1), backlog.slice(event(1).length), ":\n"]) assert.equal(String(Buffer.from((await reader.read()).value)), want);
+  await reader.cancel();
+  assert.deepEqual(calls.map((call) => call.after), [0, 3]);
+});
+
+test("a reader may bring its own buffer", async () => {
+  const { fetch } = scripted(sends([event(1), "data: ha"], "break"), sends([event(2)]), complete);
+  const reader = (await createFetch({ fetch })(url)).body.getReader({ mode: "byob" });
+  const read = () => reader.read(new Uint8Array(7));
+  let text = "";
+  for (let chunk = await read(); !chunk.done; chunk = await read()) text += Buffer.from(chunk.value);
+  assert.equal(text, event(1) + event(2));
 });
 
 test("an id counts once its event is whole", async () => {

@@ -1,7 +1,7 @@
 // Runs the exchanges of the relay's wire: over loopback sockets where they are quick, and all of them on mocked time.
 import assert from "node:assert/strict";
 import { readdir, readFile } from "node:fs/promises";
-import { describe, test } from "node:test";
+import { describe, mock, test } from "node:test";
 import { setTimeout as delay } from "node:timers/promises";
 import { constants, gzipSync } from "node:zlib";
 
@@ -12,6 +12,7 @@ import { fakeTime, listen, stream as anyStream } from "./helpers.js";
 const folder = new URL("../../testdata/exchanges/", import.meta.url);
 const otherStream = "f".repeat(32);
 const authorization = "Bearer t";
+mock.method(console, "warn", () => {}); // some exchanges have no relay
 
 /** The server's side of an exchange. It notes each request, so that they can be checked at the end. */
 class Script {
@@ -20,7 +21,8 @@ class Script {
   seen = [];
   onPost = () => {};
 
-  constructor({ steps }) {
+  constructor({ client = {}, steps }) {
+    this.client = client;
     this.steps = steps.flatMap((step) => Array(step.times ?? 1).fill(step));
   }
 
@@ -38,17 +40,20 @@ class Script {
     return step ? JSON.parse(this.fill(JSON.stringify(step.answer))) : { status: 418 };
   }
 
-  check({ relayed = false }, endedAt) {
+  check(endedAt) {
+    const { relayed = false, ownStream } = this.client;
     const summary = this.seen.map(({ method, url }) => `${method} ${url}`).join("\n");
     assert.ok(this.seen.length >= this.steps.length && this.seen.every(({ step }) => step), summary);
     this.seen.forEach(({ method, url, headers, body, time, step }, index) => {
-      const { stream = "$S", after } = step.request;
+      const { stream = "$S", run, after } = step.request;
       const isPost = step.request.method === "POST";
-      const query = isPost ? "" : `&stitch_stream=${stream}${after === undefined ? "" : `&stitch_after=${after}`}`;
+      const query = JSON.stringify({ q: "1", ...(!isPost && { stitch_after: after?.toString(), stitch_run: run, stitch_stream: stream }) });
+      const { pathname, searchParams } = new URL(url, "http://127.0.0.1");
       assert.deepEqual(
-        [method, url, headers.authorization, body, /^[\da-f]{32}$/.test(headers["stitch-stream"]), "stitch-stream" in headers],
-        [step.request.method, this.fill(`/run?q=1${query}`), authorization, isPost ? "ask" : "", isPost && relayed, isPost && relayed],
+        [method, pathname, [...searchParams].sort(), headers.authorization, body, "stitch-stream" in headers],
+        [step.request.method, "/run", Object.entries(JSON.parse(this.fill(query))), authorization, isPost ? "ask" : "", isPost && relayed],
       );
+      if (isPost && relayed) assert.match(headers["stitch-stream"], RegExp(`^${ownStream?.replace("$S", anyStream) ?? "[0-9a-f]{32}"}$`));
       // A timer may fire a little early by the wall clock.
       if (step.wait) assertWithin(time - this.seen[index - 1].time + 20, step.wait);
       if (step.repeat && index < this.steps.length) assertWithin(endedAt - time, step.repeat);
@@ -79,7 +84,7 @@ function onSocket(t, script) {
 function inMemory(script) {
   return async (url, { method, headers, body, signal }) => {
     const aborted = new Promise((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
-    const request = { method, url: url.replace("http://127.0.0.1", ""), headers, body: body ?? "" };
+    const request = { method, url: url.replace("http://127.0.0.1", ""), headers: Object.fromEntries(new Headers(headers)), body: body ?? "" };
     const { status, header, body: text, end = "close" } = await Promise.race([aborted, script.answer(request)]);
     if (!status) throw end === "break" ? new TypeError("fetch failed") : await aborted;
     const chunks = text ? [Buffer.from(text)] : [];
@@ -102,10 +107,12 @@ function eventsOf(text) {
 async function call(origin, script, { client = {}, result }, options) {
   const leaving = new AbortController();
   if (client.leaveBeforeHeaders) script.onPost = () => leaving.abort();
-  const fetch = createFetch({ ...options, relayed: client.relayed, stopOnAbort: client.stops === false ? false : undefined });
   const got = { end: "complete", bytes: Buffer.alloc(0) };
+  const onStopFailed = () => Object.assign(got, { stop: "failed", endedAt: Date.now() });
+  const fetch = createFetch({ ...options, onStopFailed, relayed: client.relayed, stopOnAbort: client.stops === false ? false : undefined });
+  const headers = { authorization, ...(client.ownStream && { "Stitch-Stream": script.fill(client.ownStream) }) };
   try {
-    const response = await fetch(`${origin}/run?q=1`, { method: "POST", body: "ask", headers: { authorization }, signal: leaving.signal });
+    const response = await fetch(`${origin}/run?q=1`, { method: "POST", body: "ask", headers, signal: leaving.signal });
     got.status = response.status;
     for await (const chunk of response.body) {
       got.bytes = Buffer.concat([got.bytes, chunk]);
@@ -118,14 +125,14 @@ async function call(origin, script, { client = {}, result }, options) {
     else throw error;
     got.refusal = error.status;
   }
-  return { ...got, endedAt: Date.now() };
+  return Object.assign(got, { endedAt: Date.now() });
 }
 
-function check(script, { client = {}, result }, got) {
-  script.check(client, got.endedAt);
+function check(script, { result }, got) {
+  script.check(got.endedAt);
   const want = JSON.parse(script.fill(JSON.stringify(result)));
   const text = String(got.bytes);
-  assert.equal(got.end, want.end);
+  assert.deepEqual([got.end, got.stop], [want.end, want.stop]);
   if (got.status) assert.equal(got.status, want.status ?? 200);
   if (want.refusal) assert.equal(got.refusal, want.refusal);
   if (want.body !== undefined) assert.equal(text, want.body);
@@ -136,7 +143,7 @@ function check(script, { client = {}, result }, got) {
   }
 }
 
-const files = (await readdir(folder)).filter((name) => name.endsWith(".json"));
+const files = (await readdir(folder, { recursive: true })).filter((name) => name.endsWith(".json"));
 assert.ok(files.length > 0);
 const exchanges = [];
 for (const file of files) {
@@ -148,8 +155,11 @@ describe("on sockets", { concurrency: 16 }, () => {
   for (const [name, exchange] of exchanges.filter(([, exchange]) => isQuick(exchange))) {
     test(name, { timeout: 60_000 }, async (t) => {
       const script = new Script(exchange);
-      const got = await call(await onSocket(t, script), script, exchange);
-      while (got.end === "left" && script.seen.length < script.steps.length) await delay(10, null, { signal: t.signal });
+      let unanswered = 0;
+      const counting = (...request) => ++unanswered && fetch(...request).finally(() => unanswered--);
+      const got = await call(await onSocket(t, script), script, exchange, { fetch: counting });
+      const isStopping = () => unanswered > 0 || script.seen.length < script.steps.length;
+      while (got.end === "left" && isStopping()) await delay(10, null, { signal: t.signal });
       check(script, exchange, got);
     });
   }
@@ -164,6 +174,7 @@ describe("on mocked time", () => {
       const calling = call("http://127.0.0.1", script, exchange, { fetch: inMemory(script) }).finally(() => (over = true));
       while (!over && Date.now() < 900_000) await pass(50);
       assert.ok(over, "the caller still waits");
+      await pass(exchange.result.end === "left" ? 30_000 : 0); // the stop goes on
       await pass(60_000, 1000); // for any request that should not come
       check(script, exchange, await calling);
     });

@@ -18,10 +18,11 @@ async function run(cwd, program, ...args) {
 
 const bundle = await run(root, "npm", "run", "--silent", "bundle");
 
-test("it is under 5 KB, minified and gzipped", (t) => {
+test("the main entry is under 6 KB, minified and gzipped, and has nothing of the AI SDK's transport", (t) => {
   const size = gzipSync(bundle.replace(/^\/\/.*\n/, "")).length;
   t.diagnostic(`${size} bytes`);
-  assert.ok(size > 0 && size < 5000);
+  assert.ok(size > 0 && size < 6000);
+  assert.doesNotMatch(bundle, /reconnectToStream/);
 });
 
 test("the chat example has the current client", async () => {
@@ -38,24 +39,49 @@ const reason: PartialReason = new PartialStreamError("gone").reason;
 console.log(reason, await (await resuming("URL")).text());
 `;
 
-test("its tarball installs, type-checks and runs outside the checkout", async (t) => {
+const chatProgram = `
+import type { ChatTransport, UIMessage } from "ai";
+import { ResumingTransport } from "stitch-fetch/ai-sdk";
+
+type Message = UIMessage<{ cost: number }>;
+const transport = new ResumingTransport<Message>({ onMessages: (messages) => messages[0].metadata?.cost.toFixed() });
+console.log(typeof transport.stop, typeof (transport satisfies ChatTransport<Message>).sendMessages);
+`;
+
+/** Returns a copy of the package as it is in a fresh checkout, and an empty project beside it. */
+async function outsideTheCheckout(t) {
   const outside = await mkdtemp(join(tmpdir(), "stitch-fetch-"));
   t.after(() => rm(outside, { recursive: true }));
-
-  // A copy with no dist shows that packing builds it.
-  const copy = join(outside, "copy");
+  const [copy, app] = [join(outside, "copy"), join(outside, "app")];
   await cp(root, copy, { recursive: true, filter: (path) => !["dist", "node_modules"].some((name) => path === join(root, name)) });
+  await mkdir(app);
+  await writeFile(join(app, "package.json"), '{"type": "module"}');
+  return { copy, app };
+}
+
+async function compileAndRun(app, source, ...flags) {
+  await writeFile(join(app, "main.ts"), source);
+  await run(app, join(root, "node_modules/.bin/tsc"), "--strict", ...flags, "--module", "nodenext", "--target", "es2022", "main.ts");
+  return run(app, process.execPath, "main.js");
+}
+
+test("its tarball installs, type-checks and runs outside the checkout, without ai and with it", async (t) => {
+  const { copy, app } = await outsideTheCheckout(t);
   await symlink(join(root, "node_modules"), join(copy, "node_modules"));
   const [packed] = JSON.parse(await run(copy, "npm", "pack", "--json"));
   const besidesDist = packed.files.map((file) => file.path).filter((path) => !path.startsWith("dist/"));
   assert.deepEqual(besidesDist.sort(), ["LICENSE", "README.md", "package.json"]);
 
   const server = await serve(t, answer(200, marked(), `${event(1)}data: ha`), answer(200, marked(1), event(2)), answer(204, marked(2)));
-  const app = join(outside, "app");
-  await mkdir(app);
-  await writeFile(join(app, "package.json"), '{"type": "module"}');
-  await writeFile(join(app, "main.ts"), program.replace("URL", server.url));
   await run(app, "npm", "install", "--offline", "--no-audit", join(copy, packed.filename));
-  await run(app, join(root, "node_modules/.bin/tsc"), "--strict", "--skipDefaultLibCheck", "--module", "nodenext", "--target", "es2022", "main.ts");
-  assert.equal(await run(app, process.execPath, "main.js"), `gone ${event(1)}${event(2)}\n`);
+  assert.equal(await compileAndRun(app, program.replace("URL", server.url), "--skipDefaultLibCheck"), `gone ${event(1)}${event(2)}\n`);
+
+  await symlink(join(root, "node_modules/ai"), join(app, "node_modules/ai"));
+  assert.equal(await compileAndRun(app, chatProgram, "--skipLibCheck"), "function function\n");
+});
+
+test("its folder installs from a fresh checkout", async (t) => {
+  const { copy, app } = await outsideTheCheckout(t);
+  await run(app, "npm", "install", "--offline", "--no-audit", copy);
+  assert.equal(await run(app, process.execPath, "--input-type=module", "-e", 'console.log(typeof (await import("stitch-fetch")).createFetch)'), "function\n");
 });

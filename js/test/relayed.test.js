@@ -56,6 +56,18 @@ test("an answer that was found again has the request's URL", async () => {
   assert.deepEqual([response.status, response.url, await response.text()], [200, url, event(1)]);
 });
 
+test("an event stream with no mark gets one warning, if a relay was expected", async (t) => {
+  const warn = t.mock.method(console, "warn", () => {});
+  const unmarked = () => new Response("data: a\n\n", { headers: { "content-type": "text/event-stream" } });
+  await createFetch(scripted(unmarked))(url, post);
+  const fetch = createFetch({ ...scripted(status(200), sends([end(0)]), unmarked), relayed: true });
+  for (const warnings of [0, 0, 1, 1]) {
+    await (await fetch(url, post)).text();
+    assert.equal(warn.mock.callCount(), warnings);
+  }
+  assert.match(warn.mock.calls[0].arguments[0], /stitch proxy/);
+});
+
 test("202s that come at once are asked for four times a second", async (t) => {
   const pass = fakeTime(t);
   const { fetch, calls } = scripted(unreachable, notYet);

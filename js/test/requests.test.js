@@ -70,7 +70,7 @@ test("the response and its clone have the original's fields", async (t) => {
 
 for (const [name, init] of Object.entries({
   JSON: { headers: { "content-type": "application/json" } },
-  "an older relay's stream": { headers: { "content-type": "text/event-stream", "content-location": "?stitch_stream=x" } },
+  "a stream with no mark": { headers: { "content-type": "text/event-stream", "content-location": "?stitch_stream=x" } },
   "a refusal": { status: 410, headers: marked() },
   "a malformed mark": { headers: marked(-1) },
   "no location": { headers: marked(0, { "content-location": "" }) },

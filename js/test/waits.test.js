@@ -49,6 +49,7 @@ for (const [name, step] of Object.entries({
   "a heartbeat and a close": sends([":\n"]),
   "an id and a close": sends([`id: ${stream}.1\n\n`]),
   "a stream that stays silent": sends([], "hang", heartbeats),
+  "a heartbeat and then silence": sends([11 * second, ":\n"], "hang", heartbeats),
   "an event that never gets through": sends(["data: ha", 15 * second], "break"),
   "no mark": () => new Response(event(1)),
 })) {
@@ -57,7 +58,7 @@ for (const [name, step] of Object.entries({
     const reading = await start([sends([event(1)]), step], { maxOutage: minute });
     await pass(minute - second);
     assert.equal(reading.result, undefined);
-    await pass(40 * second);
+    await pass(minute);
     assert.equal(reading.result.error.reason, "exhausted");
     assert.equal(reading.result.text.match(/^data/gm).length, 1);
     assert.ok(reading.calls.length < 125, `${reading.calls.length} requests`);
@@ -193,6 +194,13 @@ for (const [name, first] of Object.entries({
     assert.deepEqual(reading.reports, []);
   });
 }
+
+test("silence is no drop in a raw body", async (t) => {
+  const pass = fakeTime(t);
+  const reading = await start([sends(["Hel", 2 * minute, "lo"], "close", heartbeats)]);
+  await pass(2 * minute);
+  assert.deepEqual([reading.result, reading.calls.length], [{ text: "Hello", error: undefined }, 1]);
+});
 
 test("a caller that pauses causes no drop", async (t) => {
   const pass = fakeTime(t);
