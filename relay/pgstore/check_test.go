@@ -22,7 +22,7 @@ func TestTenInstancesMakeTheTablesAtOnce(t *testing.T) {
 		for range 10 {
 			starting.Go(func() {
 				s := newStore(t, url, Options{Schema: schema})
-				assert.NoError(t, s.db.pool.Ping(t.Context()))
+				assert.NoError(t, s.db.conns.Ping(t.Context()))
 				connected.Done()
 				connected.Wait()
 				warnings, err := s.Check(t.Context())

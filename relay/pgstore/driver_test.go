@@ -20,7 +20,9 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func newDriver(t *testing.T, url string, o Options) postgres {
-	return postgres{newDatabase(dbtest.PostgresPool(t, url), o), drivertest.LostAfter}
+	db := newDatabase(dbtest.PostgresPool(t, url).Config(), o)
+	t.Cleanup(db.close)
+	return postgres{db, drivertest.LostAfter}
 }
 
 func newStore(t *testing.T, url string, o Options) *Store {
@@ -65,7 +67,7 @@ func open(t *testing.T, d postgres, n int) []*driver.Run {
 }
 
 func count(t *testing.T, d postgres, from string) (n int) {
-	require.NoError(t, d.pool.QueryRow(t.Context(), "SELECT count(*) FROM "+from).Scan(&n))
+	require.NoError(t, d.conns.QueryRow(t.Context(), "SELECT count(*) FROM "+from).Scan(&n))
 	return n
 }
 
@@ -185,7 +187,7 @@ func TestPlansSuitLargeTables(t *testing.T) {
 		INSERT INTO stitch_chunks SELECT number, 9, 0, '' FROM stitch_streams WHERE token = id`)
 	require.NoError(t, s.engine.Trial(t.Context()))
 	s.Close()
-	s.db.pool.Close() // a session reports its counts as it ends
+	s.db.conns.Close() // a session reports its counts as it ends
 
 	d := newDriver(t, server.URL(), Options{})
 	require.Eventually(t, func() bool {
@@ -244,11 +246,11 @@ func TestABeginThatIsStuckHoldsUpNoStream(t *testing.T) {
 	tx, err := dbtest.PostgresPool(t, server.URL()).Begin(t.Context())
 	require.NoError(t, err)
 	defer tx.Rollback(t.Context())
-	_, err = tx.Exec(t.Context(), d.sql["begin_lock"])
+	_, err = tx.Exec(t.Context(), d.statement("begin_lock").sql)
 	require.NoError(t, err)
 
 	require.ErrorContains(t, d.Begin(t.Context(), []*driver.Run{newRun()}, nil), "lock timeout")
 	assert.Len(t, answers(t, d.Append, addition(run, 0, 1)), 1)
 	assert.Len(t, answers(t, d.Stop, drivertest.IDOf(run)), 1)
-	assert.EqualValues(t, 1, d.pool.Stat().NewConnsCount(), "connecting again would add to the load")
+	assert.EqualValues(t, 1, d.conns.Stat().NewConnsCount(), "connecting again would add to the load")
 }

@@ -42,7 +42,7 @@ func (p postgres) Finish(ctx context.Context, endings []driver.Ending, answer dr
 		return err
 	}
 	remember := p.statement("undo", column(undos, func(e ending) string { return e.Token }), driver.UndoneFor)
-	return cmp.Or(err, p.finish(ctx, undos, answer, p.statement("begin_limits"), p.statement("begin_lock"), remember))
+	return cmp.Or(err, p.finish(ctx, undos, answer, p.statement("begin_lock"), remember))
 }
 
 func (p postgres) finish(ctx context.Context, endings []ending, answerPlace driver.Answer[driver.Finished], first ...statement) error {

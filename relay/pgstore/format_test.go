@@ -71,7 +71,7 @@ func testFormatIsWritten(t *testing.T, server *dbtest.Postgres) {
 	server.Exec(t, "CREATE SCHEMA written")
 	d := newDriver(t, server.URL(), Options{Schema: "written"})
 	events := &driver.Run{Token: "EVENTS", Lease: time.Minute, Run: store.Run{ID: eventsID, Grace: true, Keep: time.Hour, MaxPerOwner: 2}}
-	require.NoError(t, d.pool.QueryRow(t.Context(), "SELECT owner, request, key, name FROM stitch_streams WHERE id = $1", eventsID).
+	require.NoError(t, d.conns.QueryRow(t.Context(), "SELECT owner, request, key, name FROM stitch_streams WHERE id = $1", eventsID).
 		Scan(&events.Owner, &events.Request, &events.Key, &events.Name))
 	answer := &driver.Run{Token: "BYTES", Lease: time.Minute, Run: store.Run{ID: bytesID, Owner: events.Owner, Bare: true, Keep: time.Hour, MaxPerOwner: 2}}
 
@@ -95,7 +95,7 @@ func testFormatIsWritten(t *testing.T, server *dbtest.Postgres) {
 		"SELECT c::text FROM SCHEMA.stitch_chunks c",
 	} {
 		in := func(schema string) []string {
-			rows, _ := d.pool.Query(t.Context(), strings.ReplaceAll(query, "SCHEMA", schema)+" ORDER BY 1")
+			rows, _ := d.conns.Query(t.Context(), strings.ReplaceAll(query, "SCHEMA", schema)+" ORDER BY 1")
 			texts, err := pgx.CollectRows(rows, pgx.RowTo[string])
 			require.NoError(t, err)
 			require.NotEmpty(t, texts)

@@ -3,7 +3,6 @@ package pgstore
 import (
 	"context"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -20,14 +19,10 @@ func (p postgres) Listen(ctx context.Context, _ string) (driver.Listener, error)
 		if !c.direct {
 			return nil
 		}
-		var channel string
-		if err := c.QueryRow(ctx, p.sql["channel"]).Scan(&channel); err != nil {
+		if err := p.transact(c, p.statement("listen")); err != nil {
 			return err
 		}
-		if _, err := c.Exec(ctx, "LISTEN "+pgx.Identifier{channel}.Sanitize()); err != nil {
-			return err
-		}
-		l.conn = c.keep()
+		l.conn, c.kept = c.Conn, true
 		return nil
 	})
 	return l, err
@@ -76,8 +71,6 @@ func (*listener) Interrupt() {}
 
 func (l *listener) Close() {
 	if l.conn != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
-		defer cancel()
-		_ = l.conn.Close(ctx) // its socket is closed in any case
+		closeConn(l.conn)
 	}
 }

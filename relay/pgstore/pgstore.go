@@ -27,25 +27,25 @@ type Store struct {
 	db     *database
 }
 
-// New returns a store that works on the pool's connections: a few are enough for
-// thousands of streams. It takes one more out of the pool for itself, to listen on.
-// Give it a pool of its own if other work may use up all of the connections, since
-// streams wait while it has none.
+// New returns a store that connects as the pool does, but takes none of its connections.
+// It opens as many of its own as the pool may have, and 8 at most, which is enough for
+// thousands of streams; one more to listen on; and another while a call is overdue.
 func New(pool *pgxpool.Pool, o Options) *Store {
-	db := newDatabase(pool, o)
+	db := newDatabase(pool.Config(), o)
 	e := engine.New(postgres{db, driver.LostAfter}, engine.Lease)
 	return &Store{store.Seal(e), e, db}
 }
 
-// Close ends the store's goroutines and its own connection, within half a second
+// Close ends the store's goroutines and its connections, within half a second
 // even if PostgreSQL does not answer. It leaves the pool open. Shut the relay down first.
 func (s *Store) Close() error {
 	s.engine.Close()
+	s.db.close()
 	return nil
 }
 
 // SQL returns the statements that make the tables. Run them in one transaction, as migration tools do.
-func SQL(o Options) string { return loadSQL(o)["schema"] }
+func SQL(o Options) string { return loadStatements(o)["schema"].sql }
 
 // Check makes the tables if there are none, and tries them out with a stream that
 // expires in a second. An error means that the store cannot work: PostgreSQL does not
@@ -54,9 +54,34 @@ func SQL(o Options) string { return loadSQL(o)["schema"] }
 func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, store.Patience)
 	defer cancel()
+	type result struct {
+		warnings []string
+		err      error
+	}
+	checked := make(chan result, 1)
+	go func() { // a call may outlast its context
+		warnings, err := s.checkSettings(ctx)
+		if err == nil {
+			err = s.engine.Trial(ctx)
+		}
+		checked <- result{warnings, err}
+	}()
+	select {
+	case r := <-checked:
+		warnings, err = r.warnings, r.err
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if _, refused := errors.AsType[refusal](err); err == nil || refused {
+		return warnings, err
+	}
+	return nil, fmt.Errorf("PostgreSQL cannot be used: %w", err)
+}
+
+func (s *Store) checkSettings(ctx context.Context) (warnings []string, err error) {
 	err = s.db.withConn(ctx, func(c *conn) error {
-		var settings []struct{ Vacuums, ReadOnly bool }
-		if err := s.db.transact(ctx, c, into(&settings, s.db.statement("check"))); err != nil {
+		var settings []struct{ Vacuums, ReadOnly, LogsArguments bool }
+		if err := s.db.transact(c, into(&settings, s.db.statement("check"))); err != nil {
 			return err
 		}
 		if settings[0].ReadOnly {
@@ -65,16 +90,13 @@ func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
 		if !settings[0].Vacuums {
 			warnings = append(warnings, "PostgreSQL's autovacuum is off, so the tables will grow without end")
 		}
+		if settings[0].LogsArguments {
+			warnings = append(warnings, "PostgreSQL logs statements with their arguments, which hold users' answers; set log_parameter_max_length = 0 for the relay's role")
+		}
 		if !c.direct {
 			warnings = append(warnings, "PostgreSQL is behind a pooler, so instances poll it: events from another instance come up to 0.1 s later")
 		}
 		return nil
 	})
-	if err == nil {
-		err = s.engine.Trial(ctx)
-	}
-	if _, refused := errors.AsType[refusal](err); err == nil || refused {
-		return warnings, err
-	}
-	return nil, fmt.Errorf("PostgreSQL cannot be used: %w", err)
+	return warnings, err
 }

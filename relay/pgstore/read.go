@@ -119,4 +119,4 @@ func (p postgres) Lost(ctx context.Context) (runs []driver.RunID, err error) {
 	return runs, err
 }
 
-func (p postgres) Ping(ctx context.Context) error { return p.run(ctx) }
+func (p postgres) Ping(ctx context.Context) error { return p.run(ctx, p.statement("write")) }

@@ -57,7 +57,7 @@ func (p postgres) Begin(ctx context.Context, runs []*driver.Run, answer driver.A
 		N                int
 		Outcome, TakenBy string
 	}
-	err := p.run(ctx, p.statement("begin_limits"), p.statement("begin_lock"), p.statement("begin_free", ids, keys),
+	err := p.run(ctx, p.statement("begin_lock"), p.statement("begin_free", ids, keys),
 		into(&rows, p.statement("begin", ids, keys,
 			column(runs, func(r item) string { return r.Token }),
 			column(runs, func(r item) string { return r.Owner }),

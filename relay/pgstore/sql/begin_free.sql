@@ -5,3 +5,4 @@ WHERE ctid = ANY (ARRAY(
     WHERE (id = ANY ($1::text[]) AND NOT gone OR key = ANY ($2::text[])) AND kept_until <= now()
     FOR UPDATE SKIP LOCKED
 ))
+RETURNING true

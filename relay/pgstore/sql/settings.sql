@@ -1,6 +1,10 @@
--- Starts every transaction, and returns whether the server is a standby.
--- A plan may be made while the tables are empty, and be used when they are large.
-SELECT pg_is_in_recovery()
-FROM set_config('enable_seqscan', 'off', true) AS seqscan,
-     set_config('plan_cache_mode', 'force_generic_plan', true) AS plans,
-     set_config('jit', 'off', true) AS jit
+-- These are for the session if $1 is true, and otherwise for the transaction.
+SELECT
+    -- A plan may be made while the tables are empty, and be used when they are large.
+    set_config('enable_seqscan', 'off', NOT $1::boolean),
+    set_config('plan_cache_mode', 'force_generic_plan', NOT $1),
+    set_config('jit', 'off', NOT $1),
+    -- A batch must not wait long for a lock, with a connection that others need.
+    set_config('lock_timeout', '1s', NOT $1),
+    -- The session of an instance that has vanished should soon end.
+    CASE WHEN $1 THEN set_config('tcp_keepalives_idle', '15', false) || set_config('tcp_keepalives_interval', '5', false) END

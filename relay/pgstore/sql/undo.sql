@@ -3,3 +3,4 @@ INSERT INTO stitch_streams (id, token, owner, request, key, bare, grace, finishe
 SELECT '', token, '', '', 'undone ' || token, false, false, true, true, '-infinity', '-infinity', now() + $2::interval, now() + $2::interval
 FROM unnest($1::text[]) AS token
 ON CONFLICT DO NOTHING
+RETURNING true

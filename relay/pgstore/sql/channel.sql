@@ -1,1 +1,0 @@
-SELECT channel FROM stitch_schema
