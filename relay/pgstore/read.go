@@ -73,7 +73,7 @@ func (p postgres) Read(ctx context.Context, queries []driver.Query, answer drive
 	return nil
 }
 
-func hasNote(q driver.Query) bool { return q.Reader || q.Resumed || q.Follow }
+func hasNote(q driver.Query) bool { return q.Reader || q.Resumed || q.Follow || q.Wake != "" }
 
 // noteAndRun stores what the queries say of readers, and runs read. It returns the ids whose note must be sent again.
 func (p postgres) noteAndRun(ctx context.Context, queries []driver.Query, read statement) (locked []value[string], err error) {
@@ -86,6 +86,7 @@ func (p postgres) noteAndRun(ctx context.Context, queries []driver.Query, read s
 		column(queries, func(q item) bool { return q.Reader }),
 		column(queries, func(q item) bool { return q.Resumed }),
 		column(queries, func(q item) bool { return q.Follow }),
+		column(queries, func(q item) string { return q.Wake }),
 		driver.FollowFor)), read)
 	if code := codeOf(err); code == readOnly || code == diskFull {
 		return nil, p.run(ctx, read) // readers are served even if nothing can be written

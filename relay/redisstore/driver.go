@@ -147,7 +147,7 @@ func (d *redisDriver) Stop(ctx context.Context, runs []driver.RunID, answer driv
 func (d *redisDriver) Read(ctx context.Context, queries []driver.Query, answer driver.Answer[driver.Stream]) error {
 	return runEach(ctx, d.server, queries, answer, func(q driver.Query, answer func(driver.Stream, error)) step {
 		parse := func(reply []string) driver.Stream { return parseStream(q, reply) }
-		return d.step(readScript, withID(q.ID), onlyStream, last(answer, store.ErrGone, parse),
+		return d.step(readScript, runOf(driver.RunID{ID: q.ID, Token: q.Wake}), onlyStream, last(answer, store.ErrGone, parse),
 			q.Header, q.Reader, q.Resumed, q.After, store.PageEvents, q.MaxBytes)
 	})
 }

@@ -381,12 +381,14 @@ return call('ZREM', unfinished, args[1]) == 1 and {}
 // of an entry that is too large; and then the id and data of entries. It takes those in steps,
 // by the largest so far, since XRANGE has no limit in bytes. args: whether to return the header,
 // note a reader and count a resume; the position to start after; the most entries and bytes to return.
+// The token is that of a producer to wake.
 var readScript = redis.NewScript(streamLua + `
 local reply = fromMaster(status())
 if not reply or reply.err then return reply end
 if reply[2] == 'running' then -- readers are served even if nothing can be written
   if args[2] == '1' then redis.pcall('HSET', meta, 'read', now()) end
   if args[3] == '1' then redis.pcall('HSET', meta, 'resumes', reply[5] + 1) end
+  if token ~= '' and call('GET', lease) == token then redis.pcall(publish, meta .. ':stop', '') end
 end
 local at, wanted, left, count = args[4] + 0, args[5] + 0, args[6] + 0, reply[3] + 0
 local m = call('HMGET', meta, 'owner', 'request', 'bare', 'header', 'trailer', 'token')

@@ -256,6 +256,9 @@ type Query struct {
 	// Reader notes that a running stream has a reader now. Resumed counts one resume of it.
 	// A database that cannot write them still answers.
 	Reader, Resumed bool
+	// Wake, if it is the token of the running stream, has its producer told as by a Stop,
+	// but stops nothing. The producer then stores what it has.
+	Wake string
 }
 
 // FollowFor is how long Query.Follow lasts. The engine repeats it at least every

@@ -386,6 +386,8 @@ func (s suite) notices(t *testing.T) {
 	hear(driver.Changed, changes)
 	assert.True(t, must(t, s.Append, addition(run, 0, "a")).Followed)
 	hear(driver.Changed, changes)
+	assert.False(t, must(t, s.Read, driver.Query{ID: run.ID, Wake: run.Token}).Stopped)
+	hear(driver.Changed, stops)
 	assert.True(t, must(t, s.Stop, IDOf(run)))
 	hear(driver.Changed, changes, stops)
 	must(t, s.Finish, driver.Ending{Run: run, Opened: true, Position: 1})
