@@ -14,7 +14,7 @@ import (
 // POST …/converse-stream may end at messageStop, and is over once its metadata has
 // come too. POST …/invoke-with-response-stream is over at the chunk to which Bedrock
 // adds its metrics, and may end where the model's own API says that it has stopped,
-// or where a guardrail has intervened. The last chunks of Claude, Nova, Titan, Llama,
+// or after a first chunk that a guardrail has replaced. The last chunks of Claude, Nova, Titan, Llama,
 // Mistral, DeepSeek, Cohere and models with OpenAI's format are known. For any other
 // model, a clean cut between two frames passes for the end.
 //
@@ -64,6 +64,9 @@ type invocation struct {
 	chunk   Event  // the latest, which isOver decodes for the rules that are asked after it
 	midway  bool   // the latest is known to be a delta, and was not decoded
 	stopped bool   // the model has said that it may stop
+	// blocked says that the only chunk so far is a guardrail's, which gives no reason to stop.
+	// Later chunks show nothing by that mark: a guardrail that masks words puts it on each.
+	blocked bool
 }
 
 const bedrockMetrics = "amazon-bedrock-invocationMetrics"
@@ -72,7 +75,7 @@ const bedrockMetrics = "amazon-bedrock-invocationMetrics"
 var claudesDelta = `{"bytes":"` + base64.StdEncoding.EncodeToString([]byte(`{"type":"content_block_delta",`))
 
 func (i *invocation) isOver(e Event) bool {
-	if i.midway = i.model != nil && !i.stopped && startsWith(e.Data, claudesDelta); i.midway {
+	if i.midway = i.model != nil && !i.stopped && !i.blocked && startsWith(e.Data, claudesDelta); i.midway {
 		return false
 	}
 	// What cannot be decoded is the SDK's to report.
@@ -80,6 +83,7 @@ func (i *invocation) isOver(e Event) bool {
 	var v [2][]byte
 	members(i.chunk.Data, []string{"type", bedrockMetrics}, v[:])
 	i.chunk.Type = text(v[0])
+	i.blocked = i.model == nil && string(text(member(i.chunk.Data, "amazon-bedrock-guardrailAction"))) == "INTERVENED"
 	if i.model == nil {
 		i.model = modelRules(i.chunk, i.request)
 	}
@@ -87,26 +91,23 @@ func (i *invocation) isOver(e Event) bool {
 }
 
 func (i *invocation) mayEnd(Event) bool {
-	i.stopped = !i.midway && i.model != nil && (i.model.MayEnd(i.chunk) || isBlocked(i.chunk))
-	return i.stopped
-}
-
-// isBlocked knows the chunk that a guardrail sends in place of the rest. The model gives no reason to stop then.
-func isBlocked(chunk Event) bool {
-	const action = "amazon-bedrock-guardrailAction"
-	return mayHold(chunk.Data, action) && string(text(member(chunk.Data, action))) == "INTERVENED"
+	i.stopped = !i.midway && i.model != nil && i.model.MayEnd(i.chunk)
+	return i.stopped || i.blocked
 }
 
 func (i *invocation) confirmsEnd() bool {
-	return i.model.ConfirmEnd == nil || isBlocked(i.chunk) || i.model.ConfirmEnd()
+	return i.model.ConfirmEnd == nil || i.blocked || i.model.ConfirmEnd()
 }
 
 func (i *invocation) failed(e Event) bool {
 	return isException(e) || (i.model != nil && i.model.Failed != nil && i.model.Failed(i.chunk))
 }
 
-func (i *invocation) reopens(Event) bool {
-	return i.model != nil && i.model.Reopens != nil && i.model.Reopens(i.chunk)
+func (i *invocation) reopens(e Event) bool {
+	if !i.stopped {
+		return !i.mayEnd(e) // the guardrail's chunk was not the only one
+	}
+	return i.model.Reopens != nil && i.model.Reopens(i.chunk)
 }
 
 // modelRules returns the rules for the chunks of the model that sent first.

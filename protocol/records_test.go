@@ -49,6 +49,8 @@ func invoked(name, stream string) sample {
 	return sample{name: name, api: "bedrock", request: "POST /model/a/b/invoke-with-response-stream {}", back: inFrames, stream: "▶" + stream}
 }
 
+const masked = `{"outputText":"{NAME}","amazon-bedrock-guardrailAction":"INTERVENED"}`
+
 const ollamaWord = `{"model":"m","message":{"content":"},\"done\":true}"},"done":false}` + "\n"
 
 // recordAnswers are in lines or frames. In lines, ✓ stands before the line end, which may be missing.
@@ -88,7 +90,7 @@ var otherModels = []sample{
 	invoked("Command", chunk(`{"is_finished":false}`)+chunk(`{"is_finished":true}`)+"✓"),
 	invoked("gpt-oss", chunk(`{"choices":[{"delta":{}}]}`)+chunk(`{"choices":[{"delta":{},"finish_reason":"stop"}]}`)+"✓"),
 	invoked("a guardrail blocks", chunk(`{"outputText":"Blocked","amazon-bedrock-guardrailAction":"INTERVENED"}`)+"✓"),
-	invoked("a guardrail lets it pass", chunk(`{"outputText":"a","amazon-bedrock-guardrailAction":"NONE"}`)+chunk(`{"completionReason":"FINISH"}`)+"✓"),
+	invoked("a guardrail masks words", chunk(masked)+"✓"+chunk(masked)+chunk(masked)+chunk(`{"completionReason":"FINISH"}`)+"✓"),
 	invoked("metrics alone", chunk(`{"generation":"a"}`)+chunk(`{"amazon-bedrock-invocationMetrics":{}}`)+"✓"),
 	invoked("an unknown model", chunk(`{"word":"a"}`)+"✓"+chunk(`{"word":"b"}`)+"✓"),
 }
