@@ -93,7 +93,13 @@ const (
 // Offer asks the protocols, once each. It keeps its candidates in room, which may be
 // nil, so that a request need not allocate.
 func (c *Catalog) Offer(req *http.Request, room []*protocol.Rules) Offer {
-	o := c.OwnOffer(req, room)
+	return c.OwnOffer(req, room).WithBuiltins(req)
+}
+
+// WithBuiltins completes what OwnOffer has begun. It is apart so that a request whose
+// answer is no stream need not pay for it.
+func (o Offer) WithBuiltins(req *http.Request) Offer {
+	c := o.catalog
 	if o.certain != c.fallback {
 		return o
 	}
