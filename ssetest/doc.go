@@ -11,7 +11,8 @@
 // [Cut] at some byte of the body, or a status in place of the stream. Once the
 // faults are used up, requests are served whole. [Server.Requests] shows what the
 // client asked for. [EveryCut] runs a client with the stream cut at every byte in
-// turn, and compares each result with the uncut one.
+// turn, and compares each result with the uncut one; [EveryCutWholeOrError] also
+// accepts an error.
 //
 // The server honours Last-Event-ID, and answers 204 to a cursor at the last event.
 // Test with [End] as well as [Destroy]: a proxy often turns a broken connection

@@ -20,9 +20,32 @@ const (
 // first offset where read returns an error or a result that is not deeply equal
 // to the uncut one. The script's own Faults and Plan are not used.
 //
+// A cut that looks like a clean end is not made before the first byte of Events, where
+// no client could tell it from a stream that has none.
+//
 // The client should reconnect at once. If it waits for seconds, so that all the cuts
 // would take over a minute, the test fails at the start and says so.
 func EveryCut[T any](t testing.TB, script Script, cut Cut, read func(*Server) (T, error)) {
+	t.Helper()
+	first := 0
+	if cut == End || (cut == Destroy && script.CloseDelimited) {
+		first = 1
+		if script.Handler == nil && !script.Gzip {
+			first += len(script.Greeting)
+		}
+	}
+	everyCut(t, script, cut, read, first, false)
+}
+
+// EveryCutWholeOrError is [EveryCut] for a stream that cannot resume, such as a model's
+// answer: read may return an error, but no part of the stream may pass for the whole.
+// With [End] that takes a last event which the client knows, such as [DONE].
+func EveryCutWholeOrError[T any](t testing.TB, script Script, cut Cut, read func(*Server) (T, error)) {
+	t.Helper()
+	everyCut(t, script, cut, read, 0, true)
+}
+
+func everyCut[T any](t testing.TB, script Script, cut Cut, read func(*Server) (T, error), first int, mayFail bool) {
 	t.Helper()
 	script.Plan = nil
 	var pause time.Duration
@@ -48,15 +71,16 @@ func EveryCut[T any](t testing.TB, script Script, cut Cut, read func(*Server) (T
 		t.Errorf("ssetest: there is nothing to cut: the first response, if any, had no body")
 		return
 	}
-	for at := range size + 1 {
+	for at := first; at <= size; at++ {
 		// Only the first two runs count, so that a busy machine cannot fail a later one.
-		if total := pause * time.Duration(size+1); at <= 1 && pause >= slowPause && total > longestTest {
+		if total := pause * time.Duration(size+1); at <= first+1 && pause >= slowPause && total > longestTest {
 			t.Errorf("ssetest: the client waits %v before it reconnects, so %d cuts would take %v or more. "+
 				"Take the wait out for this test; with Stitch, set Policy.Delay to -1", pause.Round(100*time.Millisecond), size+1, total.Round(time.Second))
 			return
 		}
 		got, _, err := run(Fault{Cut: cut, At: at})
 		switch {
+		case err != nil && mayFail:
 		case err != nil:
 			t.Errorf("ssetest: cut at byte %d of %d: %v", at, size, err)
 			return

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
@@ -26,8 +27,34 @@ func readStream(client *http.Client, url string) (string, error) {
 
 func TestMyClientSurvivesAnyCut(t *testing.T) {
 	script := ssetest.Script{Events: ssetest.Numbered(3)}
-	ssetest.EveryCut(t, script, ssetest.Destroy, func(s *ssetest.Server) (string, error) {
-		return readStream(s.Client(), s.URL) // your code
+	for _, cut := range []ssetest.Cut{ssetest.Destroy, ssetest.End} {
+		ssetest.EveryCut(t, script, cut, func(s *ssetest.Server) (string, error) {
+			return readStream(s.Client(), s.URL) // your code
+		})
+	}
+}
+
+// askModel stands for a client whose answers cannot resume.
+func askModel(client *http.Client, url string) (string, error) {
+	policy := transport.Policy{Rules: transport.Rules{Terminal: protocol.TerminalData("[DONE]")}}
+	resp, err := transport.Wrap(client, policy).Post(url, "application/json", nil)
+	if err != nil {
+		return "", err
+	}
+	var answer string
+	for m, err := range transport.Events(resp) {
+		if err != nil {
+			return "", err
+		}
+		answer += m.Data
+	}
+	return answer, nil
+}
+
+func TestMyClientNoticesAnyCut(t *testing.T) {
+	script := ssetest.Script{Events: []ssetest.Event{{Data: "Hello"}, {Data: "[DONE]"}}}
+	ssetest.EveryCutWholeOrError(t, script, ssetest.End, func(s *ssetest.Server) (string, error) {
+		return askModel(s.Client(), s.URL) // your code
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -135,7 +136,7 @@ func TestEveryCutNamesTheCureForASlowClient(t *testing.T) {
 	r, runs := &recorder{TB: t}, 0
 	ssetest.EveryCut(r, ssetest.Script{Events: ssetest.Numbered(3)}, ssetest.Destroy, func(s *ssetest.Server) (string, error) {
 		runs++
-		_, body, err := get(t.Context(), transport.Wrap(s.Client(), transport.Policy{}), s.URL, "")
+		_, body, err := get(t.Context(), transport.Wrap(s.Client(), transport.Policy{Delay: 3 * time.Second}), s.URL, "")
 		return body, err
 	})
 	require.Len(t, r.failures, 1)
@@ -190,4 +191,29 @@ func TestEveryCutPassesStitch(t *testing.T) {
 		return body, err
 	})
 	assert.Equal(t, len(three)+2, runs)
+}
+
+func TestACleanCutIsNotMadeWhereTheStreamWouldLookEmpty(t *testing.T) {
+	for cut, script := range map[ssetest.Cut]ssetest.Script{
+		ssetest.End:     {Greeting: ": hello\n\nretry: 0\n\n", Events: ssetest.Numbered(2)},
+		ssetest.Destroy: {CloseDelimited: true, Events: ssetest.Numbered(2)},
+	} {
+		ssetest.EveryCut(t, script, cut, func(s *ssetest.Server) ([]string, error) {
+			text, err := readStream(s.Client(), s.URL)
+			return regexp.MustCompile(`event \d`).FindAllString(text, -1), err
+		})
+	}
+}
+
+func TestWholeOrErrorCatchesAPartThatPassesForTheWhole(t *testing.T) {
+	r := &recorder{TB: t}
+	plain := func(s *ssetest.Server) (string, error) {
+		_, body, err := get(t.Context(), s.Client(), s.URL, "")
+		return body, err
+	}
+	ssetest.EveryCutWholeOrError(r, ssetest.Script{Events: ssetest.Numbered(1)}, ssetest.Destroy, plain)
+	require.Empty(t, r.failures)
+	ssetest.EveryCutWholeOrError(r, ssetest.Script{Events: ssetest.Numbered(1)}, ssetest.End, plain)
+	require.Len(t, r.failures, 1)
+	assert.Contains(t, r.failures[0], "cut at byte 0 of 21: the result differs")
 }
