@@ -51,9 +51,9 @@ func TestCheckVerdicts(t *testing.T) {
 		start           func(*testing.T) feed
 		verdict, policy string
 	}{
-		"nchan":  {startNchan, "exact", "protocol.All()"},
-		"r3labs": {startR3labs, "replays", "protocol.All()"},
-		"go-sse": {startGoSSE, "exact", "protocol.All()"},
+		"nchan":  {startNchan, "exact", "transport.Policy{}"},
+		"r3labs": {startR3labs, "replays", "transport.Policy{}"},
+		"go-sse": {startGoSSE, "exact", "transport.Policy{}"},
 		"ntfy":   {startNtfy, "exact", "protocol.Ntfy()"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -123,7 +123,7 @@ func TestProxyWithOpenAIForNode(t *testing.T) {
 }
 
 func TestOnlyTheCommandNeedsPrometheus(t *testing.T) {
-	list := exec.Command("go", "list", "-C", program.Root(), "-deps", "./transport", "./protocol", "./relay/...", "./ssetest")
+	list := exec.Command("go", "list", "-C", program.Root(), "-deps", "./transport", "./protocol", "./relay/...", "./ssetest", "./feed")
 	out, err := list.CombinedOutput()
 	require.NoError(t, err, string(out))
 	assert.NotContains(t, string(out), "prometheus")

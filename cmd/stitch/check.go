@@ -10,15 +10,15 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/check"
-	"github.com/stitch/stitch/internal/feedrules"
 )
 
 const checkHelp = `Usage: stitch check URL [flags]
 
 Reads some events, cuts the connection, resumes from an earlier cursor and
-compares. A feed must send at least two events while it is being checked.
-It makes at most six requests besides redirects, and sends a request other
-than GET once, unless --resend is given. It exits with 1 if it could not tell.
+compares. A feed, of events or of JSON lines, must send at least two events
+while it is being checked. It makes at most six requests besides redirects, and
+sends a request other than GET once, unless --resend is given. It exits with 1
+if it could not tell.
 
 Examples:
   stitch check https://example.com/events -H "Authorization: Bearer $TOKEN"
@@ -51,7 +51,6 @@ func checkEndpoint(ctx context.Context, args []string, c *console) error {
 		return err
 	}
 
-	feedrules.Fit(req, policy)
 	options.Client = request.client(http.DefaultTransport)
 	options.Policy = *policy
 	options.Given = *given

@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/binary"
 	"fmt"
-	"math/bits"
 	"slices"
 	"unicode/utf8"
 
@@ -26,23 +25,9 @@ func formatJSON(dst []byte, m *transport.Message) []byte {
 // HTML escapes. That package would take several times what all the rest of tail does.
 func appendEscaped(dst []byte, s string) []byte {
 	for len(s) > 0 {
-		if len(s) >= 8 {
-			// Copy eight bytes, and keep those before the first that needs a look.
-			word := binary.LittleEndian.Uint64([]byte(s[:8]))
-			dst = binary.LittleEndian.AppendUint64(dst, word)
-			plain := bits.TrailingZeros64(needsLook(word)) / 8
-			dst, s = dst[:len(dst)-8+plain], s[plain:]
-			if plain == 8 {
-				continue
-			}
-		}
-		size := 1
-		switch c := s[0]; {
-		case c == '"' || c == '\\':
-			dst = append(dst, '\\', c)
-		case c >= ' ' && c < utf8.RuneSelf:
-			dst = append(dst, c)
-		default:
+		var size int
+		if dst, size = appendASCII(dst, s); size < len(s) {
+			s = s[size:]
 			dst, size = appendRune(dst, s)
 		}
 		s = s[size:]
@@ -50,11 +35,47 @@ func appendEscaped(dst []byte, s string) []byte {
 	return dst
 }
 
-// needsLook sets the top bit of the lowest byte of word that is a quote, a backslash,
-// a control character or not ASCII. It may set those of higher bytes too.
-func needsLook(word uint64) uint64 {
+// escapes has what is written for each printable ASCII byte: two bytes, and above them how many count.
+var escapes = func() (table [256]uint32) {
+	for c := uint32(' '); c < utf8.RuneSelf; c++ {
+		table[c] = 1<<16 | c
+	}
+	table['"'], table['\\'] = 2<<16|'"'<<8|'\\', 2<<16|'\\'<<8|'\\'
+	return table
+}()
+
+// appendASCII takes the printable ASCII from the start of s, eight bytes at a time where it can.
+func appendASCII(dst []byte, s string) (_ []byte, size int) {
 	const each = 0x0101010101010101
-	return (word | (word - each*' ') | ((word ^ each*'"') - each) | ((word ^ each*'\\') - each)) & (each * 0x80)
+	n := len(dst)
+	dst = slices.Grow(dst, 2*len(s)+32)
+	dst = dst[:cap(dst)]
+	for ; size+8 <= len(s); size += 8 {
+		word := binary.LittleEndian.Uint64([]byte(s[size : size+8]))
+		if (word|(word-each*' '))&(each*0x80) != 0 { // a byte is not ASCII, or is below a space
+			break
+		}
+		out := (*[32]byte)(dst[n:])
+		if (((word^each*'"')-each)|((word^each*'\\')-each))&(each*0x80) == 0 { // none is a quote or a backslash
+			binary.LittleEndian.PutUint64(out[:], word)
+			n += 8
+			continue
+		}
+		var at uint32
+		for range 8 {
+			escape := escapes[byte(word)]
+			binary.LittleEndian.PutUint16(out[at&15:], uint16(escape))
+			at += escape >> 16
+			word >>= 8
+		}
+		n += int(at)
+	}
+	for ; size < len(s) && escapes[s[size]] != 0; size++ {
+		escape := escapes[s[size]]
+		binary.LittleEndian.PutUint16(dst[n:], uint16(escape))
+		n += int(escape >> 16)
+	}
+	return dst[:n], size
 }
 
 // appendRune takes a control character, or one that is not ASCII, from the start of s.

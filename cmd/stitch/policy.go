@@ -14,7 +14,8 @@ import (
 	"github.com/stitch/stitch/transport"
 )
 
-// newPolicy returns the policy that the flags below edit as they are parsed.
+// newPolicy returns the policy that the flags below edit as they are parsed. It names the
+// built-in protocols, which puts them before the rules that flags give for any other stream.
 func newPolicy() *transport.Policy {
 	return &transport.Policy{Protocols: protocol.All(), MaxEventSize: transport.DefaultMaxEventSize}
 }
@@ -59,11 +60,10 @@ func addPaceFlags(flags *pflag.FlagSet, p *transport.Policy) {
 func addRuleFlags(flags *pflag.FlagSet, p *transport.Policy) *check.Given {
 	r := &p.Rules
 	given := new(check.Given)
-	flags.Func("protocol", "also use a protocol that no URL shows, by `name`: ntfy or eventsource", func(s string) error {
-		var extra transport.Protocol
-		err := setChoice(&extra, map[string]transport.Protocol{"ntfy": protocol.Ntfy(), "eventsource": protocol.EventSource()})(s)
-		p.Protocols = append(p.Protocols, extra)
-		given.Protocol = strings.ToLower(strings.TrimSpace(s))
+	flags.Func("protocol", "also use a protocol that no URL shows, by `name`: docker, eventsource or ntfy", func(s string) error {
+		err := setChoice(&given.Protocol, map[string]string{"docker": "DockerEvents", "eventsource": "EventSource", "ntfy": "Ntfy"})(s)
+		byName := map[string]transport.Protocol{"DockerEvents": protocol.DockerEvents(), "EventSource": protocol.EventSource(), "Ntfy": protocol.Ntfy()}
+		p.Protocols = append(p.Protocols, byName[given.Protocol])
 		return err
 	})
 	flags.Func("cursor-param", "send the cursor in the query parameter with this `name`", func(s string) error {
@@ -72,9 +72,17 @@ func addRuleFlags(flags *pflag.FlagSet, p *transport.Policy) *check.Given {
 		return nil
 	})
 	flags.Func("cursor-json", "read the cursor from this `member` of each event's JSON, such as meta.seq", func(s string) error {
-		path := strings.Split(s, ".")
-		r.Cursor = protocol.JSONCursor(path[0], path[1:]...)
+		r.Cursor = jsonMember(s)
 		given.CursorJSON = s
+		return nil
+	})
+	flags.Func("expired-json", "an event with this `member=value`, such as object.code=410, says that the cursor is too old", func(s string) error {
+		member, value, _ := strings.Cut(s, "=")
+		if member, value = strings.TrimSpace(member), strings.TrimSpace(value); member == "" || value == "" {
+			return errors.New("want a member and its string or number, such as object.code=410")
+		}
+		find := jsonMember(member)
+		r.Expired = func(e transport.Event) bool { return string(find(e)) == value }
 		return nil
 	})
 	endsAt := func(rule func(...string) func(transport.Event) bool) func(string) error {
@@ -96,6 +104,12 @@ func addRuleFlags(flags *pflag.FlagSet, p *transport.Policy) *check.Given {
 	flags.BoolVar(&r.AllowGaps, "allow-gaps", false, "reconnect even with no cursor, though events may be lost")
 	flags.BoolVar(&r.RetryConnect, "retry-connect", false, "retry the first connection too")
 	return given
+}
+
+// jsonMember finds a string or a number by a path such as meta.seq.
+func jsonMember(path string) func(transport.Event) []byte {
+	names := strings.Split(path, ".")
+	return protocol.JSONCursor(names[0], names[1:]...)
 }
 
 func addResendFlag(flags *pflag.FlagSet, p *transport.Policy) {

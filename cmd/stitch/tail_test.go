@@ -297,3 +297,9 @@ func TestABodyThatWasNamedAsTheCheckpointIsKept(t *testing.T) {
 	kept, _ := os.ReadFile(name + ".orig")
 	assert.Equal(t, body, string(kept))
 }
+
+func TestTerminalFlagsStayBehindTheBuiltInProtocols(t *testing.T) {
+	chat := start(t, ssetest.Script{Events: []ssetest.Event{{Data: `{"choices":[{"delta":{},"finish_reason":"stop"}]}`}, {Data: "[DONE]"}}})
+	assert.Zero(t, stitch("tail", chat.URL+"/v1/chat/completions", "-d", "{}", "--terminal-type", "fin").code)
+	assert.Equal(t, exitPartial, stitch("tail", chat.URL+"/other", "-d", "{}", "--terminal-type", "fin").code)
+}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
@@ -29,7 +30,7 @@ func Fit(req *http.Request, p *transport.Policy) {
 }
 
 func forLines(rules transport.Rules) transport.Rules {
-	rules.MediaType = "application/x-ndjson"
+	rules.MediaType = record.LinesTypes
 	if rules.Cursor != nil {
 		// Many feeds have this label, but so has any document: it takes a cursor to say which is meant.
 		rules.MediaType += ", application/json"

@@ -12,13 +12,15 @@ const repeatsAfterRestart = "After a restart from a saved cursor, Stitch drops t
 // and says what that Policy leaves to the user.
 func advise(report Report, seen *recording, given Given) (policy, advice string) {
 	known := report.Protocol != ""
-	fields := []string{"Protocols: " + protocolsCode(seen, given)}
+	var fields []string
+	if seen.isNtfy {
+		given.Protocol = "Ntfy"
+	}
+	if given.Protocol != "" {
+		fields = append(fields, "Protocols: []transport.Protocol{protocol."+given.Protocol+"()}")
+	}
 	if rules := rulesCode(seen, given); !known && rules != nil {
 		fields = append(fields, "Rules: transport.Rules{"+strings.Join(rules, ", ")+"}")
-	}
-	if report.HeartbeatMS != nil && seen.ending == stillOpen {
-		// Three missed heartbeats, rounded up.
-		fields = append(fields, fmt.Sprintf("IdleTimeout: %d * time.Second", *report.HeartbeatMS*3/1000+1))
 	}
 
 	switch {
@@ -28,7 +30,7 @@ func advise(report Report, seen *recording, given Given) (policy, advice string)
 	case report.Verdict == NoCursor:
 		advice = "A drop is reported as partial. For a live feed set Rules.AllowGaps; for a finite stream, put stitch relay in front."
 	case seen.ending == stillOpen && !known:
-		advice = "If this feed must never end, start from transport.Feed()."
+		advice = "If this feed must never end, start from transport.Feed(); feed.Follow also keeps its cursor."
 	}
 	if report.Verdict == Replays {
 		advice = strings.TrimSpace(repeatsAfterRestart + " " + advice)
@@ -36,18 +38,12 @@ func advise(report Report, seen *recording, given Given) (policy, advice string)
 	return "transport.Policy{" + strings.Join(fields, ", ") + "}", advice
 }
 
-func protocolsCode(seen *recording, given Given) string {
-	switch {
-	case seen.isNtfy || given.Protocol == "ntfy":
-		return "append(protocol.All(), protocol.Ntfy())"
-	case given.Protocol == "eventsource":
-		return "append(protocol.All(), protocol.EventSource())"
-	}
-	return "protocol.All()"
-}
-
 func rulesCode(seen *recording, given Given) []string {
 	var rules []string
+	if seen.stream.inLines {
+		mediaType, _, _ := strings.Cut(seen.header.Get("Content-Type"), ";")
+		rules = append(rules, fmt.Sprintf("MediaType: %q", strings.TrimSpace(mediaType)))
+	}
 	if given.CursorJSON != "" {
 		path := strings.ReplaceAll(fmt.Sprintf("%q", given.CursorJSON), ".", `", "`)
 		rules = append(rules, "Cursor: protocol.JSONCursor("+path+")")

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/stitch/stitch/internal/feedrules"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
@@ -35,7 +36,7 @@ type Options struct {
 
 // Given lets the report write out rules that a Policy holds only as functions.
 type Given struct {
-	Protocol    string // "ntfy", "eventsource" or empty
+	Protocol    string // the name of its function in package protocol, or empty
 	CursorParam string
 	CursorJSON  string // a path, such as meta.seq
 }
@@ -45,8 +46,10 @@ func Run(req *http.Request, o Options) Report {
 	ctx, cancel := context.WithTimeout(req.Context(), o.Timeout)
 	defer cancel()
 
+	req = req.Clone(ctx)
+	feedrules.Fit(req, &o.Policy)
 	var report Report
-	seen, err := record(req.WithContext(ctx), o)
+	seen, err := recordStream(req, o)
 	if err != nil {
 		report = Report{Verdict: Unknown, Reason: err.Error()}
 	} else {

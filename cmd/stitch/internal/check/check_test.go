@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/ssetest"
@@ -24,7 +25,6 @@ func run(t *testing.T, method string, script ssetest.Script, edit func(*Options)
 	defer server.Close()
 	o := Options{
 		Client:  server.Client(),
-		Policy:  transport.Policy{Protocols: protocol.All()},
 		Watch:   500 * time.Millisecond,
 		Timeout: 30 * time.Second,
 		Explain: error.Error,
@@ -74,7 +74,7 @@ func TestVerdicts(t *testing.T) {
 		says, policy string
 		requests     int
 	}{
-		"exact":      {script: ssetest.Script{Events: five}, verdict: Exact, requests: 2, policy: "{Protocols: protocol.All()}"},
+		"exact":      {script: ssetest.Script{Events: five}, verdict: Exact, requests: 2, policy: "transport.Policy{}"},
 		"two events": {script: ssetest.Script{Events: five[:2]}, verdict: Exact, requests: 2},
 		"inclusive":  {script: ssetest.Script{Events: five, Replay: ssetest.Inclusive}, verdict: Replays, says: "1 event again", requests: 2},
 		"from start": {script: ssetest.Script{Events: five, Replay: ssetest.FromStart}, verdict: Replays, says: "3 events again", requests: 2},
@@ -83,7 +83,7 @@ func TestVerdicts(t *testing.T) {
 		"no ids":     {script: ssetest.Script{Handler: plain}, verdict: NoCursor, policy: `TerminalTypes("fin")`, requests: 1},
 		"one event":  {script: ssetest.Script{Events: five[:1]}, verdict: Unknown, says: "two events", requests: 1},
 		"silent": {
-			script: ssetest.Script{Faults: []ssetest.Fault{{Cut: ssetest.Stall}}}, edit: func(o *Options) { o.Timeout = 4 * time.Second },
+			script: ssetest.Script{Faults: []ssetest.Fault{{Cut: ssetest.Stall}}}, edit: func(o *Options) { o.Timeout = 2 * time.Second },
 			verdict: Unknown, says: "no event", requests: 1,
 		},
 		"refused":     {script: ssetest.Script{Faults: []ssetest.Fault{{Status: 401}}}, verdict: Unknown, says: "401", requests: 1},
@@ -119,17 +119,15 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
-func TestHeartbeatsGiveAnIdleTimeout(t *testing.T) {
+func TestHeartbeats(t *testing.T) {
 	now := time.Now()
 	seen := &recording{
-		cursor:     newCursorFinder(&transport.Policy{}, &http.Request{}, nil),
+		stream:     &stream{Tracker: completion.NewCatalog(completion.Config{}).ForEvents(new(http.Request), nil)},
 		ending:     stillOpen,
 		heartbeats: []time.Time{now, now.Add(15 * time.Second), now.Add(30 * time.Second)},
 	}
 	report := describe(seen)
 	assert.Contains(t, report.String(), "Heartbeats: 3 seen, every 15s")
-	policy, _ := advise(report, seen, Given{})
-	assert.Contains(t, policy, "IdleTimeout: 46 * time.Second")
 
 	report, _ = run(t, "GET", ssetest.Script{Greeting: ": hi\n", Events: []ssetest.Event{{Data: "a"}, {Raw: ":\n"}, {Type: "ping"}}}, nil)
 	assert.Contains(t, report.String(), "Heartbeats: 2 seen")

@@ -1,14 +1,15 @@
 package check
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/consume"
@@ -26,8 +27,6 @@ const (
 
 var errRecordingFull = errors.New("the recording is full")
 
-var heartbeatTypes = []string{"ping", "keepalive", "keep-alive", "heartbeat"}
-
 // ending is how a recorded connection ended.
 type ending string
 
@@ -44,7 +43,7 @@ type recording struct {
 	raw     []byte
 	policy  transport.Policy // the user's, with Ntfy added if isNtfy
 	isNtfy  bool
-	cursor  *cursorFinder
+	stream  *stream
 
 	events     int
 	marks      []mark
@@ -77,19 +76,19 @@ func markOf(cursor []byte, b *sse.Block) (mark, bool) {
 	return mark{content: sha256.Sum256(content), cursor: sha256.Sum256(cursor)}, true
 }
 
-// record reads a stream until it ends, or it has been watched for long enough
+// recordStream reads a stream until it ends, or it has been watched for long enough
 // and has given enough events, or its share of the time is up.
-func record(req *http.Request, o Options) (*recording, error) {
+func recordStream(req *http.Request, o Options) (*recording, error) {
 	// The resume may need as long again, and a little more.
 	share := o.Timeout * 2 / 5
 	ctx, cut := context.WithTimeout(req.Context(), share)
 	defer cut()
-	resp, err := consume.Open(o.Client, req.WithContext(ctx), o.Secrets)
+	resp, err := o.Client.Do(req.WithContext(ctx))
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("no answer came in %v; some servers send none until they have an event", share.Round(time.Millisecond))
 	}
 	if err != nil {
-		return nil, err
+		return nil, consume.WithoutURL(err)
 	}
 	defer resp.Body.Close()
 
@@ -99,16 +98,24 @@ func record(req *http.Request, o Options) (*recording, error) {
 		policy:  o.Policy,
 		types:   map[string]int{},
 	}
-	r.cursor = newCursorFinder(&r.policy, r.request, r.header)
+	if r.stream = newStream(&r.policy, resp); r.stream == nil {
+		return nil, consume.Refusal(resp, o.Secrets)
+	}
 	began := time.Now()
 	var cutLater *time.Timer
-	reader := sse.Reader{Limit: recordingSize, Block: r.add, Pause: func() error {
+	reader := sse.Reader{Limit: recordingSize, Block: func(b *sse.Block) error {
+		if len(r.raw) == 0 && opensNtfy(r.request, b) {
+			r.isNtfy = true
+			r.policy.Protocols = append([]transport.Protocol{protocol.Ntfy()}, r.policy.Protocols...)
+			r.stream = cmp.Or(newStream(&r.policy, resp), r.stream)
+		}
+		err := r.add(b)
 		if cutLater == nil && r.hasEnough() {
 			cutLater = time.AfterFunc(o.Watch-time.Since(began), cut)
 		}
-		return nil
+		return err
 	}}
-	err = reader.Read(resp.Body)
+	err = r.stream.read(&reader, resp.Body)
 	r.watched = time.Since(began)
 	if cutLater != nil {
 		cutLater.Stop()
@@ -120,7 +127,7 @@ func record(req *http.Request, o Options) (*recording, error) {
 		if rest := reader.Splitter.Rest(); rest.IsEvent() {
 			r.count(&rest)
 		}
-	case ctx.Err() != nil, errors.Is(err, errRecordingFull), errors.Is(err, sse.ErrBlockTooLarge):
+	case ctx.Err() != nil, errors.Is(err, errRecordingFull), errors.Is(err, sse.ErrBlockTooLarge), errors.Is(err, bufio.ErrTooLong):
 		r.ending = stillOpen
 	default:
 		r.ending = dropped
@@ -144,18 +151,13 @@ func (r *recording) lastTypeStandsOut() bool {
 func (r *recording) add(b *sse.Block) error {
 	first := len(r.raw) == 0
 	r.raw = append(r.raw, b.Raw...)
-	if slices.Contains(heartbeatTypes, string(b.Type)) || (b.Raw[0] == ':' && !first) {
+	if r.stream.isHeartbeat(b) && (b.IsEvent() || !first) {
 		r.heartbeats = append(r.heartbeats, time.Now())
-	}
-	if first && opensNtfy(r.request, b) {
-		r.isNtfy = true
-		r.policy.Protocols = append(slices.Clip(r.policy.Protocols), protocol.Ntfy())
-		r.cursor = newCursorFinder(&r.policy, r.request, r.header)
 	}
 	if b.IsEvent() {
 		r.count(b)
 	}
-	if m, ok := markOf(r.cursor.take(b), b); ok {
+	if m, ok := markOf(r.stream.cursorOf(b), b); ok {
 		m.end = len(r.raw)
 		r.marks = append(r.marks, m)
 	}
@@ -167,7 +169,8 @@ func (r *recording) add(b *sse.Block) error {
 
 // opensNtfy goes by a stream's first block, since no URL shows that a server is ntfy.
 func opensNtfy(req *http.Request, b *sse.Block) bool {
-	return string(b.Type) == "open" && bytes.Contains(b.Data, []byte(`"topic":`)) && protocol.Ntfy()(req) != nil
+	opens := string(b.Type) == "open" || bytes.Contains(b.Data, []byte(`"event":"open"`))
+	return opens && bytes.Contains(b.Data, []byte(`"topic":`)) && protocol.Ntfy()(req) != nil
 }
 
 func (r *recording) count(b *sse.Block) {

@@ -45,7 +45,7 @@ type Report struct {
 
 func describe(seen *recording) Report {
 	r := Report{
-		Protocol:   seen.cursor.rules.Name,
+		Protocol:   seen.stream.Protocol(),
 		Events:     seen.events,
 		Heartbeats: len(seen.heartbeats),
 		Ending:     seen.ending,

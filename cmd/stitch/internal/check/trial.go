@@ -34,6 +34,8 @@ func tryResume(seen *recording, o Options) (Verdict, string) {
 	switch {
 	case seen.events == 0:
 		return Unknown, fmt.Sprintf("no event came in %v", seen.watched.Round(time.Millisecond))
+	case len(seen.marks) == 0 && seen.stream.inLines:
+		return NoCursor, "no cursor was found in its lines; --cursor-json names the member that has one, and --cursor-param sends it back"
 	case len(seen.marks) == 0:
 		return NoCursor, "its events have no id, and no known protocol finds a cursor in them"
 	case cut < 0:
@@ -113,8 +115,7 @@ func (t *trial) run() error {
 	if _, err := io.CopyN(io.Discard, resp.Body, int64(len(t.played))); err != nil {
 		return err
 	}
-	reader := sse.Reader{Limit: recordingSize, Block: t.compare}
-	return reader.Read(resp.Body)
+	return t.seen.stream.read(&sse.Reader{Limit: recordingSize, Block: t.compare}, resp.Body)
 }
 
 // RoundTrip answers the first request from the recording, and passes on the others.
@@ -128,7 +129,7 @@ func (t *trial) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !t.answered && (sse.IsStream(resp.StatusCode, resp.Header) || resp.StatusCode == http.StatusNoContent) {
+	if !t.answered && (newStream(&t.seen.policy, resp) != nil || resp.StatusCode == http.StatusNoContent) {
 		t.answered = true
 		// A server that starts again may need as long as it did the first time.
 		time.AfterFunc(t.seen.watched+t.options.Watch, func() { t.stop(errWaited) })
@@ -141,7 +142,7 @@ type brokenReader struct{}
 func (brokenReader) Read([]byte) (int, error) { return 0, errors.New("cut for the check") }
 
 func (t *trial) compare(b *sse.Block) error {
-	m, ok := markOf(t.seen.cursor.take(b), b)
+	m, ok := markOf(t.seen.stream.cursorOf(b), b)
 	switch {
 	case !ok:
 	case m.content == t.missed[t.matched].content:
@@ -162,7 +163,7 @@ func (t *trial) verdict(err error) (Verdict, string) {
 	missed := consume.Count(len(t.missed), "missed event")
 	allCame := errors.Is(err, errAllCame)
 	method := t.seen.request.Method
-	needsResend := t.requests == 1 && method != http.MethodGet && t.seen.cursor.rules.Resume == nil
+	needsResend := t.requests == 1 && method != http.MethodGet && t.seen.stream.InForce().Resume == nil
 	switch {
 	case allCame && t.repeated > 0:
 		return Unknown, "it replays from further back than Stitch remembers, so events can repeat"

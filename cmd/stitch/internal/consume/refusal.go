@@ -1,5 +1,4 @@
-// Package consume holds what stitch tail and stitch check both do to a stream:
-// open it, and put it into words.
+// Package consume holds the words in which stitch tail and stitch check both tell of a stream.
 package consume
 
 import (
@@ -20,20 +19,6 @@ const (
 	readTime = time.Second
 	readSize = 64 << 10
 )
-
-// Open sends req, and returns its answer only if that is an event stream. Its
-// errors quote neither the URL nor the values of secrets.
-func Open(client *http.Client, req *http.Request, secrets http.Header) (*http.Response, error) {
-	resp, err := client.Do(req)
-	if err != nil {
-		return nil, WithoutURL(err)
-	}
-	if sse.IsStream(resp.StatusCode, resp.Header) && !sse.Encoded(resp.Header) {
-		return resp, nil
-	}
-	defer resp.Body.Close()
-	return nil, Refusal(resp, secrets)
-}
 
 // Refusal says why an answer is no stream. It does not quote the values of secrets.
 func Refusal(resp *http.Response, secrets http.Header) error {
