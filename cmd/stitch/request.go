@@ -86,13 +86,16 @@ func (f *requestFlags) request(ctx context.Context, args []string, c *console) (
 	return req, nil
 }
 
+// opensJSON looks at every line, since a comment or a Markdown fence may come first.
+var opensJSON = regexp.MustCompile(`(?m)^\s*[{[]`)
+
 // contentTypeOf refuses a body that opens as JSON and is none, which no one means as a form.
 func contentTypeOf(body []byte) (string, error) {
 	broken, isBroken := errors.AsType[*json.SyntaxError](json.Unmarshal(body, new(json.RawMessage)))
 	if !isBroken {
 		return "application/json", nil
 	}
-	if start := bytes.TrimSpace(body); len(start) == 0 || (start[0] != '{' && start[0] != '[') {
+	if !opensJSON.Match(body) {
 		return "application/x-www-form-urlencoded", nil
 	}
 	before := body[:max(broken.Offset-1, 0)]
