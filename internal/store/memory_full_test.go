@@ -2,6 +2,7 @@ package store
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	mathrand "math/rand/v2"
 	"net/http"
@@ -42,9 +43,9 @@ func TestWhoeverHoldsMostPaysFirst(t *testing.T) {
 
 		time.Sleep(20 * time.Second)
 		p := fill(t, m, runOf("small", ""), 2*mib)
-		_, err = m.Describe(ctx, oldest.ID)
+		_, _, err = m.Find(ctx, oldest.ID)
 		require.ErrorIs(t, err, ErrGone)
-		_, err = m.Describe(ctx, newer.ID)
+		_, _, err = m.Find(ctx, newer.ID)
 		require.NoError(t, err)
 
 		require.NoError(t, p.Append([][]byte{make([]byte, 8*mib)}))
@@ -52,7 +53,7 @@ func TestWhoeverHoldsMostPaysFirst(t *testing.T) {
 		_, err = major.Renew(ctx)
 		require.ErrorIs(t, err, ErrFull)
 		require.NoError(t, minor.Finish(ctx, true))
-		_, err = m.Describe(ctx, small.ID)
+		_, _, err = m.Find(ctx, small.ID)
 		require.NoError(t, err)
 
 		time.Sleep(39 * time.Second)
@@ -60,6 +61,71 @@ func TestWhoeverHoldsMostPaysFirst(t *testing.T) {
 		require.ErrorIs(t, err, ErrGone, "no second run")
 		time.Sleep(2 * time.Second)
 		fill(t, m, runOf("large", "key"), 1)
+	})
+}
+
+// deliver stores a finished stream, and reads it to its end.
+func deliver(t *testing.T, m *Memory, run Run, size int) Stream {
+	t.Helper()
+	p := fill(t, m, run, size)
+	_, release := p.Stream().Watch()
+	defer release()
+	_, err := p.Stream().Read(t.Context(), 0)
+	require.NoError(t, err)
+	require.NoError(t, p.Finish(t.Context(), true))
+	return p.Stream()
+}
+
+func TestStreamsThatWereReadToTheirEndMakeRoom(t *testing.T) {
+	for name, owners := range map[string]int{"of one owner": 1, "of many": 1000} {
+		t.Run(name, func(t *testing.T) {
+			m, ctx := NewMemory(16*mib), t.Context()
+			unread := fill(t, m, runOf("0", ""), 120_000)
+			require.NoError(t, unread.Finish(ctx, true))
+			slow := fill(t, m, runOf("0", ""), 120_000)
+			slow.Stream().Watch()
+			_, err := slow.Stream().Read(ctx, 0)
+			require.NoError(t, errors.Join(err, slow.Finish(ctx, true)))
+
+			var delivered []Stream
+			for i := range 300 {
+				delivered = append(delivered, deliver(t, m, runOf(fmt.Sprint(i%owners), ""), 120_000))
+			}
+			_, err = delivered[0].Describe(ctx)
+			require.ErrorIs(t, err, ErrGone)
+			for _, kept := range []Stream{unread.Stream(), slow.Stream(), delivered[250]} {
+				_, err = kept.Describe(ctx)
+				assert.NoError(t, err)
+			}
+		})
+	}
+}
+
+func TestAnOwnerWhoFillsTheStoreTakesNoOthersDeliveredStream(t *testing.T) {
+	m := NewMemory(16 * mib)
+	other := deliver(t, m, runOf("other", ""), 1000)
+	for range 100 {
+		deliver(t, m, runOf("large", ""), mib)
+	}
+	_, err := other.Describe(t.Context())
+	assert.NoError(t, err)
+}
+
+func TestTheIDOfAnEvictedStreamStaysTakenForItsKeep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, ctx, run := NewMemory(4*mib), t.Context(), runOf("first", "")
+		evicted := deliver(t, m, run, 3*mib)
+		fill(t, m, runOf("other", ""), 1)
+		run.Owner = "second"
+		time.Sleep(run.Keep - time.Second)
+		_, takenBy, err := m.Begin(ctx, run)
+		require.NoError(t, err)
+		assert.Equal(t, run.ID, takenBy)
+
+		time.Sleep(2 * time.Second)
+		fill(t, m, run, 1)
+		_, err = evicted.Read(ctx, 0)
+		assert.ErrorIs(t, err, ErrGone)
 	})
 }
 
@@ -73,7 +139,7 @@ func TestEqualOwnersAreRefusedAndLoseNothing(t *testing.T) {
 	_, _, err := m.Begin(t.Context(), runOf("late", ""))
 	require.ErrorIs(t, err, ErrFull)
 	for _, run := range runs {
-		_, err := m.Describe(t.Context(), run.ID)
+		_, _, err := m.Find(t.Context(), run.ID)
 		assert.NoError(t, err)
 	}
 }
@@ -94,6 +160,8 @@ func TestTheLedgerStaysWithinItsLimitAndEndsEmpty(t *testing.T) {
 				p.Finish(ctx, true)
 			case 1:
 				time.Sleep(time.Second)
+			case 2:
+				p.Stream().Read(ctx, 0)
 			default:
 				p.Open(ctx, http.Header{})
 				p.Append([][]byte{make([]byte, random.IntN(9000))})
@@ -107,6 +175,7 @@ func TestTheLedgerStaysWithinItsLimitAndEndsEmpty(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		assert.Zero(t, m.Stats().Bytes)
 		assert.Empty(t, m.ledger.accounts)
+		assert.Zero(t, m.ledger.delivered.Len())
 		assert.Empty(t, m.streams)
 		assert.Empty(t, m.keys)
 		assert.Empty(t, m.opened)

@@ -20,7 +20,8 @@
 //
 //   - A batch has at most [MaxBatch] items. Several batches of one method may be on
 //     their way at once.
-//   - The context has a deadline, which allows for the batch's size.
+//   - The context has a deadline, which allows for the batch's size. A method may stay
+//     past it while the database still works on the batch, and its answers still count.
 //   - An item is sent again unchanged. The earlier attempt may have taken effect, or
 //     may yet, so every operation must give the same result when it is repeated.
 //   - A run has one [Addition] at a time: it sends the next once that one is answered.
@@ -117,7 +118,7 @@ type Driver interface {
 	// once a second on every instance, and again at once while there is more. What
 	// has expired must count as gone whether it has been swept or not.
 	Sweep(ctx context.Context) (more bool, err error)
-	// Ping asks once whether the database can be reached.
+	// Ping asks once whether the database can be reached. It fails where writes do, but for want of room.
 	Ping(ctx context.Context) error
 }
 

@@ -2,8 +2,11 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
-	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
@@ -15,96 +18,157 @@ const (
 	beginWindow = 1024
 	// largeWindow is how many events larger than a page travel each way at once, so that they leave connections for the rest.
 	largeWindow = 2
+	// briefWait is how long the database is given where something is better than waiting out an outage.
+	briefWait = 500 * time.Millisecond
+	// longPatience is for calls that put the record straight, and that nobody waits for.
+	longPatience = 10 * time.Minute
 )
 
-// A database is a driver behind its lanes. Each method is a trip there.
+// A database is a driver behind its batchers. Each method is a trip there.
 type database struct {
 	*health
-	admission *admission
 
-	begins   *lane[*driver.Run, string]
-	opens    *lane[driver.Opening, driver.None]
-	appends  *lane[driver.Addition, driver.Added]
-	renewals *lane[driver.Renewal, driver.Renewed]
-	endings  *lane[driver.Ending, driver.Finished]
-	releases *lane[driver.Release, driver.None]
-	stops    *lane[driver.RunID, bool]
-	reads    *lane[driver.Query, driver.Stream]
-	lookups  *lane[driver.Lookup, []string]
+	begins   *batcher[*driver.Run, string]
+	opens    *batcher[driver.Opening, driver.None]
+	appends  *batcher[driver.Addition, driver.Added]
+	renewals *batcher[driver.Renewal, driver.Renewed]
+	endings  *batcher[driver.Ending, driver.Finished]
+	releases *batcher[driver.Release, driver.None]
+	stops    *batcher[driver.RunID, bool]
+	claims   *batcher[driver.RunID, bool]
+	reads    *batcher[driver.Query, driver.Stream]
+	lookups  *batcher[driver.Lookup, []string]
 
 	// An event that is larger than a page goes by these, and holds up no small ones.
-	largeAppends *lane[driver.Addition, driver.Added]
-	large        *largeEvents
+	largeAppends *batcher[driver.Addition, driver.Added]
+	largeReads   *batcher[driver.Query, driver.Stream]
+
+	undoing atomic.Int64 // Begins whose undo is on its way
 }
 
 func newDatabase(d driver.Driver, h *health) *database {
 	db := &database{
-		health: h, admission: newAdmission(), begins: newLane(h, d.Begin), opens: newLane(h, d.Open), appends: newLane(h, d.Append),
-		renewals: newLane(h, d.Renew), endings: newLane(h, d.Finish), releases: newLane(h, d.Release),
-		stops: newLane(h, d.Stop), reads: newLane(h, knownFormats(d)), lookups: newLane(h, d.Find),
-		largeAppends: newLane(h, d.Append),
-		large:        &largeEvents{reads: newLane(h, knownFormats(d)), held: map[largeKey]*largeEvent{}},
+		health: h, begins: newBatcher(h, d.Begin), opens: newBatcher(h, d.Open), appends: newBatcher(h, d.Append),
+		renewals: newBatcher(h, d.Renew), endings: newBatcher(h, d.Finish), releases: newBatcher(h, d.Release),
+		stops: newBatcher(h, d.Stop), claims: newBatcher(h, d.Claim), reads: newBatcher(h, d.Read), lookups: newBatcher(h, d.Find),
+		largeAppends: newBatcher(h, d.Append), largeReads: newBatcher(h, d.Read),
 	}
 	db.begins.newestFirst = true
 	db.begins.window = beginWindow
 	db.largeAppends.window = largeWindow
-	db.large.reads.window = largeWindow
+	db.largeReads.window = largeWindow
 	return db
 }
 
-// knownFormats is the driver's Read, but refuses a stream of a later release.
-func knownFormats(d driver.Driver) func(context.Context, []driver.Query, driver.Answer[driver.Stream]) error {
-	return func(ctx context.Context, queries []driver.Query, answer driver.Answer[driver.Stream]) error {
-		return d.Read(ctx, queries, func(i int, s driver.Stream, err error) {
-			if err == nil && !format(s.Format).known() {
-				err = fmt.Errorf("the stream is stored in format %d, which is for a later release", s.Format)
-			}
-			answer(i, s, err)
-		})
+// newToken starts with the run's mark, which is stored in no other way. The rest is
+// new for each attempt to begin the run, so that the undo of one refuses no other.
+func newToken(mark string) string { return mark + "." + rand.Text() }
+
+// markOf reports false for the token of a release that had no marks.
+func markOf(token string) (mark string, ok bool) {
+	if mark, _, ok = strings.Cut(token, "."); !ok {
+		return "", false
 	}
+	return mark, true
 }
 
-func (db *database) describe(ctx context.Context, id string) (store.Info, error) {
+func idOf(run *driver.Run) driver.RunID {
+	return driver.RunID{ID: run.ID, Token: run.Token, Owner: run.Owner}
+}
+
+// begin sends a Begin, and undoes it if its caller does not learn that it succeeded.
+// If it is repeated, an earlier attempt may still arrive.
+func (db *database) begin(ctx context.Context, run *driver.Run) (takenBy string, repeated bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, store.Patience)
+	defer cancel()
+	var (
+		holder  string
+		refusal error
+		settled atomic.Bool // by the answer, or by the caller who leaves
+	)
+	answered := make(chan struct{})
+	c := &call[*driver.Run, string]{ctx: ctx, in: run}
+	c.done = func(id string, err error) {
+		holder, refusal = id, err
+		callerLeft := settled.Swap(true)
+		close(answered)
+		if begun := err == nil && id == ""; (begun && callerLeft) || (!begun && c.unsure.Load()) {
+			db.undo(run)
+		}
+	}
+	db.begins.start(c)
+	if gaveUp := db.await(ctx, answered); gaveUp != nil && !settled.Swap(true) {
+		return "", false, gaveUp
+	}
+	return holder, c.unsure.Load(), refusal
+}
+
+// undo does not wait. If it fails, what the run took lapses.
+func (db *database) undo(run *driver.Run) {
+	db.undoing.Add(1)
+	db.endings.start(&call[driver.Ending, driver.Finished]{
+		ctx: db.open, in: driver.Ending{Run: run, Undo: true}, patience: longPatience,
+		done: func(driver.Finished, error) { db.undoing.Add(-1) },
+	})
+}
+
+// find returns the run that has an id now.
+func (db *database) find(ctx context.Context, id string) (driver.RunID, store.Info, error) {
 	s, err := db.reads.do(ctx, driver.Query{ID: id, Header: true}, 0)
+	if err == nil {
+		err = format(s.Format).check()
+	}
 	if err != nil {
-		return store.Info{}, err
+		return driver.RunID{}, store.Info{}, err
 	}
 	info := store.Info{Progress: s.Progress, Owner: s.Owner, Request: s.Request, Bare: s.Bare, ByByte: format(s.Format).byByte()}
+	info.Mark, _ = markOf(s.Token)
 	if s.Opened {
 		err = json.Unmarshal(s.Header, &info.Header)
+	}
+	return driver.RunID{ID: id, Token: s.Token, Owner: s.Owner}, info, err
+}
+
+// describe is find for one run.
+func (db *database) describe(ctx context.Context, run driver.RunID) (store.Info, error) {
+	found, info, err := db.find(ctx, run.ID)
+	if err == nil && found != run {
+		return store.Info{}, store.ErrGone
 	}
 	return info, err
 }
 
-// read returns a page. If reader is set, it notes that the stream has one.
-func (db *database) read(ctx context.Context, id string, after int64, reader bool) (store.Page, error) {
-	s, err := db.reads.do(ctx, driver.Query{ID: id, After: after, MaxBytes: store.PageBytes, Reader: reader}, store.PageBytes)
-	if err != nil {
-		return store.Page{}, err
-	}
-	events, end := format(s.Format).events(after, s.Entries)
-	page := store.Page{Progress: s.Progress, Events: events}
-	if s.Oversize == 0 {
-		if s.State != store.Running && end >= s.Count {
-			page.Trailer = s.Trailer
-		}
-		return page, nil
-	}
-
-	event, err := db.large.fetch(ctx, largeKey{id: id, owner: s.Owner, after: after, size: s.Oversize})
-	if err == nil && s.State != store.Running && after+1 == s.Count {
-		page, err = db.read(ctx, id, s.Count, false) // for the trailer
-	}
-	if err != nil {
-		return store.Page{}, err
-	}
-	page.Events = [][]byte{event}
-	return page, nil
+// query returns a call about one run. The database knows a stream by its id, so
+// this is where the stream of a later run with that id is told apart, as ErrGone.
+func query(ctx context.Context, run driver.RunID, q driver.Query, done func(driver.Stream, error)) *call[driver.Query, driver.Stream] {
+	q.ID = run.ID
+	return &call[driver.Query, driver.Stream]{ctx: ctx, in: q, size: q.MaxBytes, done: func(s driver.Stream, err error) {
+		done(onlyOf(run, s, err))
+	}}
 }
 
-// note sends a query for what it writes, and does not wait.
-func (db *database) note(q driver.Query) {
-	db.reads.start(&call[driver.Query, driver.Stream]{ctx: db.open, in: q, done: func(driver.Stream, error) {}})
+func onlyOf(run driver.RunID, s driver.Stream, err error) (driver.Stream, error) {
+	switch {
+	case err != nil:
+		return driver.Stream{}, err
+	case s.Token != run.Token || s.Owner != run.Owner:
+		return driver.Stream{}, store.ErrGone
+	}
+	return s, format(s.Format).check()
+}
+
+// read returns a page of one run, or else the size of an event that is too large for one.
+func (db *database) read(ctx context.Context, run driver.RunID, after int64) (page store.Page, oversize int, err error) {
+	s, err := db.reads.do(ctx, driver.Query{ID: run.ID, After: after, MaxBytes: store.PageBytes}, store.PageBytes)
+	if s, err = onlyOf(run, s, err); err != nil {
+		return store.Page{}, 0, err
+	}
+	events, end := format(s.Format).events(after, s.Entries)
+	page = store.Page{Progress: s.Progress, Events: events}
+	if s.State != store.Running && end >= s.Count {
+		page.Trailer = s.Trailer
+	}
+	return page, s.Oversize, nil
 }
 
 func (db *database) findOne(ctx context.Context, kind driver.LookupKind, digest string) (string, error) {

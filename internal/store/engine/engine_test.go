@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
-	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -25,8 +23,10 @@ import (
 var inVirtualTime = synctest.Test
 
 // instance returns an engine. When the test ends it is closed, and what it left in the fake gets time to return.
-func (f *fake) instance(t *testing.T) *engine.Engine {
-	e := engine.New(f, engine.Lease)
+func (f *fake) instance(t *testing.T) *engine.Engine { return instanceOf(t, f) }
+
+func instanceOf(t *testing.T, d driver.Driver) *engine.Engine {
+	e := engine.New(d, engine.Lease)
 	t.Cleanup(func() {
 		e.Close()
 		time.Sleep(time.Hour)
@@ -44,51 +44,40 @@ func always(d time.Duration) func(string, int) time.Duration {
 	return func(string, int) time.Duration { return d }
 }
 
-func renew(ctx context.Context, p store.Producer) {
-	for {
-		select {
-		case <-time.After(store.RenewEvery):
-			_, _ = p.Renew(ctx)
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
 const trailer = "end"
 
-// follow reads a stream as the relay does. The stream is whole if it ends as complete,
-// with the trailer that produce sets.
-func follow(b store.Backend, id string) (events [][]byte, whole bool) {
-	changed, release := b.Watch(id)
+// follow reads a stream as the relay does, from after the events that it has, until the stream
+// ends or ctx does. The stream is whole if it ends as complete, with the trailer that produce sets.
+func follow(ctx context.Context, s store.Stream, events [][]byte) (all [][]byte, whole bool) {
+	changed, release := s.Watch()
 	defer release()
 	for {
-		page, err := b.Read(context.Background(), id, int64(len(events)))
+		page, err := storetest.ReadWhole(ctx, s, int64(len(events)))
 		events = append(events, page.Events...)
 		switch count := int64(len(events)); {
 		case err != nil:
 			return events, false
-		case count < page.Count && len(page.Events) > 0:
+		case len(page.Events) > 0:
 			continue
-		case count != page.Count || page.State != store.Running:
+		case count < page.Count || page.State != store.Running:
 			return events, count == page.Count && page.State == store.Complete && string(page.Trailer) == trailer
 		}
-		<-changed
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return events, false
+		}
 	}
 }
 
 // A watcher is a reader that keeps up with a stream.
 type watcher struct {
-	backend store.Backend
-	id      string
-	changed <-chan struct{}
-	after   int64
+	*storetest.Reader
+	after int64
 }
 
 func watch(t *testing.T, b store.Backend, id string) *watcher {
-	changed, release := b.Watch(id)
-	t.Cleanup(release)
-	return &watcher{backend: b, id: id, changed: changed}
+	return &watcher{Reader: storetest.Watch(t, b, id)}
 }
 
 // lateness appends an event, and returns how long it took to arrive.
@@ -97,9 +86,8 @@ func (w *watcher) lateness(t *testing.T, p store.Producer) time.Duration {
 	event := storetest.Events(fmt.Sprint(w.after))
 	require.NoError(t, p.Append(event))
 	for {
-		<-w.changed
-		page, err := w.backend.Read(t.Context(), w.id, w.after)
-		require.NoError(t, err)
+		<-w.Changed
+		page := w.Page(t, w.after)
 		require.Equal(t, store.Running, page.State)
 		if len(page.Events) > 0 {
 			require.Equal(t, event, page.Events)
@@ -109,25 +97,20 @@ func (w *watcher) lateness(t *testing.T, p store.Producer) time.Duration {
 	}
 }
 
-func TestAnEventWaitsForOneTripAndItsReaderAsksForNothing(t *testing.T) {
-	for _, elsewhere := range []bool{false, true} {
-		inVirtualTime(t, func(t *testing.T) {
-			f, run := newFake(withEntries), storetest.NewRun()
-			f.delay = always(time.Millisecond)
-			b := f.instance(t)
-			p := storetest.Open(t, b, run)
-			if elsewhere {
-				b = f.instance(t)
-			}
-			w := watch(t, b, run.ID)
-			time.Sleep(time.Second)
-			reads := f.tripsOf("Read")
-			for range 300 {
-				require.Equal(t, time.Millisecond, w.lateness(t, p))
-			}
-			assert.Equal(t, reads, f.tripsOf("Read"))
-		})
-	}
+func TestAFollowerWaitsForOneTripAndAsksForNothing(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		f, run := newFake(withEntries), storetest.NewRun()
+		f.delay = always(time.Millisecond)
+		p := storetest.Open(t, f.instance(t), run)
+		time.Sleep(time.Second)
+		w := watch(t, f.instance(t), run.ID)
+		time.Sleep(time.Second)
+		reads := f.tripsOf("Read")
+		for range 300 {
+			require.Equal(t, time.Millisecond, w.lateness(t, p))
+		}
+		assert.Equal(t, reads, f.tripsOf("Read"))
+	})
 }
 
 func TestAFollowerHearsOfEventsAfterALongSilence(t *testing.T) {
@@ -136,14 +119,13 @@ func TestAFollowerHearsOfEventsAfterALongSilence(t *testing.T) {
 			f, run := newFake(style), storetest.NewRun()
 			a, b := f.instance(t), f.instance(t)
 			p := storetest.Open(t, a, run)
-			go renew(t.Context(), p)
 			w := watch(t, b, run.ID)
 			for range 5 {
 				time.Sleep(23*time.Second + time.Millisecond)
 				require.LessOrEqual(t, w.lateness(t, p), most, style)
 			}
 			began := time.Now()
-			require.NoError(t, b.Stop(t.Context(), run.ID))
+			require.NoError(t, w.Stop(t.Context()))
 			require.ErrorIs(t, storetest.AwaitFailure(t, p), store.ErrStopped)
 			assert.LessOrEqual(t, time.Since(began), 5*most, style)
 			assert.Zero(t, b.Stats().Failures, "a connection that never hears is no failure")
@@ -192,19 +174,10 @@ func (d *turnstile) Begin(_ context.Context, runs []*driver.Run, answer driver.A
 	return nil
 }
 
-func (d *turnstile) instance(t *testing.T) *engine.Engine {
-	e := engine.New(d, engine.Lease)
-	t.Cleanup(func() {
-		e.Close()
-		time.Sleep(time.Hour)
-	})
-	return e
-}
-
 func TestABurstSharesAFewTrips(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		d := &turnstile{fake: newFake(withEntries)}
-		assert.Equal(t, 3000, burst(t, d.instance(t), 3000))
+		assert.Equal(t, 3000, burst(t, instanceOf(t, d), 3000))
 		assert.Less(t, d.batches.Load(), int64(10))
 	})
 }
@@ -212,7 +185,7 @@ func TestABurstSharesAFewTrips(t *testing.T) {
 func TestPastWhatTheDatabaseCanDoSomeAreRefusedAndTheRestServed(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		d := &turnstile{fake: newFake(withEntries), each: time.Millisecond}
-		b := d.instance(t)
+		b := instanceOf(t, d)
 		var begun atomic.Int64
 		var asking sync.WaitGroup
 		for range 80 { // twice what it can do, for 8 s
@@ -243,15 +216,15 @@ func TestOneStreamsTroubleIsItsOwn(t *testing.T) {
 					}
 					return served
 				}
-				b := engine.New(d, engine.Lease)
-				defer b.Close()
+				b := instanceOf(t, d)
 				q := storetest.Open(t, b, healthy)
 				var producing sync.WaitGroup
 				for range troubled {
 					p := storetest.Open(t, b, storetest.NewRun())
 					producing.Go(func() { assert.True(t, produce(p, trouble.events, 0)) })
 				}
-				w := watch(t, b, healthy.ID)
+				w := watch(t, d.instance(t), healthy.ID)
+				time.Sleep(time.Second)
 				for time.Now().Before(over) {
 					time.Sleep(20 * time.Millisecond)
 					assert.Less(t, w.lateness(t, q), time.Millisecond)
@@ -291,9 +264,10 @@ func TestATripThatHangsHoldsUpNoLaterOne(t *testing.T) {
 		}
 		b := f.instance(t)
 		stuck, p := storetest.Open(t, b, storetest.NewRun()), storetest.Open(t, b, run)
+		w := watch(t, f.instance(t), run.ID)
+		time.Sleep(time.Second)
 		require.NoError(t, stuck.Append(storetest.Events("a")))
 		synctest.Wait()
-		w := watch(t, b, run.ID)
 		assert.Less(t, w.lateness(t, p), 5*time.Millisecond)
 		assert.Zero(t, w.lateness(t, p))
 		require.NoError(t, stuck.Finish(t.Context(), true), "it is sent again")
@@ -310,18 +284,20 @@ func TestAFrozenDatabaseHoldsNoCallPastItsDeadline(t *testing.T) {
 		p := storetest.Open(t, b, run)
 		w := watch(t, b, run.ID)
 		w.lateness(t, p)
+		remote := storetest.Find(t, f.instance(t), run.ID)
 		frozen.Store(int64(time.Minute))
 
 		appended := make(chan error)
-		go func() { appended <- p.Append([][]byte{make([]byte, 100<<10)}) }()
+		go func() { appended <- p.Append(slices.Repeat([][]byte{make([]byte, 100<<10)}, 11)) }()
 		ignore := func(_ any, err error) error { return err }
 		for _, call := range []func(context.Context) error{
 			func(ctx context.Context) error { _, _, err := b.Begin(ctx, storetest.NewRun()); return err },
-			func(ctx context.Context) error { return ignore(b.Describe(ctx, run.ID)) },
-			func(ctx context.Context) error { return ignore(b.Read(ctx, "other", 0)) },
+			func(ctx context.Context) error { return ignore(remote.Describe(ctx)) },
+			func(ctx context.Context) error { return ignore(remote.Read(ctx, 0)) },
 			func(ctx context.Context) error { return ignore(b.FindKey(ctx, "key")) },
 			func(ctx context.Context) error { return ignore(b.RunsNamed(ctx, "name")) },
-			func(ctx context.Context) error { return b.Stop(ctx, "other") },
+			func(ctx context.Context) error { _, _, err := b.Find(ctx, "other"); return err },
+			w.Stop,
 			b.Ping,
 			func(ctx context.Context) error { return p.Finish(ctx, false) },
 			p.Release,
@@ -335,12 +311,11 @@ func TestAFrozenDatabaseHoldsNoCallPastItsDeadline(t *testing.T) {
 		require.ErrorIs(t, <-appended, store.ErrEnded)
 
 		began := time.Now()
-		partial := store.Progress{State: store.Partial, Count: 1}
-		storetest.Await(t, b, run.ID, w.changed, partial)
-		info, err := b.Describe(t.Context(), run.ID)
-		require.NoError(t, err)
-		assert.Equal(t, store.Info{Progress: partial, Owner: run.Owner, Request: run.Request, Header: storetest.Header}, info)
+		partial := store.Progress{State: store.Partial, Count: 12}
+		w.Await(t, partial)
 		assert.Less(t, time.Since(began), 500*time.Millisecond)
+		want := store.Info{Progress: partial, Mark: run.Mark, Owner: run.Owner, Request: run.Request, Header: storetest.Header}
+		assert.Equal(t, want, storetest.Describe(t, b, run.ID))
 	})
 }
 
@@ -353,9 +328,10 @@ func TestAnOutagePastTheLeaseEndsTheRunAndItsReaders(t *testing.T) {
 			began := time.Now()
 			var reading sync.WaitGroup
 			for b, limit := range map[store.Backend]time.Duration{a: engine.Lease + time.Second, b: 30 * time.Second} {
+				s := storetest.Find(t, b, run.ID)
 				reading.Go(func() {
-					events, whole := follow(b, run.ID)
-					assert.Empty(t, events)
+					events, whole := follow(t.Context(), s, nil)
+					assert.Equal(t, b == a, len(events) == 1, "only the first reader gets what is never stored")
 					assert.False(t, whole)
 					assert.Less(t, time.Since(began), limit)
 				})
@@ -363,6 +339,7 @@ func TestAnOutagePastTheLeaseEndsTheRunAndItsReaders(t *testing.T) {
 			time.Sleep(time.Second)
 			f.setDown(true)
 			require.NoError(t, p.Append(storetest.Events("never stored")))
+			<-p.Stopped()
 			_, err := p.Renew(t.Context())
 			require.ErrorIs(t, err, store.ErrEnded)
 			assert.Equal(t, engine.Lease, time.Since(began))
@@ -382,7 +359,7 @@ func TestReadersElsewhereLearnThatAnInstanceDied(t *testing.T) {
 			require.NoError(t, storetest.Open(t, a, run).Append(storetest.Events("a")))
 			began := time.Now()
 			a.Close()
-			events, whole := follow(b, run.ID)
+			events, whole := follow(t.Context(), storetest.Find(t, b, run.ID), nil)
 			assert.Len(t, events, 1)
 			assert.False(t, whole)
 			assert.WithinRange(t, time.Now(), began.Add(engine.Lease), began.Add(25*time.Second))
@@ -410,11 +387,6 @@ func TestABeginThatWasGivenUpLeavesNothing(t *testing.T) {
 		"its answers are lost": func(f *fake) {
 			f.fate = func(method string, _ any) fate { return map[string]fate{"Begin": failedAfter}[method] }
 		},
-		"it takes effect just after its undoing": func(f *fake) {
-			f.delay = func(method string, _ int) time.Duration {
-				return map[string]time.Duration{"Begin": 3100 * time.Millisecond}[method]
-			}
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inVirtualTime(t, func(t *testing.T) {
@@ -432,6 +404,58 @@ func TestABeginThatWasGivenUpLeavesNothing(t *testing.T) {
 					assert.Empty(t, f.withKey(run.Key))
 					assert.Empty(t, f.named(run.Name))
 				})
+			})
+		})
+	}
+}
+
+func TestABeginThatArrivesAfterItsUndoLeavesItsKeyFree(t *testing.T) {
+	for name, patience := range map[string]time.Duration{"it was given up": time.Second, "it was repeated, and was no stream": 5 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(t *testing.T) {
+				f, run := newFake(withEntries), storetest.NewRun()
+				run.Key = "key"
+				f.delay = func(method string, _ int) time.Duration {
+					if method == "Begin" && f.tripsOf(method) == 1 {
+						return 6 * time.Second
+					}
+					return 0
+				}
+				b := f.instance(t)
+				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				defer cancel()
+				if p, _, _ := b.Begin(ctx, run); p != nil {
+					require.NoError(t, p.Finish(ctx, false))
+				}
+				time.Sleep(7 * time.Second)
+				storetest.Open(t, b, run)
+			})
+		})
+	}
+}
+
+func TestARunThatTheStoreFailedKeepsItsKey(t *testing.T) {
+	for name, working := range map[string]time.Duration{"in Open": 0, "before Open": 21 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(t *testing.T) {
+				f, run := newFake(withEntries), storetest.NewRun()
+				run.Key = "key"
+				b := f.instance(t)
+				p, _, err := b.Begin(t.Context(), run)
+				require.NoError(t, err)
+				f.setDown(true)
+				time.AfterFunc(23*time.Second, func() { f.setDown(false) })
+				time.Sleep(working)
+				if working == 0 {
+					require.Error(t, p.Open(t.Context(), storetest.Header))
+				}
+				require.Error(t, p.Finish(t.Context(), false))
+				time.Sleep(10 * time.Second)
+
+				retry := storetest.NewRun()
+				retry.Key = run.Key
+				_, _, err = b.Begin(t.Context(), retry)
+				assert.ErrorIs(t, err, store.ErrGone)
 			})
 		})
 	}
@@ -469,54 +493,6 @@ func TestPendingEventsAreBounded(t *testing.T) {
 	})
 }
 
-func TestReadersShareOneCopyOfALargeEvent(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T) {
-		f, run := newFake(withEntries), storetest.NewRun()
-		a, b := f.instance(t), f.instance(t)
-		p := storetest.Open(t, a, run)
-		require.NoError(t, p.Append([][]byte{make([]byte, 1<<20)}))
-		p.SetTrailer([]byte("end"))
-		require.NoError(t, p.Finish(t.Context(), true))
-
-		read := func() *byte {
-			page, err := b.Read(t.Context(), run.ID, 0)
-			require.NoError(t, err)
-			require.Len(t, page.Events[0], 1<<20)
-			assert.Equal(t, "end", string(page.Trailer))
-			return &page.Events[0][0]
-		}
-		first := read()
-		runtime.GC()
-		require.Same(t, first, read())
-
-		held := weak.Make(first)
-		synctest.Wait()
-		runtime.GC()
-		assert.Nil(t, held.Value(), "it is not kept for longer than a reader has it")
-		read()
-	})
-}
-
-func TestAnIdThatIsChosenAgainShowsNothingOfItsEarlierStream(t *testing.T) {
-	inVirtualTime(t, func(t *testing.T) {
-		f, run := newFake(withEntries), storetest.NewRun()
-		a, b := f.instance(t), f.instance(t)
-		for _, event := range []string{"earlier", "later"} {
-			p := storetest.Open(t, a, run)
-			for _, instance := range []store.Backend{a, b} {
-				watch(t, instance, run.ID) // a reader that is stuck
-			}
-			time.Sleep(time.Second)
-			require.True(t, produce(p, storetest.Events(event), 0))
-			for _, instance := range []store.Backend{a, b} {
-				events, _ := follow(instance, run.ID)
-				assert.Equal(t, storetest.Events(event), events)
-			}
-			time.Sleep(2 * run.Keep)
-		}
-	})
-}
-
 func TestSweepingGoesOnWhileThereIsMore(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		f := newFake(withEntries)
@@ -524,5 +500,19 @@ func TestSweepingGoesOnWhileThereIsMore(t *testing.T) {
 		f.instance(t)
 		time.Sleep(1500 * time.Millisecond)
 		f.locked(func() { assert.Zero(t, f.unswept) })
+	})
+}
+
+func TestASweepThatFailsIsToldOnceAMinute(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		f := newFake(withEntries)
+		var told atomic.Int64
+		f.instance(t).Observe(store.Observer{Failed: func(err error) {
+			assert.ErrorIs(t, err, errDown)
+			told.Add(1)
+		}})
+		f.setDown(true)
+		time.Sleep(150 * time.Second)
+		assert.EqualValues(t, 3, told.Load())
 	})
 }

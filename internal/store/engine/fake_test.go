@@ -73,8 +73,9 @@ type fake struct {
 	fate  func(method string, item any) fate
 
 	mu        sync.Mutex
-	rows      map[string]row // by token
-	undone    map[string]bool
+	rows      map[string]row  // by token
+	undone    map[string]bool // by token
+	completed map[string]bool // by id, and never lost
 	order     int
 	listeners map[*fakeListener]bool
 	trips     map[string]int
@@ -84,7 +85,7 @@ type fake struct {
 
 func newFake(style noticeStyle) *fake {
 	return &fake{
-		style: style, rows: map[string]row{}, undone: map[string]bool{}, listeners: map[*fakeListener]bool{}, trips: map[string]int{},
+		style: style, rows: map[string]row{}, undone: map[string]bool{}, completed: map[string]bool{}, listeners: map[*fakeListener]bool{}, trips: map[string]int{},
 		delay: func(string, int) time.Duration { return 0 }, fate: func(string, any) fate { return served },
 	}
 }
@@ -230,17 +231,23 @@ func (f *fake) Open(_ context.Context, openings []driver.Opening, answer driver.
 }
 
 func (f *fake) Append(_ context.Context, additions []driver.Addition, answer driver.Answer[driver.Added]) error {
-	return serve(f, "Append", additions, answer, func(a driver.Addition) (added driver.Added, err error) {
-		r := f.rows[a.Token]
-		switch count := r.progress().Count; {
-		case !r.running() || count < a.After:
-			return added, store.ErrEnded
-		case count == a.After:
-			r.entries = append(slices.Clip(r.entries), a.Entries...)
-			f.save(r, driver.Notice{After: a.After, Entries: a.Entries})
-		}
-		return added, nil
-	})
+	return serve(f, "Append", additions, answer, f.add)
+}
+
+func (f *fake) add(a driver.Addition) (driver.Added, error) {
+	r := f.rows[a.Token]
+	switch count := r.progress().Count; {
+	case !r.running() || count < a.After:
+		return driver.Added{}, store.ErrEnded
+	case count == a.After:
+		r.entries = append(slices.Clip(r.entries), a.Entries...)
+		f.save(r, driver.Notice{After: a.After, Entries: a.Entries})
+	}
+	followed := f.style != withEntries && time.Now().Before(r.followedUntil)
+	for l := range f.listeners {
+		followed = followed || l.topics[driver.Topic{ID: a.ID}]
+	}
+	return driver.Added{Followed: followed}, nil
 }
 
 func (f *fake) Renew(_ context.Context, renewals []driver.Renewal, answer driver.Answer[driver.Renewed]) error {
@@ -249,18 +256,24 @@ func (f *fake) Renew(_ context.Context, renewals []driver.Renewal, answer driver
 		held := r.running() && r.progress().Count >= renewal.Position
 		if held {
 			r.renew()
-		} else if renewal.NameOnly {
+		} else if renewal.NameOnly && time.Now().Before(r.nameEnd) {
 			r.nameEnd = time.Now().Add(renewal.Lease)
 		}
 		if ok {
 			f.rows[renewal.Token] = r
 		}
-		return driver.Renewed{Held: held, Stopped: r.stopped, Unread: time.Since(r.read)}, nil
+		if !held {
+			return driver.Renewed{Stopped: r.stopped}, nil
+		}
+		return driver.Renewed{Held: true, Stopped: r.stopped, Unread: time.Since(r.read)}, nil
 	})
 }
 
 func (f *fake) Finish(_ context.Context, endings []driver.Ending, answer driver.Answer[driver.Finished]) error {
 	return serve(f, "Finish", endings, answer, func(e driver.Ending) (driver.Finished, error) {
+		if e.Last != nil {
+			_, _ = f.add(*e.Last)
+		}
 		r, ok := f.rows[e.Token]
 		f.undone[e.Token] = f.undone[e.Token] || e.Undo
 		if !r.kept() {
@@ -271,6 +284,7 @@ func (f *fake) Finish(_ context.Context, endings []driver.Ending, answer driver.
 		}
 		if r.running() && r.progress().Count == e.Position {
 			r.complete, r.trailer = e.Complete, e.Trailer
+			f.completed[r.ID] = e.Complete
 		}
 		r.leaseEnd, r.until = time.Time{}, time.Now().Add(r.Keep)
 		r.stopped, r.accounted = r.stopped || e.Stopped, true
@@ -302,9 +316,6 @@ func (f *fake) Release(_ context.Context, releases []driver.Release, answer driv
 func (f *fake) Stop(_ context.Context, runs []driver.RunID, answer driver.Answer[bool]) error {
 	return serve(f, "Stop", runs, answer, func(run driver.RunID) (bool, error) {
 		r := f.rows[run.Token]
-		if run.Token == "" && f.withID(run.ID).kept() && f.withID(run.ID).Owner == run.Owner {
-			r = f.withID(run.ID)
-		}
 		if !r.running() {
 			return false, nil
 		}
@@ -334,6 +345,9 @@ func (f *fake) Read(_ context.Context, queries []driver.Query, answer driver.Ans
 			r.followedUntil = time.Now().Add(driver.FollowFor)
 		}
 		f.rows[r.Token] = r
+		if q.Wake == r.Token {
+			f.save(r, driver.Notice{Topic: driver.Topic{Stops: true}})
+		}
 		s := driver.Stream{
 			Progress: r.progress(), Format: r.format, Token: r.Token, Owner: r.Owner, Request: r.Request,
 			Bare: r.Bare, Opened: r.header != nil, Header: r.header, Trailer: r.trailer,
@@ -369,7 +383,9 @@ func (f *fake) Find(_ context.Context, lookups []driver.Lookup, answer driver.An
 		case driver.RunsNamed:
 		}
 		for _, r := range found {
-			ids = append(ids, r.ID)
+			if now := f.withID(r.ID); !now.kept() || now.Token == r.Token {
+				ids = append(ids, r.ID)
+			}
 		}
 		return ids, nil
 	})
@@ -403,8 +419,11 @@ func (f *fake) Sweep(context.Context) (more bool, err error) {
 	f.locked(func() {
 		f.unswept = max(f.unswept-1, 0)
 		more = f.unswept > 0
+		if f.down {
+			err = errDown
+		}
 	})
-	return more, nil
+	return more, err
 }
 
 func (f *fake) Ping(context.Context) error {
@@ -420,7 +439,7 @@ func (f *fake) Listen(context.Context, string) (driver.Listener, error) {
 	if f.down {
 		return nil, errDown
 	}
-	l := &fakeListener{fake: f, notices: make(chan driver.Notice, 1000)}
+	l := &fakeListener{fake: f, topics: map[driver.Topic]bool{}, notices: make(chan driver.Notice, 1000)}
 	l.open, l.cancel = context.WithCancel(context.Background())
 	f.listeners[l] = true
 	return l, nil
@@ -428,6 +447,7 @@ func (f *fake) Listen(context.Context, string) (driver.Listener, error) {
 
 type fakeListener struct {
 	fake    *fake
+	topics  map[driver.Topic]bool
 	notices chan driver.Notice
 	open    context.Context
 	cancel  context.CancelFunc
@@ -444,11 +464,17 @@ func (l *fakeListener) tell(n driver.Notice) {
 	}
 }
 
-func (l *fakeListener) Subscribe(_ context.Context, join, _ []driver.Topic) (bool, error) {
+func (l *fakeListener) Subscribe(_ context.Context, join, leave []driver.Topic) (bool, error) {
 	if l.fake.style != withEntries {
 		return true, nil
 	}
+	l.fake.mu.Lock()
+	defer l.fake.mu.Unlock()
+	for _, topic := range leave {
+		delete(l.topics, topic)
+	}
 	for _, topic := range join {
+		l.topics[topic] = true
 		l.tell(driver.Notice{Kind: driver.Subscribed, Topic: topic})
 	}
 	return false, nil

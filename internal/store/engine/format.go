@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/stitch/stitch/internal/store/driver"
@@ -9,7 +10,12 @@ import (
 // A format says what a stream's positions count. The engine calls the entries of any format events.
 type format driver.Format
 
-func (f format) known() bool { return driver.Format(f) == driver.Events || f.byByte() }
+func (f format) check() error {
+	if driver.Format(f) != driver.Events && !f.byByte() {
+		return fmt.Errorf("the stream is stored in format %d, which is for a later release", f)
+	}
+	return nil
+}
 
 func (f format) byByte() bool { return driver.Format(f) == driver.Bytes }
 
@@ -26,9 +32,12 @@ func (f format) last(events [][]byte, width int64) ([][]byte, bool) {
 	if width < 0 {
 		return nil, false
 	}
+	if !f.byByte() {
+		return events[max(int64(len(events))-width, 0):], width <= int64(len(events))
+	}
 	first := len(events)
 	for ; width > 0 && first > 0; first-- {
-		width -= f.width(events[first-1])
+		width -= int64(len(events[first-1]))
 	}
 	events = events[first:]
 	if width < 0 {

@@ -2,9 +2,12 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 )
+
+var errClosed = errors.New("the store is closed")
 
 // health is what an engine's parts share about its database.
 type health struct {

@@ -2,101 +2,162 @@ package engine
 
 import (
 	"context"
-	"runtime"
+	"io"
+	"slices"
 	"sync"
-	"unsafe"
-	"weak"
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
-// largeEvents gives all readers one copy of an event that is larger than a page. A
-// reader does not say when it is done with an event, so the garbage collector does.
+const (
+	// maxLent is how many bytes of large events readers may hold whole.
+	maxLent = 64 << 20
+	// Past that a reader holds one of this many pieces, and fetches the event again for the next.
+	largePieces = 16
+)
+
+// largeEvents bounds the memory that slow readers hold in events larger than a page,
+// without making one reader wait for another. Readers of one event share a copy.
 type largeEvents struct {
-	reads *lane[driver.Query, driver.Stream]
+	db *database
 
-	mu   sync.Mutex
-	held map[largeKey]*largeEvent
+	mu    sync.Mutex
+	inUse map[largeKey]*largeEvent
+	lent  int
 }
 
-// A largeKey has the owner, since another may choose the id of a stream that has expired.
 type largeKey struct {
-	id, owner string
-	after     int64
-	size      int
+	run   driver.RunID
+	after int64
+	size  int
 }
 
-// A largeEvent is being fetched, or else may still be in use.
+// A largeEvent is in use, or is being fetched.
 type largeEvent struct {
-	fetch *fetch
-	first weak.Pointer[byte]
+	fetched chan struct{} // closed once data or err is set
+	cancel  context.CancelFunc
+	data    []byte
+	err     error
+
+	// These are guarded by largeEvents.mu.
+	users int
+	lent  bool
 }
 
-type fetch struct {
-	done  chan struct{}
-	event []byte
-	err   error
-}
+// A pageFunc returns a page from memory, or false.
+type pageFunc func(after int64) (store.Page, bool)
 
-// fetch goes on when ctx ends, since the event may take longer than a reader waits between heartbeats.
-func (l *largeEvents) fetch(ctx context.Context, key largeKey) ([]byte, error) {
-	event, f := l.find(key)
-	if event != nil {
-		return event, nil
+func notInMemory(int64) (store.Page, bool) { return store.Page{}, false }
+
+// read returns a page from the database.
+func (l *largeEvents) read(ctx context.Context, run driver.RunID, after int64) (store.Page, error) {
+	page, oversize, err := l.db.read(ctx, run, after)
+	if oversize > 0 {
+		page.Large = l.writer(largeKey{run, after, oversize}, notInMemory)
 	}
-	if err := l.reads.await(ctx, f.done); err != nil {
-		return nil, err
-	}
-	return f.event, f.err
+	return page, err
 }
 
-// find returns the event, or else a fetch of it.
-func (l *largeEvents) find(key largeKey) ([]byte, *fetch) {
+// guard makes a page from memory a Large one, if it is.
+func (l *largeEvents) guard(page store.Page, run driver.RunID, after int64, memory pageFunc) store.Page {
+	if len(page.Events) != 1 || len(page.Events[0]) <= store.PageBytes {
+		return page
+	}
+	return store.Page{Progress: page.Progress, Large: l.writer(largeKey{run, after, len(page.Events[0])}, memory)}
+}
+
+func (l *largeEvents) writer(key largeKey, memory pageFunc) func(context.Context, io.Writer) error {
+	return func(ctx context.Context, w io.Writer) error {
+		for written := 0; written < key.size; {
+			piece, release, err := l.borrow(ctx, key, written, memory)
+			if err != nil {
+				return err
+			}
+			_, err = w.Write(piece)
+			release()
+			if err != nil {
+				return err
+			}
+			written += len(piece)
+		}
+		return nil
+	}
+}
+
+// borrow returns the rest of an event if there is room to hold it, and otherwise a copy of its next piece.
+func (l *largeEvents) borrow(ctx context.Context, key largeKey, from int, memory pageFunc) (piece []byte, release func(), err error) {
+	e := l.join(key, memory)
+	leave := func() { l.leave(key, e) }
+	if err = l.db.await(ctx, e.fetched); err == nil {
+		err = e.err
+	}
+	if err != nil {
+		leave()
+		return nil, nil, err
+	}
+	if l.lend(e) {
+		return e.data[from:], leave, nil
+	}
+	defer leave()
+	to := min(from+max(key.size/largePieces+1, store.PageBytes), key.size)
+	return slices.Clone(e.data[from:to]), func() {}, nil
+}
+
+func (l *largeEvents) join(key largeKey, memory pageFunc) *largeEvent {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if held := l.held[key]; held != nil {
-		if held.fetch != nil {
-			return nil, held.fetch
-		}
-		if first := held.first.Value(); first != nil {
-			return unsafe.Slice(first, key.size), nil //nolint:gosec // share was given a slice of this size
-		}
+	e := l.inUse[key]
+	if e == nil {
+		e = l.fetch(key, memory)
+		l.inUse[key] = e
 	}
-
-	f := &fetch{done: make(chan struct{})}
-	held := &largeEvent{fetch: f}
-	l.held[key] = held
-	query := driver.Query{ID: key.id, After: key.after, MaxBytes: key.size}
-	l.reads.start(&call[driver.Query, driver.Stream]{ctx: l.reads.open, in: query, size: key.size, done: func(s driver.Stream, err error) {
-		defer close(f.done)
-		if err == nil && (len(s.Entries) == 0 || len(s.Entries[0].Data) != key.size) {
-			err = store.ErrGone // the database has lost it since
-		}
-		if err != nil {
-			f.err = err
-			l.forget(key, held)
-			return
-		}
-		f.event = s.Entries[0].Data
-		l.share(key, f.event)
-	}})
-	return nil, f
+	e.users++
+	return e
 }
 
-// share offers an event to later readers, for as long as anyone holds it.
-func (l *largeEvents) share(key largeKey, event []byte) {
-	held := &largeEvent{first: weak.Make(&event[0])}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.held[key] = held
-	runtime.AddCleanup(&event[0], func(held *largeEvent) { l.forget(key, held) }, held)
+func (l *largeEvents) fetch(key largeKey, memory pageFunc) *largeEvent {
+	ctx, cancel := context.WithCancel(l.db.open)
+	e := &largeEvent{fetched: make(chan struct{}), cancel: cancel}
+	if page, ok := memory(key.after); ok && len(page.Events) > 0 {
+		e.data = page.Events[0]
+		close(e.fetched)
+		return e
+	}
+	l.db.largeReads.start(query(ctx, key.run, driver.Query{After: key.after, MaxBytes: key.size}, func(s driver.Stream, err error) {
+		defer close(e.fetched)
+		switch {
+		case err != nil:
+			e.err = err
+		case len(s.Entries) == 0 || len(s.Entries[0].Data) != key.size:
+			e.err = store.ErrGone // the database has lost it since
+		default:
+			e.data = s.Entries[0].Data
+		}
+	}))
+	return e
 }
 
-func (l *largeEvents) forget(key largeKey, held *largeEvent) {
+// lend reports whether an event may be held whole. One always may, however large it is.
+func (l *largeEvents) lend(e *largeEvent) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.held[key] == held {
-		delete(l.held, key)
+	if !e.lent && (l.lent == 0 || l.lent+len(e.data) <= maxLent) {
+		e.lent = true
+		l.lent += len(e.data)
+	}
+	return e.lent
+}
+
+func (l *largeEvents) leave(key largeKey, e *largeEvent) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e.users--; e.users > 0 {
+		return
+	}
+	e.cancel()
+	delete(l.inUse, key)
+	if e.lent {
+		l.lent -= key.size
 	}
 }

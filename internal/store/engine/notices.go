@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -51,15 +52,30 @@ type notices struct {
 
 type subscription struct {
 	topic driver.Topic
-	to    subscriber
 
 	// The rest is guarded by notices.mu.
+	to       []subscriber // one for each run that has had the id
 	link     *link
 	inEffect bool
 	nextPoll time.Time
 }
 
 func (s *subscription) hears() bool { return s.link != nil && s.link.hears && s.inEffect }
+
+func (s *subscription) check(reason checkReason) {
+	for _, to := range s.to {
+		to.check(reason)
+	}
+}
+
+func (s *subscription) changed(notice driver.Notice) {
+	if !s.hears() {
+		notice.Entries = nil // the notices before it may be missing, which say whose they are
+	}
+	for _, to := range s.to {
+		to.changed(notice)
+	}
+}
 
 func newNotices(d driver.Driver, h *health) *notices {
 	n := &notices{
@@ -70,25 +86,25 @@ func newNotices(d driver.Driver, h *health) *notices {
 	return n
 }
 
-// subscribe gives a topic its one subscriber. It does not wait for the database.
-func (n *notices) subscribe(topic driver.Topic, to subscriber) *subscription {
-	s := &subscription{topic: topic, to: to}
+// subscribe has a subscriber told of a topic, until cancel is called. It does not wait for the database.
+func (n *notices) subscribe(topic driver.Topic, to subscriber) (cancel func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if earlier := n.byTopic[topic]; earlier != nil {
-		n.remove(earlier)
+	s := n.byTopic[topic]
+	if s == nil {
+		s = &subscription{topic: topic}
+		n.byTopic[topic] = s
+		n.unplace(s)
+		signal(n.work)
 	}
-	n.byTopic[topic] = s
-	n.unplace(s)
-	signal(n.work)
-	return s
-}
-
-func (n *notices) unsubscribe(s *subscription) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.byTopic[s.topic] == s {
-		n.remove(s)
+	s.to = append(s.to, to)
+	n.confirm(s)
+	return func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if s.to = slices.DeleteFunc(s.to, func(other subscriber) bool { return other == to }); len(s.to) == 0 {
+			n.remove(s)
+		}
 	}
 }
 
@@ -167,7 +183,7 @@ func (n *notices) dispatch(l *link, notices []driver.Notice) {
 			n.eachOf(l, n.confirm)
 		case s == nil || s.link != l:
 		case notice.Kind == driver.Changed:
-			s.to.changed(notice)
+			s.changed(notice)
 		case notice.Kind == driver.Subscribed:
 			s.inEffect = true
 			n.confirm(s)
@@ -182,7 +198,7 @@ func (n *notices) checkQuiet() {
 	defer n.mu.Unlock()
 	for _, s := range n.byTopic {
 		if s.hears() {
-			s.to.check(quiet)
+			s.check(quiet)
 		}
 	}
 }
@@ -227,7 +243,7 @@ func (n *notices) confirm(s *subscription) {
 	if !s.hears() {
 		return
 	}
-	s.to.check(listening)
+	s.check(listening)
 	if s.topic.Stops {
 		delete(n.polled, s)
 	} else {
@@ -258,10 +274,10 @@ func (n *notices) pollDue() {
 		case s.nextPoll.After(now):
 			n.poll.setIfSooner(s.nextPoll)
 		case s.hears():
-			s.to.check(listening)
+			s.check(listening)
 			delete(n.polled, s)
 		default:
-			s.to.check(deaf)
+			s.check(deaf)
 			n.pollSoon(s)
 		}
 	}

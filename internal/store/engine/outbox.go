@@ -2,202 +2,259 @@ package engine
 
 import (
 	"context"
+	"net/http"
 	"sync"
-	"sync/atomic"
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
-// A handler waits for the database once this many bytes of its events do, or of all events in the process.
 const (
-	maxPendingOfStream = 64 << 10
+	// A stream's events do not wait for the next batch once they have this weight.
+	flushWeight = 64 << 10
+	// A handler waits for the database once its unstored events have this weight, or all in the process do.
+	maxPendingOfStream = 1 << 20
 	maxPending         = 64 << 20
+	// closingBytes is what a stopped run may still write to a full database, and what may go with a run's end.
+	closingBytes = 16 << 10
 )
 
-// closingBytes is what a stopped run may still write to a full database.
-const closingBytes = 16 << 10
-
-// An outcome is told the result of each addition. After a failure nothing more is sent, so there is no gap.
-type outcome interface {
-	stored(after int64, events [][]byte)
-	notStored(error)
-}
-
-// An outbox holds a stream's events until the database has them. At most one addition
-// is on its way, so they are stored in order.
+// An outbox is a stream in its producer's process. It shows events to readers at once,
+// and holds them until the database has them. At most one addition is on its way, so
+// they are stored in order, and after one has failed no more are sent, so there is no gap.
 type outbox struct {
-	alive   context.Context
-	db      *database
-	run     *driver.Run
-	pending *atomic.Int64 // bytes in all outboxes
-	outcome outcome
-	// drained is closed once the outbox is closed and all its events are stored.
+	alive     context.Context // once it has ended, nothing is sent
+	run       *driver.Run
+	flusher   *flusher
+	notStored func(error)
+	watchers  store.Watchers
+	// drained is closed once the outbox is closed, and what is not stored can go with the run's end.
 	drained chan struct{}
-	// These are take and settle, bound once since each addition needs them.
-	fill func() (driver.Addition, int)
-	done func(driver.Added, error)
 
-	mu       sync.Mutex
-	settled  sync.Cond
-	waiting  [][]byte
-	sent     [][]byte
-	size     int  // of the events that wait or were sent
-	busy     bool // a lane has its call, or that has failed
-	closed   bool
-	followed bool
-	format   format
-	// These are the places of the events that wait, and of those that were sent.
-	waitingPlace, sentPlace place
-	// These measure what is stored.
-	count, bytes int64
+	mu     sync.Mutex
+	room   sync.Cond
+	header http.Header
+	tail   tail
+	readTo int64 // the furthest position that a reader has asked from
+	closed bool
+
+	// These are about the events at the tail's end that are not stored yet.
+	unstored, weight int
+	sending          bool  // some are on their way, or no more will be sent
+	queued           bool  // the flusher will come for them
+	followed         bool  // another instance waits for them
+	dueTo            int64 // those up to this position are sent without waiting for the flusher
+
+	stored, storedBytes int64
 	// Once the run is stopped, additions up to this many bytes of the stream are Closing.
 	closingUntil int64
 }
 
-func newOutbox(alive context.Context, db *database, run *driver.Run, pending *atomic.Int64, outcome outcome) *outbox {
-	o := &outbox{alive: alive, db: db, run: run, pending: pending, outcome: outcome, drained: make(chan struct{})}
-	o.settled.L = &o.mu
-	o.fill = o.take
-	o.done = o.settle
+func newOutbox(alive context.Context, run *driver.Run, f *flusher, notStored func(error)) *outbox {
+	o := &outbox{alive: alive, run: run, flusher: f, notStored: notStored, drained: make(chan struct{})}
+	o.room.L = &o.mu
 	return o
 }
 
-// add reports false if the outbox is closed. It waits only while too many events do: a handler
-// that always waited would get one event stored for each trip, and under load would fall behind for good.
-func (o *outbox) add(events [][]byte) bool {
+// show changes what readers see.
+func (o *outbox) show(edit func()) {
 	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !o.closed && len(o.waiting) == 0 {
-		o.awaitPlace()
-	}
-	if o.closed {
-		return false
-	}
-	o.waiting = append(o.waiting, events...)
-	o.resize(sizeOf(events))
-	o.schedule()
-	for !o.closed && o.isFull() {
-		o.settled.Wait()
-	}
-	return !o.closed
-}
-
-// awaitPlace lets go of the lock meanwhile. It, isFull, resize and schedule are called with the lock held.
-func (o *outbox) awaitPlace() {
+	edit()
 	o.mu.Unlock()
-	p := o.db.admission.enter()
-	o.mu.Lock()
-	o.waitingPlace = p
+	o.watchers.Wake()
 }
 
-func (o *outbox) isFull() bool {
-	return o.size > maxPendingOfStream || (o.size > 0 && o.pending.Load() > maxPending)
+func (o *outbox) open(header http.Header, f format) {
+	o.show(func() { o.header, o.tail.format = header, f })
 }
 
-func (o *outbox) resize(by int) {
-	o.size += by
-	o.pending.Add(int64(by))
+func (o *outbox) noteStop() {
+	o.show(func() {
+		o.tail.progress.Stopped = true
+		o.closingUntil = o.storedBytes + closingBytes
+	})
 }
 
-// schedule lets go of the lock meanwhile, since the lane calls take with its own held.
-func (o *outbox) schedule() {
-	if o.busy || len(o.waiting) == 0 {
-		return
-	}
-	o.busy = true
-	lane := o.db.appends
-	if len(o.waiting[0]) > store.PageBytes {
-		lane = o.db.largeAppends
-	}
-	o.mu.Unlock()
-	defer o.mu.Lock()
-	lane.start(&call[driver.Addition, driver.Added]{ctx: o.alive, fill: o.fill, done: o.done})
+// end ends the stream for its readers, unless it has ended.
+func (o *outbox) end(state store.State, trailer []byte) {
+	o.show(func() {
+		if o.tail.progress.State == store.Running {
+			o.tail.progress.State, o.tail.trailer = state, trailer
+		}
+	})
 }
 
-// take returns the next addition, and its size. It is called as late as can be, so that it holds all that has come.
-func (o *outbox) take() (driver.Addition, int) {
+// page reports false if the events that follow the first after are only in the database.
+func (o *outbox) page(after int64) (store.Page, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.sent = store.FirstPage(o.waiting)
-	o.sentPlace, o.waitingPlace = o.waitingPlace, place{}
-	o.waiting = o.waiting[len(o.sent):]
-	if len(o.waiting) == 0 {
-		o.waiting = nil // so that the events are not held once they are stored
-	}
-	size := sizeOf(o.sent)
-	total := o.bytes + int64(size)
-	return driver.Addition{
-		Run: o.run, Format: driver.Format(o.format), After: o.count, Entries: o.format.entries(o.count, o.sent),
-		Followed: o.followed, Closing: total <= o.closingUntil, Size: total,
-	}, size
+	o.readTo = max(o.readTo, after)
+	page, ok := o.tail.page(after)
+	page.Progress = o.tail.progress
+	return page, ok
 }
 
-// settle takes the database's answer to an addition. Until it takes the lock, nothing else changes what it reads.
-func (o *outbox) settle(added driver.Added, err error) {
-	if err != nil {
-		o.outcome.notStored(err)
-	} else {
-		o.outcome.stored(o.count, o.sent)
-	}
-	o.db.admission.leave(o.sentPlace)
+func (o *outbox) info() store.Info {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	width, size := o.format.width(o.sent...), sizeOf(o.sent)
-	o.sent = nil
-	o.resize(-size)
-	if err != nil {
-		return
+	return store.Info{
+		Progress: o.tail.progress, Header: o.header, ByByte: o.tail.format.byByte(),
+		Mark: o.run.Mark, Owner: o.run.Owner, Request: o.run.Request, Bare: o.run.Bare,
 	}
-	o.count += width
-	o.bytes += int64(size)
-	o.followed = added.Followed
-	o.busy = false
-	o.settled.Broadcast()
-	if o.closed && len(o.waiting) == 0 {
-		close(o.drained)
-	}
-	o.schedule()
 }
 
 // position is how far the database has acknowledged.
 func (o *outbox) position() int64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.count
+	return o.stored
 }
 
-func (o *outbox) open(f format) {
+// add reports false if the outbox is closed. It waits while too many events are not stored.
+func (o *outbox) add(events [][]byte) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.format = f
+	if o.closed {
+		return false
+	}
+	o.tail.append(events)
+	o.unstored += len(events)
+	o.addWeight(weightOf(events...))
+	o.watchers.Wake()
+	if o.followed || o.weight >= flushWeight || o.isFull() {
+		o.sendAll()
+	} else if !o.queued {
+		o.queued = true
+		o.flusher.later(o.takeForBatch)
+	}
+	for !o.closed && o.isFull() {
+		o.room.Wait()
+	}
+	return !o.closed
 }
 
-func (o *outbox) beginClosing() {
+func (o *outbox) flush() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.closingUntil = o.bytes + closingBytes
+	o.sendAll()
+}
+
+// noteFollower has events sent at once, until the database says that nobody follows.
+func (o *outbox) noteFollower() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.followed = true
+	o.sendAll()
 }
 
 // close refuses further events, and lets a waiting handler go.
 func (o *outbox) close() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.closed {
-		return
-	}
 	o.closed = true
-	o.settled.Broadcast()
-	if !o.busy {
-		close(o.drained)
-	}
+	o.room.Broadcast()
+	o.sendAll()
 }
 
-// discard closes the outbox, and drops the events that are not on their way. The run's context must have ended.
-func (o *outbox) discard() {
-	o.close()
+// abandon closes the outbox, and gives up storing its events. Readers still get them.
+func (o *outbox) abandon() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.resize(-sizeOf(o.waiting))
-	o.waiting = nil
+	o.closed, o.sending = true, true
+	o.room.Broadcast()
+	o.addWeight(-o.weight)
+}
+
+// rest returns what a drained outbox has not stored, or nil, and the stream's position after that.
+func (o *outbox) rest() (last *driver.Addition, position int64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.unstored > 0 {
+		addition, _ := o.nextAddition()
+		last = &addition
+	}
+	return last, o.tail.progress.Count
+}
+
+func (o *outbox) takeForBatch() *appendCall {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.queued = false
+	o.dueTo = o.tail.progress.Count
+	return o.take()
+}
+
+// settle takes the database's answer to an addition.
+func (o *outbox) settle(a *driver.Addition, size int, added driver.Added, err error) {
+	if err != nil {
+		o.notStored(err)
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.alive.Err() != nil {
+		return
+	}
+	o.sending = false
+	o.followed = added.Followed
+	o.stored = a.Entries[len(a.Entries)-1].End
+	o.storedBytes = a.Size
+	o.unstored -= len(a.Entries)
+	o.addWeight(-size - len(a.Entries)*eventOverhead)
+	o.room.Broadcast()
+
+	kept := tailWeight
+	if o.readTo < o.stored && o.watchers.Len() > 0 {
+		kept = store.PageBytes // or a reader in a burst would need the database
+	}
+	o.tail.trim(o.weight + kept)
+	if o.followed {
+		o.dueTo = o.tail.progress.Count
+	}
+	o.flusher.send(o.take())
+}
+
+// The methods below are called with the lock held.
+
+func (o *outbox) isFull() bool {
+	return o.weight > maxPendingOfStream || (o.weight > 0 && o.flusher.pending.Load() > maxPending)
+}
+
+func (o *outbox) addWeight(by int) {
+	o.weight += by
+	o.flusher.pending.Add(int64(by))
+}
+
+func (o *outbox) sendAll() {
+	o.dueTo = o.tail.progress.Count
+	o.flusher.send(o.take())
+}
+
+// take returns the call that stores the next events, or nil if none is due.
+func (o *outbox) take() *appendCall {
+	switch {
+	case o.sending:
+		return nil
+	case o.closed && o.weight <= closingBytes && o.unstored <= store.PageEvents:
+		o.sending = true
+		close(o.drained)
+		return nil
+	case o.stored >= o.dueTo:
+		return nil
+	}
+	o.sending = true
+	c := &appendCall{ctx: o.alive}
+	c.in, c.size = o.nextAddition()
+	c.done = func(added driver.Added, err error) { o.settle(&c.in, c.size, added, err) }
+	return c
+}
+
+func (o *outbox) nextAddition() (a driver.Addition, size int) {
+	events := store.FirstPage(o.tail.events[len(o.tail.events)-o.unstored:])
+	size = sizeOf(events)
+	total := o.storedBytes + int64(size)
+	return driver.Addition{
+		Run: o.run, Format: driver.Format(o.tail.format), After: o.stored, Entries: o.tail.format.entries(o.stored, events),
+		Followed: o.followed, Closing: total <= o.closingUntil, Size: total,
+	}, size
 }

@@ -5,8 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,129 +14,39 @@ import (
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
-// briefWait is how long the database is given where something is better than waiting out an outage.
-const briefWait = 500 * time.Millisecond
-
-var errLeaseLapsed = fmt.Errorf("%w: the database did not answer before its lease lapsed", store.ErrEnded)
-
-// A producer is a store.Producer. Its keeper stores the run's end.
+// A producer is a store.Producer. Its outbox has the events, and its lease says whether it may write.
 type producer struct {
 	db     *database
 	run    *driver.Run
 	outbox *outbox
-	view   *view
+	lease  *lease
+	stream *localStream
 
-	// alive ends when the run can write no more, and its cause says why.
-	alive      context.Context
-	kill       context.CancelCauseFunc
-	leaseTimer *time.Timer
-	alert      chan struct{}
-	// cutOff ends when the run has failed and the database cannot be told. Readers here then wait for it no longer.
-	cutOff context.Context
-	cut    context.CancelFunc
-
-	header   atomic.Pointer[http.Header]
-	trailer  atomic.Pointer[[]byte]
-	stopped  atomic.Bool
-	checking atomic.Bool // a check for a stop is on its way
-	recheck  atomic.Bool // and another was asked for since
-	began    time.Time
-	lastRead atomic.Int64 // the time from began to the last reader in this process
-	resumes  atomic.Int64
+	triedOpen atomic.Bool
+	trailer   atomic.Pointer[[]byte]
+	complete  atomic.Bool // what Finish was told
 
 	finishing, releasing request
-	complete             atomic.Bool // what Finish was told
+	// cutOff is closed if the run has failed and the database cannot be told in time.
+	cutOff chan struct{}
 }
 
-func newProducer(db *database, run *driver.Run, pending *atomic.Int64, began time.Time) *producer {
-	p := &producer{db: db, run: run, began: began, alert: make(chan struct{}, 1), finishing: newRequest(), releasing: newRequest()}
-	p.alive, p.kill = context.WithCancelCause(db.open)
-	p.cutOff, p.cut = context.WithCancel(context.Background())
-	p.outbox = newOutbox(p.alive, db, run, pending, p)
-	p.leaseTimer = time.AfterFunc(run.Lease-time.Since(began), func() { p.fail(errLeaseLapsed) })
-	p.noteReader()
-	return p
+// A request asks the producer's goroutine to do something once, and has the result.
+type request struct {
+	once  sync.Once
+	asked chan struct{}
+	done  chan struct{}
+	err   error // set before done is closed
 }
 
-// fail ends the run. Only the first cause counts.
-func (p *producer) fail(cause error) {
-	p.kill(cause)
-	p.outbox.discard()
-	signal(p.alert)
+func newRequest() request { return request{asked: make(chan struct{}), done: make(chan struct{})} }
+
+func (r *request) answer(err error) {
+	r.err = err
+	close(r.done)
 }
 
-// failRefused ends a run whose write the database has refused. A renewal finds out whether a stop was the reason.
-func (p *producer) failRefused(ctx context.Context) {
-	p.renew(ctx)
-	p.fail(store.ErrEnded)
-}
-
-// whyEnded is the error for a call that comes too late.
-func (p *producer) whyEnded() error { return cmp.Or(context.Cause(p.alive), store.ErrEnded) }
-
-func (p *producer) noteStop() {
-	if !p.stopped.Swap(true) {
-		p.outbox.beginClosing()
-		p.view.update(p, func(t *tail) { t.progress.Stopped = true })
-	}
-	if !p.run.Grace {
-		p.fail(store.ErrStopped)
-	}
-	signal(p.alert)
-}
-
-func (p *producer) noteReader() { p.lastRead.Store(int64(time.Since(p.began))) }
-
-// info is the stream as this process knows it.
-func (p *producer) info() store.Info {
-	progress, f := p.view.progress()
-	info := store.Info{Progress: progress, Owner: p.run.Owner, Request: p.run.Request, Bare: p.run.Bare, ByByte: f.byByte()}
-	if header := p.header.Load(); header != nil {
-		info.Header = *header
-	}
-	return info
-}
-
-// changed implements subscriber.
-func (p *producer) changed(driver.Notice) { p.noteStop() }
-
-// check implements subscriber.
-func (p *producer) check(reason checkReason) {
-	if reason == quiet {
-		return // the next renewal tells as much
-	}
-	p.recheck.Store(true)
-	if p.checking.Swap(true) {
-		return
-	}
-	p.recheck.Store(false)
-	p.db.reads.start(&call[driver.Query, driver.Stream]{ctx: p.alive, in: driver.Query{ID: p.run.ID}, done: func(s driver.Stream, err error) {
-		if err == nil && s.Stopped {
-			p.noteStop()
-		}
-		p.checking.Store(false)
-		if p.recheck.Load() && p.alive.Err() == nil {
-			p.check(reason)
-		}
-	}})
-}
-
-// stored implements outcome.
-func (p *producer) stored(after int64, events [][]byte) {
-	if len(events[0]) > store.PageBytes {
-		p.db.large.share(largeKey{id: p.run.ID, owner: p.run.Owner, after: after, size: len(events[0])}, events[0])
-	}
-	p.view.add(p, after, events)
-}
-
-// notStored implements outcome.
-func (p *producer) notStored(err error) {
-	if errors.Is(err, store.ErrEnded) {
-		go p.failRefused(p.alive)
-	} else {
-		p.fail(err)
-	}
-}
+func (p *producer) Stream() store.Stream { return p.stream }
 
 func (p *producer) Open(ctx context.Context, header http.Header) error {
 	return p.open(ctx, header, driver.Events)
@@ -151,98 +61,168 @@ func (p *producer) open(ctx context.Context, header http.Header, f driver.Format
 	if err != nil {
 		return err
 	}
-	if p.alive.Err() != nil {
-		return p.whyEnded()
+	p.triedOpen.Store(true)
+	if err := p.lease.err(); err != nil {
+		return err
 	}
-	ctx, cancel := untilEither(ctx, p.alive)
+	ctx, cancel := untilEither(ctx, p.lease.alive)
 	defer cancel()
-	began := time.Now()
 	_, err = p.db.opens.do(ctx, driver.Opening{Run: p.run, Format: f, Header: encoded}, len(encoded))
 	if errors.Is(err, store.ErrEnded) {
-		p.failRefused(ctx)
+		p.lease.failRefused(ctx)
 	}
-	if p.alive.Err() != nil {
-		return p.whyEnded()
-	}
-	if err == nil {
-		p.db.admission.noteOpening(time.Since(began))
-		p.outbox.open(format(f))
-		p.header.Store(&header)
-		p.view.update(p, func(t *tail) { t.format = format(f) })
+	if err = cmp.Or(p.lease.err(), err); err == nil {
+		p.outbox.open(header, format(f))
 	}
 	return err
 }
 
 func (p *producer) Append(events [][]byte) error {
 	if !p.outbox.add(events) {
-		return p.whyEnded()
+		return cmp.Or(p.lease.err(), store.ErrEnded)
 	}
 	return nil
 }
 
+func (p *producer) Flush() { p.outbox.flush() }
+
 func (p *producer) SetTrailer(text []byte) { p.trailer.Store(&text) }
 
+// Renew needs the database only to learn of readers elsewhere, since the leaseKeeper extends all leases.
 func (p *producer) Renew(ctx context.Context) (time.Duration, error) {
-	unread := p.renew(ctx)
-	switch {
-	case p.alive.Err() != nil:
-		return 0, p.whyEnded()
-	case p.stopped.Load():
+	unread, readSinceLastTime := p.stream.takeUnread()
+	if !readSinceLastTime && !p.lease.stopped.Load() {
+		unread = min(unread, p.lease.renew(ctx))
+	}
+	switch err := p.lease.err(); {
+	case err != nil:
+		return 0, err
+	case p.lease.stopped.Load():
 		return 0, store.ErrStopped
 	}
-	return min(unread, time.Since(p.began)-time.Duration(p.lastRead.Load())), nil
+	return unread, nil
 }
 
-// renew returns how long the database has seen no reader. It fails the run if it cannot go on.
-func (p *producer) renew(ctx context.Context) (unread time.Duration) {
-	if p.alive.Err() != nil {
-		return 0
-	}
-	ctx, cancel := untilEither(ctx, p.alive)
-	defer cancel()
-	began := time.Now()
-	renewed, err := p.db.renewals.do(ctx, driver.Renewal{Run: p.run, Position: p.outbox.position()}, 0)
-	if err != nil || time.Since(began) > briefWait {
-		p.noteReader() // readers elsewhere could not show themselves either
-	}
-	if err != nil {
-		return 0 // the lease timer ends the run if this lasts
-	}
-	if renewed.Stopped && !p.stopped.Load() {
-		p.noteStop()
-	}
-	if renewed.Held {
-		p.leaseTimer.Reset(p.run.Lease - time.Since(began))
-	} else {
-		p.fail(store.ErrEnded)
-	}
-	return renewed.Unread
-}
-
-func (p *producer) Stopped() <-chan struct{} { return p.alert }
+func (p *producer) Stopped() <-chan struct{} { return p.lease.alert }
 
 func (p *producer) Finish(ctx context.Context, complete bool) error {
-	failed := p.alive.Err() != nil
-	p.finishing.ask(func() {
+	failure := p.lease.err()
+	p.finishing.once.Do(func() {
 		p.complete.Store(complete)
 		p.outbox.close()
+		close(p.finishing.asked)
 	})
-	if !failed {
-		return p.finishing.wait(ctx, p.db.health)
+	select {
+	case <-p.finishing.done:
+		return cmp.Or(failure, p.finishing.err)
+	case <-p.cutOff:
+		return p.lease.err()
+	case <-ctx.Done():
+		return cmp.Or(failure, p.db.gaveUp(ctx.Err()))
 	}
-	// The result of a run that has failed is known, so it is not worth waiting out an outage for.
-	ctx, cancel := untilEither(ctx, p.cutOff)
-	defer cancel()
-	_ = p.finishing.wait(ctx, p.db.health)
-	return p.whyEnded()
 }
 
-func (p *producer) Resumes() int64 { return p.resumes.Load() }
+func (p *producer) Resumes() int64 { return p.stream.resumes.Load() }
 
 func (p *producer) Release(ctx context.Context) error {
 	if p.run.Name == "" {
 		return nil
 	}
-	p.releasing.ask(func() {})
-	return p.releasing.wait(ctx, p.db.health)
+	p.releasing.once.Do(func() { close(p.releasing.asked) })
+	ctx, cancel := context.WithTimeout(ctx, store.Patience)
+	defer cancel()
+	if err := p.db.await(ctx, p.releasing.done); err != nil {
+		return err
+	}
+	return p.releasing.err
+}
+
+// The methods below have a goroutine to themselves, so that they happen in order, and go on when their caller has stopped waiting.
+
+// finish returns once the run has ended, and the database has been told or given up on.
+func (p *producer) finish() error {
+	alive := p.lease.alive
+	select {
+	case <-p.finishing.asked:
+	case <-alive.Done():
+	}
+	// Readers here should not wait out an outage to learn of a partial end.
+	if !p.complete.Load() {
+		defer time.AfterFunc(briefWait, func() { p.outbox.end(store.Partial, nil) }).Stop()
+	}
+	defer context.AfterFunc(alive, func() {
+		select {
+		case <-p.finishing.done:
+		case <-time.After(briefWait):
+			p.outbox.end(store.Partial, nil)
+			close(p.cutOff)
+		}
+	})()
+	select {
+	case <-p.outbox.drained:
+	case <-alive.Done():
+	}
+	p.lease.stopRenewing()
+	return p.storeEnd()
+}
+
+func (p *producer) storeEnd() error {
+	failure := p.lease.err()
+	ending := p.ending(failure)
+	final, err := p.db.endings.wait(&call[driver.Ending, driver.Finished]{ctx: p.db.open, in: ending, size: len(ending.Trailer), patience: longPatience})
+	p.stream.resumes.Add(final.Resumes)
+	if final.Stopped {
+		p.lease.noteStop()
+	}
+	whole := err == nil && final.State == store.Complete && final.Count == ending.Position
+	if whole {
+		p.outbox.end(store.Complete, ending.Trailer)
+	} else {
+		p.outbox.end(store.Partial, ending.Trailer)
+	}
+
+	switch {
+	case failure != nil:
+		return failure
+	case errors.Is(err, store.ErrGone) && !ending.Opened:
+		return nil
+	case errors.Is(err, store.ErrGone):
+		return store.ErrEnded
+	case err != nil:
+		return err
+	case final.Stopped && !p.run.Grace:
+		return store.ErrStopped
+	case ending.Complete && !whole:
+		return store.ErrEnded
+	}
+	return nil
+}
+
+// ending returns the run's last word.
+func (p *producer) ending(failure error) driver.Ending {
+	e := driver.Ending{Run: p.run, Opened: p.isOpen(), Position: p.outbox.position(), Stopped: p.lease.stopped.Load()}
+	switch {
+	case !e.Opened:
+		// If it is the store that failed, the work may have been done, and a retry must not pay for it again.
+		e.Opened = !e.Stopped && (failure != nil || p.triedOpen.Load())
+	case failure == nil:
+		e.Complete = p.complete.Load()
+		e.Last, e.Position = p.outbox.rest()
+		if trailer := p.trailer.Load(); trailer != nil {
+			e.Trailer = *trailer
+		}
+	}
+	return e
+}
+
+func (p *producer) isOpen() bool { return p.outbox.info().Header != nil }
+
+// release returns once the run's name is released, and the database has been told or given up on.
+func (p *producer) release() error {
+	if err := p.db.await(context.Background(), p.releasing.asked); err != nil {
+		return err
+	}
+	p.lease.stopHoldingName()
+	_, err := p.db.releases.do(p.db.open, driver.Release{Run: p.run, Opened: p.isOpen()}, 0)
+	return err
 }

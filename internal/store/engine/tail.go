@@ -6,64 +6,65 @@ import (
 	"github.com/stitch/stitch/internal/store"
 )
 
-// A tail that is trimmed keeps this many events, if they fit in this many bytes.
 const (
-	tailEvents = 64
-	tailBytes  = 16 << 10
+	// tailWeight is how much of what is stored stays in memory, for a reader that is a little behind.
+	tailWeight = 16 << 10
+	// eventOverhead is roughly what an event costs in memory beyond its bytes.
+	eventOverhead = 48
 )
 
-// A tail is a stream's progress and its last stored events. It saves a reader that
-// keeps up a trip to the database for each event. It is not safe for concurrent use.
+// weightOf is the memory that events take.
+func weightOf(events ...[]byte) int { return sizeOf(events) + len(events)*eventOverhead }
+
+// A tail is a stream's progress and its last events. It is not safe for concurrent use.
 type tail struct {
 	format   format
 	progress store.Progress
-	events   [][]byte // they end at progress.Count
-	size     int
 	trailer  []byte
+	events   [][]byte // they end at progress.Count
+	weight   int
+	trimmed  int // the weight of the events that their slice's array may still hold
 }
 
-// add takes the events that follow the first after. It skips those that it has counted already.
-func (t *tail) add(after int64, events [][]byte) {
-	t.trim()
-	t.skipTo(after)
-	unknown := max(after+t.format.width(events...)-t.progress.Count, 0)
-	events, _ = t.format.last(events, unknown)
+func (t *tail) append(events [][]byte) {
 	t.events = append(t.events, events...)
-	t.size += sizeOf(events)
-	t.progress.Count += unknown
+	t.weight += weightOf(events...)
+	t.progress.Count += t.format.width(events...)
 }
 
-// trim acts once the tail is twice its size. It copies what it keeps, since readers may hold pages of the old slice.
-func (t *tail) trim() {
-	if len(t.events) <= 2*tailEvents && t.size <= 2*tailBytes {
-		return
-	}
-	dropped := 0
-	for len(t.events)-dropped > tailEvents || t.size > tailBytes {
-		t.size -= len(t.events[dropped])
-		dropped++
-	}
-	t.events = slices.Clone(t.events[dropped:])
+// merge takes the events that follow the first after. It skips those that it has counted already.
+func (t *tail) merge(after int64, events [][]byte) {
+	t.skipTo(after)
+	events, _ = t.format.last(events, after+t.format.width(events...)-t.progress.Count)
+	t.append(events)
 }
 
 // skipTo notes that the stream has at least count events.
 func (t *tail) skipTo(count int64) {
 	if count > t.progress.Count {
-		t.setCount(count)
-	}
-}
-
-func (t *tail) setCount(count int64) {
-	if count != t.progress.Count {
 		t.progress.Count = count
-		t.events = nil
-		t.size = 0
+		t.trim(0)
 	}
 }
 
-// page reports false if the events that follow the first after are not all here.
+// trim drops the oldest events until the rest have at most this weight. Readers may
+// hold pages of the slice, so it is never cleared, but copied once most of it is dropped.
+func (t *tail) trim(weight int) {
+	for t.weight > weight {
+		dropped := weightOf(t.events[0])
+		t.weight -= dropped
+		t.trimmed += dropped
+		t.events = t.events[1:]
+	}
+	if t.trimmed > t.weight {
+		t.events = append([][]byte(nil), t.events...)
+		t.trimmed = 0
+	}
+}
+
+// page reports false if events follow the first after, and are not all here.
 func (t *tail) page(after int64) (store.Page, bool) {
-	rest, ok := t.format.last(t.events, t.progress.Count-after)
+	rest, ok := t.format.last(t.events, max(t.progress.Count-after, 0))
 	if !ok {
 		return store.Page{}, false
 	}

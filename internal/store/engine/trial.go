@@ -14,25 +14,27 @@ import (
 // error. The stream expires a second later.
 func (e *Engine) Trial(ctx context.Context) error {
 	db := e.db
-	run := &driver.Run{Token: rand.Text(), Lease: e.lease, Run: store.Run{
-		ID: rand.Text(), Owner: rand.Text(), Key: rand.Text(), Name: rand.Text(), Alone: true, Grace: true, Keep: time.Second, MaxPerOwner: 1,
-	}}
-	if _, err := e.register(ctx, run); err != nil {
+	run := e.newRun(store.Run{
+		ID: ownPrefix + rand.Text(), Owner: rand.Text(), Key: rand.Text(), Name: rand.Text(), Alone: true, Grace: true, Keep: time.Second, MaxPerOwner: 1,
+	})
+	if _, _, err := db.begin(ctx, run); err != nil {
 		return err
 	}
 	event := driver.Entry{End: 1, Data: []byte("data: trial\n")}
 	return cmp.Or(
 		errorOf(db.opens.do(ctx, driver.Opening{Run: run, Format: driver.Events, Header: []byte("{}")}, 0)),
 		errorOf(db.appends.do(ctx, driver.Addition{Run: run, Format: driver.Events, Entries: []driver.Entry{event}, Size: int64(len(event.Data))}, 0)),
-		errorOf(db.reads.do(ctx, driver.Query{ID: run.ID, Header: true, MaxBytes: tailBytes, Follow: true, Reader: true, Resumed: true}, 0)),
+		errorOf(db.reads.do(ctx, driver.Query{ID: run.ID, Header: true, MaxBytes: tailWeight, Follow: true, Reader: true, Resumed: true}, 0)),
 		errorOf(db.renewals.do(ctx, driver.Renewal{Run: run, Position: 1}, 0)),
 		errorOf(e.FindKey(ctx, run.Key)),
 		errorOf(e.FindName(ctx, run.Name)),
 		errorOf(e.RunsNamed(ctx, run.Name)),
 		errorOf(e.LastOpened(ctx, run.Name)),
-		errorOf(db.stops.do(ctx, driver.RunID{ID: run.ID, Token: run.Token, Owner: run.Owner}, 0)),
+		errorOf(db.stops.do(ctx, idOf(run), 0)),
 		errorOf(db.endings.do(ctx, driver.Ending{Run: run, Opened: true, Complete: true, Position: 1}, 0)),
 		errorOf(db.releases.do(ctx, driver.Release{Run: run, Opened: true}, 0)),
+		errorOf(e.driver.Lost(ctx)),
+		errorOf(db.claims.do(ctx, idOf(run), 0)),
 		errorOf(e.driver.Sweep(ctx)),
 	)
 }

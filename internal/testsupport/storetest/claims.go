@@ -128,9 +128,8 @@ func (s suite) chosenIDs(t *testing.T) {
 	require.ErrorIs(t, err, store.ErrGone)
 	assert.Empty(t, s.named(t, stranger.Name))
 	assert.Equal(t, []string{first.ID}, s.named(t, first.Name))
-	info, err := s.reader.Describe(t.Context(), first.ID)
-	require.NoError(t, err)
-	assert.Equal(t, store.Info{Owner: first.Owner, Request: first.Request}, info)
+	info := Describe(t, s.reader, first.ID)
+	assert.Equal(t, store.Info{Mark: first.Mark, Owner: first.Owner, Request: first.Request}, info)
 
 	stranger.Key = keyed.Key
 	assert.Equal(t, keyed.ID, s.takenBy(t, stranger), "the key wins")
@@ -182,18 +181,16 @@ func (s suite) stoppedUnopened(t *testing.T) {
 		run := withKey(rand.Text())
 		run.Grace = grace
 		p := begin(t, s.writer, run)
-		changed, release := s.reader.Watch(run.ID)
-		t.Cleanup(release)
-		require.NoError(t, s.reader.Stop(t.Context(), run.ID))
+		reader := Watch(t, s.reader, run.ID)
+		require.NoError(t, Find(t, s.reader, run.ID).Stop(t.Context()))
 		require.ErrorIs(t, AwaitFailure(t, p), store.ErrStopped)
 		_ = p.Finish(t.Context(), false) // without grace, it has ended already
 
 		stopped := store.Progress{State: store.Partial, Stopped: true}
-		Await(t, s.reader, run.ID, changed, stopped)
+		reader.Await(t, stopped)
 		for _, b := range []store.Backend{s.writer, s.reader} {
-			info, err := b.Describe(t.Context(), run.ID)
-			require.NoError(t, err)
-			assert.Equal(t, store.Info{Progress: stopped, Owner: run.Owner, Request: run.Request}, info)
+			info := Describe(t, b, run.ID)
+			assert.Equal(t, store.Info{Progress: stopped, Mark: run.Mark, Owner: run.Owner, Request: run.Request}, info)
 		}
 		assert.Equal(t, run.ID, s.takenBy(t, run), "its id stays taken")
 		begin(t, s.reader, withKey(run.Key))

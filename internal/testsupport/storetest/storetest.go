@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -31,13 +30,12 @@ var tests = map[string]func(suite, *testing.T){
 	"one winner":                    suite.oneWinner,
 	"owner limit":                   suite.ownerLimit,
 	"expiry":                        suite.expiry,
-	"readers":                       suite.readers,
 	"large events":                  suite.largeEvents,
 	"stop with grace":               suite.grace,
 	"stop by key":                   suite.stopByKey,
 	"names":                         suite.names,
 	"bare":                          suite.bare,
-	"a slow reader":                 suite.slowReader,
+	"readers":                       suite.readers,
 	"health":                        suite.health,
 	"trailer":                       suite.trailer,
 	"resumes":                       suite.resumes,
@@ -47,6 +45,10 @@ var tests = map[string]func(suite, *testing.T){
 	"alone":                         suite.alone,
 	"chosen ids":                    suite.chosenIDs,
 	"one winner of an id or a name": suite.oneWinnerOfIDOrName,
+	"a reader stays with its run":   suite.staysWithItsRun,
+	"a stop that overtakes its run": suite.earlyStop,
+	"early stops are bounded":       suite.earlyStopBound,
+	"a reader that is ahead":        suite.readerAhead,
 	"stopped before its headers":    suite.stoppedUnopened,
 }
 
@@ -74,7 +76,7 @@ type suite struct{ writer, reader store.Backend }
 
 // NewRun returns a run with an id and an owner of its own.
 func NewRun() store.Run {
-	return store.Run{ID: rand.Text(), Owner: rand.Text(), Request: "request", Keep: time.Minute, MaxPerOwner: 100}
+	return store.Run{ID: rand.Text(), Owner: rand.Text(), Mark: rand.Text(), Request: "request", Keep: time.Minute, MaxPerOwner: 100}
 }
 
 // Header is the header that Open stores.
@@ -108,15 +110,9 @@ func Events(texts ...string) (events [][]byte) {
 	return events
 }
 
-// Await reads a stream only when it is woken, until the stream has made this progress.
-func Await(t *testing.T, b store.Backend, id string, changed <-chan struct{}, want store.Progress) {
-	t.Helper()
-	for {
-		awaitSignal(t, changed)
-		if page, err := b.Read(t.Context(), id, 0); err == nil && page.Progress == want {
-			return
-		}
-	}
+// Await is Reader.Await for a caller that goes by an id.
+func Await(t *testing.T, b store.Backend, id string, _ <-chan struct{}, want store.Progress) {
+	Watch(t, b, id).Await(t, want)
 }
 
 func awaitSignal(t *testing.T, signal <-chan struct{}) {
@@ -141,32 +137,25 @@ func AwaitFailure(t *testing.T, p store.Producer) error {
 
 func (s suite) life(t *testing.T) {
 	run, ctx := NewRun(), t.Context()
-	_, err := s.reader.Describe(ctx, run.ID)
-	require.ErrorIs(t, err, store.ErrGone)
-	_, err = s.reader.Read(ctx, run.ID, 0)
-	require.ErrorIs(t, err, store.ErrGone)
+	require.True(t, isGone(t, s.reader, run.ID))
 
 	p := begin(t, s.writer, run)
-	info, err := s.reader.Describe(ctx, run.ID)
-	require.NoError(t, err)
-	assert.Equal(t, store.Info{Owner: run.Owner, Request: run.Request}, info)
+	info := Describe(t, s.reader, run.ID)
+	assert.Equal(t, store.Info{Mark: run.Mark, Owner: run.Owner, Request: run.Request}, info)
 
-	changed, release := s.reader.Watch(run.ID)
-	defer release()
+	reader := Watch(t, s.reader, run.ID)
 	require.NoError(t, p.Open(ctx, Header))
 	require.NoError(t, p.Append(Events("a", "\x00\xFF\r\n")))
-	Await(t, s.reader, run.ID, changed, store.Progress{State: store.Running, Count: 2})
+	reader.Await(t, store.Progress{State: store.Running, Count: 2})
 	require.NoError(t, p.Finish(ctx, true))
 	done := store.Progress{State: store.Complete, Count: 2}
-	Await(t, s.reader, run.ID, changed, done)
+	reader.Await(t, done)
 
 	require.ErrorIs(t, p.Append(Events("late")), store.ErrEnded)
-	require.NoError(t, s.reader.Stop(ctx, run.ID))
-	info, err = s.reader.Describe(ctx, run.ID)
-	require.NoError(t, err)
-	assert.Equal(t, store.Info{Progress: done, Owner: run.Owner, Request: run.Request, Header: Header}, info)
-	page, err := s.reader.Read(ctx, run.ID, 1)
-	require.NoError(t, err)
+	require.NoError(t, Find(t, s.reader, run.ID).Stop(ctx))
+	info = Describe(t, s.reader, run.ID)
+	assert.Equal(t, store.Info{Progress: done, Mark: run.Mark, Owner: run.Owner, Request: run.Request, Header: Header}, info)
+	page := reader.Page(t, 1)
 	assert.Equal(t, store.Page{Progress: done, Events: Events("\x00\xFF\r\n")}, page)
 }
 
@@ -181,14 +170,12 @@ func (s suite) pages(t *testing.T) {
 	}
 	require.NoError(t, p.Finish(t.Context(), true))
 	for range 4 {
-		page, err := s.reader.Read(t.Context(), run.ID, int64(len(got)))
-		require.NoError(t, err)
+		page := Watch(t, s.reader, run.ID).Page(t, int64(len(got)))
 		require.LessOrEqual(t, len(page.Events), store.PageEvents)
 		got = append(got, page.Events...)
 	}
 	assert.Equal(t, want, got)
-	page, err := s.reader.Read(t.Context(), run.ID, 1<<52)
-	require.NoError(t, err)
+	page := Watch(t, s.reader, run.ID).Page(t, 1<<52)
 	assert.Empty(t, page.Events)
 	assert.EqualValues(t, total, page.Count)
 }
@@ -196,14 +183,13 @@ func (s suite) pages(t *testing.T) {
 func (s suite) stop(t *testing.T) {
 	run := NewRun()
 	p := Open(t, s.writer, run)
-	require.NoError(t, s.reader.Stop(t.Context(), run.ID))
+	require.NoError(t, Find(t, s.reader, run.ID).Stop(t.Context()))
 	err := AwaitFailure(t, p)
 	require.ErrorIs(t, err, store.ErrStopped)
 	require.ErrorIs(t, err, store.ErrEnded)
 	_ = p.Append(Events("a")) // it may fail only later, but the event must not be stored
 	require.ErrorIs(t, p.Finish(t.Context(), true), store.ErrEnded)
-	info, err := s.reader.Describe(t.Context(), run.ID)
-	require.NoError(t, err)
+	info := Describe(t, s.reader, run.ID)
 	assert.Equal(t, store.Progress{State: store.Partial, Stopped: true}, info.Progress)
 }
 
@@ -225,8 +211,7 @@ func (s suite) keys(t *testing.T) {
 	p := begin(t, s.writer, unopened)
 	assert.Equal(t, unopened.ID, takenBy())
 	require.NoError(t, p.Finish(t.Context(), false))
-	_, err := s.reader.Describe(t.Context(), unopened.ID)
-	require.ErrorIs(t, err, store.ErrGone)
+	require.True(t, isGone(t, s.reader, unopened.ID))
 
 	opened := withKey(key)
 	require.NoError(t, Open(t, s.writer, opened).Finish(t.Context(), true))
@@ -264,31 +249,11 @@ func (s suite) expiry(t *testing.T) {
 	run := withKey(rand.Text())
 	run.Keep = 500 * time.Millisecond
 	require.NoError(t, Open(t, s.writer, run).Finish(t.Context(), true))
-	require.Eventually(t, func() bool {
-		_, err := s.reader.Describe(t.Context(), run.ID)
-		return errors.Is(err, store.ErrGone)
-	}, patience, 5*time.Millisecond)
+	awaitGone(t, s.reader, run.ID)
 	begin(t, s.reader, withKey(run.Key))
 }
 
 func (s suite) readers(t *testing.T) {
-	run := NewRun()
-	p := Open(t, s.writer, run)
-	var unread time.Duration
-	require.Eventually(t, func() bool {
-		unread, _ = p.Renew(t.Context())
-		return unread > 50*time.Millisecond
-	}, patience, 5*time.Millisecond)
-
-	began := time.Now()
-	_, err := s.reader.Read(t.Context(), run.ID, 0)
-	require.NoError(t, err)
-	unread, err = p.Renew(t.Context())
-	require.NoError(t, err)
-	assert.LessOrEqual(t, unread, time.Since(began)+2*time.Millisecond)
-}
-
-func (s suite) slowReader(t *testing.T) {
 	run := NewRun()
 	p := Open(t, s.writer, run)
 	require.Eventually(t, func() bool {
@@ -297,8 +262,7 @@ func (s suite) slowReader(t *testing.T) {
 	}, patience, 5*time.Millisecond)
 
 	began := time.Now()
-	s.reader.NoteReader(run.ID)
-	s.reader.NoteReader("unknown")
+	Find(t, s.reader, run.ID).NoteReader()
 	require.Eventually(t, func() bool {
 		unread, err := p.Renew(t.Context())
 		return err == nil && unread <= time.Since(began)+2*time.Millisecond
@@ -315,8 +279,7 @@ func (s suite) largeEvents(t *testing.T) {
 	}
 	require.NoError(t, p.Finish(t.Context(), true))
 	for len(got) < len(want) {
-		page, err := s.reader.Read(t.Context(), run.ID, int64(len(got)))
-		require.NoError(t, err)
+		page := Watch(t, s.reader, run.ID).Page(t, int64(len(got)))
 		require.NotEmpty(t, page.Events)
 		if len(page.Events) > 1 {
 			require.LessOrEqual(t, len(bytes.Join(page.Events, nil)), store.PageBytes)
@@ -331,17 +294,16 @@ func (s suite) grace(t *testing.T) {
 		run := NewRun()
 		run.Grace = true
 		p := Open(t, s.writer, run)
-		changed, release := s.reader.Watch(run.ID)
-		t.Cleanup(release)
+		reader := Watch(t, s.reader, run.ID)
 		for range 2 {
-			require.NoError(t, s.reader.Stop(t.Context(), run.ID))
+			require.NoError(t, reader.Stop(t.Context()))
 		}
 		require.ErrorIs(t, AwaitFailure(t, p), store.ErrStopped)
-		Await(t, s.reader, run.ID, changed, store.Progress{State: store.Running, Stopped: true})
+		reader.Await(t, store.Progress{State: store.Running, Stopped: true})
 
 		require.NoError(t, p.Append(Events("stopped")))
 		require.NoError(t, p.Finish(t.Context(), end == store.Complete))
-		Await(t, s.reader, run.ID, changed, store.Progress{State: end, Count: 1, Stopped: true})
+		reader.Await(t, store.Progress{State: end, Count: 1, Stopped: true})
 	}
 }
 
@@ -354,7 +316,7 @@ func (s suite) stopByKey(t *testing.T) {
 	id, err := s.reader.FindKey(t.Context(), run.Key)
 	require.NoError(t, err)
 	require.Equal(t, run.ID, id)
-	require.NoError(t, s.reader.Stop(t.Context(), id))
+	require.NoError(t, Find(t, s.reader, id).Stop(t.Context()))
 	require.ErrorIs(t, AwaitFailure(t, p), store.ErrStopped)
 	require.ErrorIs(t, p.Open(t.Context(), Header), store.ErrStopped)
 	require.ErrorIs(t, p.Finish(t.Context(), false), store.ErrStopped)
@@ -412,24 +374,9 @@ func (s suite) bare(t *testing.T) {
 	run.Bare = true
 	p := Open(t, s.writer, run)
 	for range 2 {
-		info, err := s.reader.Describe(t.Context(), run.ID)
-		require.NoError(t, err)
+		info := Describe(t, s.reader, run.ID)
 		assert.True(t, info.Bare)
 		_ = p.Finish(t.Context(), true)
-	}
-}
-
-// lastPage reads at the same position until a page says that the stream has ended, and returns
-// that page. Assert on it: a watched stream may lag, so a later read may show it running again.
-func lastPage(t *testing.T, b store.Backend, id string, changed <-chan struct{}, after int) store.Page {
-	t.Helper()
-	for {
-		page, err := b.Read(t.Context(), id, int64(after))
-		require.NoError(t, err)
-		if page.State != store.Running {
-			return page
-		}
-		awaitSignal(t, changed)
 	}
 }
 
@@ -438,21 +385,19 @@ func (s suite) trailer(t *testing.T) {
 	for _, count := range []int{0, store.PageEvents + 1} {
 		run := NewRun()
 		p := Open(t, s.writer, run)
-		changed, release := s.reader.Watch(run.ID)
-		t.Cleanup(release)
+		reader := Watch(t, s.reader, run.ID)
 		require.NoError(t, p.Append(slices.Repeat(Events("a"), count)))
 		p.SetTrailer(text)
-		early, err := s.reader.Read(t.Context(), run.ID, int64(count))
-		require.NoError(t, err)
+		early := reader.Page(t, int64(count))
 		assert.Empty(t, early.Trailer, "before the end")
 
 		require.NoError(t, p.Finish(t.Context(), false))
-		last := lastPage(t, s.reader, run.ID, changed, count)
+		last := reader.lastPage(t, count)
 		assert.Equal(t, store.Progress{State: store.Partial, Count: int64(count)}, last.Progress)
 		assert.Equal(t, text, last.Trailer)
 		if count > 0 {
-			assert.Equal(t, text, lastPage(t, s.reader, run.ID, changed, count-1).Trailer)
-			assert.Empty(t, lastPage(t, s.reader, run.ID, changed, 0).Trailer, "in a page that more events follow")
+			assert.Equal(t, text, reader.lastPage(t, count-1).Trailer)
+			assert.Empty(t, reader.lastPage(t, 0).Trailer, "in a page that more events follow")
 		}
 	}
 }
@@ -463,9 +408,8 @@ func (s suite) resumes(t *testing.T) {
 	for wait := 20 * time.Millisecond; counted < 2 && wait < patience; wait *= 2 {
 		run := NewRun()
 		p := Open(t, s.writer, run)
-		s.writer.NoteResume(run.ID)
-		s.reader.NoteResume(run.ID)
-		s.reader.NoteResume("unknown")
+		Find(t, s.writer, run.ID).NoteResume()
+		Find(t, s.reader, run.ID).NoteResume()
 		time.Sleep(wait)
 		require.NoError(t, p.Finish(t.Context(), true))
 		counted = p.Resumes()
@@ -476,20 +420,18 @@ func (s suite) resumes(t *testing.T) {
 func (s suite) byByte(t *testing.T) {
 	run := NewRun()
 	p := begin(t, s.writer, run)
-	changed, release := s.reader.Watch(run.ID)
-	defer release()
+	reader := Watch(t, s.reader, run.ID)
 	require.NoError(t, p.OpenBytes(t.Context(), Header))
 	var want []byte
 	// readFrom takes the rest of what has been written, as a reader who waits for signals does.
 	readFrom := func(after int) {
 		var got []byte
 		for at := after; at < len(want); at = after + len(got) {
-			page, err := s.reader.Read(t.Context(), run.ID, int64(at))
-			require.NoError(t, err)
+			page := reader.Page(t, int64(at))
 			require.LessOrEqual(t, len(bytes.Join(page.Events, nil)), store.PageBytes)
 			got = append(got, bytes.Join(page.Events, nil)...)
 			if len(page.Events) == 0 {
-				awaitSignal(t, changed)
+				awaitSignal(t, reader.Changed)
 			}
 		}
 		require.True(t, bytes.Equal(want[after:], got), "from byte %d", after)
@@ -511,10 +453,9 @@ func (s suite) byByte(t *testing.T) {
 	for _, after := range []int{0, 1, 3, 4, 6, 100_000, len(want) - 3, len(want) - 1} {
 		readFrom(after)
 	}
-	info, err := s.reader.Describe(t.Context(), run.ID)
-	require.NoError(t, err)
+	info := Describe(t, s.reader, run.ID)
 	done := store.Progress{State: store.Complete, Count: int64(len(want))}
-	assert.Equal(t, store.Info{Progress: done, Owner: run.Owner, Request: run.Request, ByByte: true, Header: Header}, info)
+	assert.Equal(t, store.Info{Progress: done, Mark: run.Mark, Owner: run.Owner, Request: run.Request, ByByte: true, Header: Header}, info)
 }
 
 func (s suite) health(t *testing.T) {

@@ -1,0 +1,268 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
+)
+
+const (
+	// batchBytes closes a batch. It is large, since a busy process hears of each
+	// answer late, so that a second trip costs far more than its time in the database.
+	batchBytes = 4 << 20
+
+	// A batch waits for the one before it, but only this long: the database may be
+	// far away, or one shard may be frozen. The wait doubles with each trip that is out.
+	minOverlapWait = 4 * time.Millisecond
+	maxOverlapWait = 128 * time.Millisecond
+
+	// A trip is given up after answerWait, and the time that its bytes take at slowestLink.
+	answerWait  = 3 * time.Second
+	slowestLink = 1 << 20 // bytes a second
+
+	// The pause before a call is sent again doubles from the first of these to the second.
+	minRetryWait = 20 * time.Millisecond
+	maxRetryWait = 500 * time.Millisecond
+)
+
+var errBusy = errors.New("the database is busy with the stream")
+
+// A call is one item for the driver, from its first attempt to its answer.
+type call[In, Out any] struct {
+	ctx      context.Context // once it has ended, the call is sent no more
+	in       In
+	size     int           // the bytes that it may carry, either way
+	patience time.Duration // for how long it is sent again; zero means store.Patience
+	// done is called once. It must not wait.
+	done func(Out, error)
+
+	// unsure says that an attempt which got no answer may have taken effect, or may yet.
+	unsure atomic.Bool
+
+	firstSent time.Time // zero if it never was
+	retries   int
+	answered  atomic.Bool
+}
+
+func (c *call[In, Out]) answer(out Out, err error) {
+	if !c.answered.Swap(true) {
+		c.done(out, err)
+	}
+}
+
+func (c *call[In, Out]) giveUp(err error) {
+	if !c.firstSent.IsZero() {
+		c.unsure.Store(true)
+	}
+	var zero Out
+	c.answer(zero, err)
+}
+
+// A batcher takes calls to one method of the driver. A batch is whatever came while the
+// last one was on its way, so a call on its own waits for nothing, and the cost of
+// each falls as the load rises. Calls that got no answer are sent again in batches
+// of their own, where they hold up no others.
+type batcher[In, Out any] struct {
+	*health
+	method func(context.Context, []In, driver.Answer[Out]) error
+	// newestFirst is for callers who soon give up. Served in order, a long queue would
+	// send each call just before its deadline, and so serve none.
+	newestFirst bool
+	// window bounds the calls that are out at once, retries aside.
+	window int
+
+	mu       sync.Mutex
+	queue    []*call[In, Out]
+	starting bool           // a worker is about to take from the queue
+	trips    int            // that are out
+	out      int            // their calls
+	newest   *trip[In, Out] // nil once it is back
+	overlap  alarm
+	retries  []*call[In, Out]
+	retry    alarm
+}
+
+type trip[In, Out any] struct {
+	calls []*call[In, Out]
+	taken int // from the queue, with those that are then not sent
+	began time.Time
+	retry bool
+}
+
+func newBatcher[In, Out any](h *health, method func(context.Context, []In, driver.Answer[Out]) error) *batcher[In, Out] {
+	b := &batcher[In, Out]{health: h, method: method, window: math.MaxInt}
+	b.overlap = alarm{mu: &b.mu, ring: b.dispatch}
+	b.retry = alarm{mu: &b.mu, ring: b.sendRetries}
+	return b
+}
+
+// do makes a call and waits for its answer, for store.Patience at most.
+func (b *batcher[In, Out]) do(ctx context.Context, in In, size int) (Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, store.Patience)
+	defer cancel()
+	return b.wait(&call[In, Out]{ctx: ctx, in: in, size: size})
+}
+
+// wait makes a call that has no done, and waits for its answer or the end of its context.
+func (b *batcher[In, Out]) wait(c *call[In, Out]) (Out, error) {
+	var (
+		out Out
+		err error
+	)
+	answered := make(chan struct{})
+	c.done = func(o Out, e error) {
+		out, err = o, e
+		close(answered)
+	}
+	b.start(c)
+	if gaveUp := b.await(c.ctx, answered); gaveUp != nil {
+		var zero Out
+		return zero, gaveUp
+	}
+	return out, err
+}
+
+// start makes calls, and does not wait.
+func (b *batcher[In, Out]) start(calls ...*call[In, Out]) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.queue = append(b.queue, calls...)
+	b.dispatch()
+}
+
+// dispatch starts a worker for the queue, if its time has come. It and takeBatch are called with the lock held.
+func (b *batcher[In, Out]) dispatch() {
+	if b.starting || len(b.queue) == 0 || b.out >= b.window {
+		return
+	}
+	if b.newest != nil {
+		wait := min(minOverlapWait<<min(b.trips-1, 16), maxOverlapWait)
+		if due := b.newest.began.Add(wait); time.Now().Before(due) {
+			b.overlap.setIfSooner(due)
+			return
+		}
+	}
+	b.starting = true
+	go b.work()
+}
+
+func (b *batcher[In, Out]) takeBatch(queue *[]*call[In, Out], most int) []*call[In, Out] {
+	calls := *queue
+	count := 0
+	for size := 0; count < min(len(calls), most, driver.MaxBatch) && size < batchBytes; count++ {
+		if b.newestFirst {
+			size += calls[len(calls)-1-count].size
+		} else {
+			size += calls[count].size
+		}
+	}
+	first := 0
+	if b.newestFirst {
+		first = len(calls) - count
+	}
+	batch := slices.Clone(calls[first : first+count])
+	*queue = slices.Delete(calls, first, first+count)
+	return batch
+}
+
+func (b *batcher[In, Out]) work() {
+	b.mu.Lock()
+	t := &trip[In, Out]{calls: b.takeBatch(&b.queue, b.window-b.out), began: time.Now()}
+	t.taken = len(t.calls)
+	b.out += t.taken
+	b.starting = false
+	b.newest = t
+	b.trips++
+	b.dispatch()
+	b.mu.Unlock()
+	b.send(t)
+}
+
+func (b *batcher[In, Out]) send(t *trip[In, Out]) {
+	t.calls = slices.DeleteFunc(t.calls, b.dropIfUnwanted)
+	if len(t.calls) == 0 {
+		b.conclude(t, nil)
+		return
+	}
+	items := make([]In, len(t.calls))
+	var allowance time.Duration
+	for i, c := range t.calls {
+		items[i] = c.in
+		// A link that is slower yet gets more time with each attempt.
+		allowance += time.Duration(c.size*min(1+c.retries, 4)) * time.Second / slowestLink
+		if c.firstSent.IsZero() {
+			c.firstSent = t.began
+		}
+	}
+	ctx, cancel := context.WithTimeout(b.open, answerWait+allowance)
+	defer cancel()
+	// A driver may stay in a read from a frozen server. Its answers still count if they come.
+	inTime := context.AfterFunc(ctx, func() { b.conclude(t, ctx.Err()) })
+	err := b.method(ctx, items, func(i int, out Out, err error) { t.calls[i].answer(out, err) })
+	if inTime() {
+		b.conclude(t, err)
+	}
+}
+
+func (b *batcher[In, Out]) dropIfUnwanted(c *call[In, Out]) bool {
+	switch {
+	case c.answered.Load():
+	case b.open.Err() != nil:
+		c.giveUp(errClosed)
+	case c.ctx.Err() != nil:
+		c.giveUp(b.gaveUp(c.ctx.Err()))
+	}
+	return c.answered.Load()
+}
+
+// conclude ends a trip, and has its unanswered calls sent again.
+func (b *batcher[In, Out]) conclude(t *trip[In, Out], err error) {
+	if err != nil {
+		b.noteFailure(err)
+	}
+	var again []*call[In, Out]
+	for _, c := range t.calls {
+		switch {
+		case b.dropIfUnwanted(c):
+		case time.Since(c.firstSent) >= cmp.Or(c.patience, store.Patience):
+			c.giveUp(fmt.Errorf("no answer from the database: %w", cmp.Or(err, errBusy)))
+		default:
+			c.unsure.CompareAndSwap(false, err != nil)
+			again = append(again, c)
+		}
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, c := range again {
+		wait := min(minRetryWait<<min(c.retries, 16), maxRetryWait)
+		c.retries++
+		b.retry.setIfSooner(time.Now().Add(wait/2 + rand.N(wait/2))) //nolint:gosec // jitter needs no secrecy
+	}
+	b.retries = append(b.retries, again...)
+	if !t.retry {
+		b.trips--
+		b.out -= t.taken
+	}
+	if b.newest == t {
+		b.newest = nil
+	}
+	b.dispatch()
+}
+
+// sendRetries is called with the lock held.
+func (b *batcher[In, Out]) sendRetries() {
+	for len(b.retries) > 0 {
+		go b.send(&trip[In, Out]{calls: b.takeBatch(&b.retries, driver.MaxBatch), retry: true})
+	}
+}

@@ -1,0 +1,173 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
+)
+
+var errLeaseLapsed = fmt.Errorf("%w: the database did not answer before its lease lapsed", store.ErrEnded)
+
+type renewalCall = call[driver.Renewal, driver.Renewed]
+
+// What a run has to renew.
+const (
+	holdsStream int32 = iota
+	holdsName
+	holdsNothing
+)
+
+// A lease is a run's right to write. It ends when the database has not extended it in time,
+// refuses a write, or tells of a stop for a run with no grace.
+type lease struct {
+	db     *database
+	run    *driver.Run
+	outbox *outbox
+
+	// alive ends when the run can write no more, and its cause says why.
+	alive context.Context
+	kill  context.CancelCauseFunc
+	timer *time.Timer
+	alert chan struct{} // signals a stop or a failure
+
+	holds    atomic.Int32
+	stopped  atomic.Bool
+	renewing atomic.Bool  // the leaseKeeper's renewal is on its way
+	checks   atomic.Int64 // for a stop: those asked for since the one that is on its way began
+	// outageAt is when a renewal last met an outage, during which readers elsewhere could not show themselves.
+	outageAt atomic.Pointer[time.Time]
+}
+
+// newLease returns a lease that is no older than began, with the outbox that it rules.
+func newLease(db *database, run *driver.Run, began time.Time, f *flusher) *lease {
+	l := &lease{db: db, run: run, alert: make(chan struct{}, 1)}
+	l.alive, l.kill = context.WithCancelCause(db.open)
+	l.outbox = newOutbox(l.alive, run, f, l.notStored)
+	l.timer = time.AfterFunc(run.Lease-time.Since(began), func() { l.fail(errLeaseLapsed) })
+	return l
+}
+
+// err is nil while the run may write.
+func (l *lease) err() error { return context.Cause(l.alive) }
+
+// fail ends the lease. Only the first cause counts.
+func (l *lease) fail(cause error) {
+	l.kill(cause)
+	l.outbox.abandon()
+	signal(l.alert)
+}
+
+// failRefused is for a write that the database has refused. A renewal finds out whether a stop was the reason.
+func (l *lease) failRefused(ctx context.Context) {
+	l.renew(ctx)
+	l.fail(store.ErrEnded)
+}
+
+func (l *lease) notStored(err error) {
+	if errors.Is(err, store.ErrEnded) {
+		go l.failRefused(l.alive)
+	} else {
+		l.fail(err)
+	}
+}
+
+func (l *lease) noteStop() {
+	if l.stopped.Swap(true) {
+		return
+	}
+	l.outbox.noteStop()
+	if !l.run.Grace {
+		l.fail(store.ErrStopped)
+	}
+	signal(l.alert)
+}
+
+// stopRenewing is for when the run's end is sent. The lease may still lapse before that is stored.
+func (l *lease) stopRenewing() {
+	if l.run.Name == "" {
+		l.stopHoldingName()
+	} else {
+		l.holds.Store(holdsName)
+	}
+}
+
+func (l *lease) stopHoldingName() { l.holds.Store(holdsNothing) }
+
+// end is for when the run's end is stored.
+func (l *lease) end() {
+	l.timer.Stop()
+	l.fail(store.ErrEnded)
+}
+
+// renew returns how long the database has seen no reader, or 0 if it cannot tell.
+func (l *lease) renew(ctx context.Context) (unread time.Duration) {
+	ctx, cancel := untilEither(ctx, l.alive)
+	defer cancel()
+	began := time.Now()
+	renewed, err := l.db.renewals.do(ctx, driver.Renewal{Run: l.run, Position: l.outbox.position()}, 0)
+	l.renewed(began, renewed, err)
+	if outage := l.outageAt.Load(); outage != nil {
+		return min(renewed.Unread, time.Since(*outage))
+	}
+	return renewed.Unread
+}
+
+// renewal returns a call that extends what the run holds, or nil if none is needed.
+func (l *lease) renewal() *renewalCall {
+	holds, began := l.holds.Load(), time.Now()
+	if holds == holdsNothing || l.renewing.Swap(true) {
+		return nil
+	}
+	renewal := driver.Renewal{Run: l.run, Position: l.outbox.position(), NameOnly: holds == holdsName}
+	return &renewalCall{ctx: l.db.open, in: renewal, done: func(renewed driver.Renewed, err error) {
+		l.renewing.Store(false)
+		l.renewed(began, renewed, err)
+	}}
+}
+
+func (l *lease) renewed(began time.Time, renewed driver.Renewed, err error) {
+	if now := time.Now(); err != nil || now.Sub(began) > briefWait {
+		l.outageAt.Store(&now)
+	}
+	if err != nil || l.holds.Load() != holdsStream {
+		return // the timer ends the run if an outage lasts
+	}
+	if renewed.Stopped {
+		l.noteStop()
+	}
+	if renewed.Held {
+		l.timer.Reset(l.run.Lease - time.Since(began))
+	} else {
+		l.fail(store.ErrEnded)
+	}
+}
+
+// changed implements subscriber. The notice is of a stop or of a new follower, and of any run with this id.
+func (l *lease) changed(driver.Notice) {
+	l.outbox.noteFollower()
+	l.check(listening)
+}
+
+// check implements subscriber.
+func (l *lease) check(reason checkReason) {
+	if reason != quiet && l.checks.Add(1) == 1 { // after quiet, the next renewal tells as much
+		l.askIfStopped()
+	}
+}
+
+func (l *lease) askIfStopped() {
+	covered := l.checks.Load()
+	l.db.reads.start(query(l.alive, idOf(l.run), driver.Query{}, func(s driver.Stream, _ error) {
+		if s.Stopped {
+			l.noteStop()
+		}
+		if l.alive.Err() == nil && l.checks.Add(-covered) > 0 {
+			l.askIfStopped()
+		}
+	}))
+}

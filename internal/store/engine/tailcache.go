@@ -1,0 +1,176 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
+)
+
+const (
+	// pastTheEnd is a position that no stream reaches, and that is exact as a float.
+	pastTheEnd = 1 << 52
+	// maxHeld is how many notices wait for the answer to a query. After that, another query does for them all.
+	maxHeld = 64
+)
+
+// A tailCache follows the end of a run that another process writes, by notices and by queries. It saves
+// readers that keep up a trip to the database for each event. They go there themselves for what it lacks.
+//
+// A query's answer says which run it is about, and a notice does not. But a later run with the id
+// tells of its header before its entries, and that causes a query. So a notice's entries are
+// taken only while no query is needed, or else once its answer has shown that this run goes on.
+type tailCache struct {
+	db       *database
+	run      driver.RunID
+	watchers store.Watchers
+	open     context.Context
+	close    func()
+
+	mu     sync.Mutex
+	tail   tail
+	known  bool // the tail can be trusted
+	opened bool
+	gone   bool
+	woken  bool // the producer has been told of this follower
+	heard  bool // there has been news since the last quiet check
+
+	asked    time.Time // when the query that is on its way began, or zero
+	askAgain bool
+	held     []driver.Notice
+}
+
+func newTailCache(db *database, run driver.RunID, n *notices) *tailCache {
+	open, cancel := context.WithCancel(db.open)
+	c := &tailCache{db: db, run: run, open: open}
+	unsubscribe := n.subscribe(driver.Topic{ID: run.ID}, c)
+	c.close = func() {
+		cancel()
+		unsubscribe()
+	}
+	return c
+}
+
+// page reports false if the database must be asked.
+func (c *tailCache) page(after int64) (store.Page, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.known {
+		return store.Page{}, false
+	}
+	return c.tail.page(after)
+}
+
+func (c *tailCache) isOver() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.over()
+}
+
+// changed implements subscriber.
+func (c *tailCache) changed(n driver.Notice) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case len(n.Entries) > 0 && !c.asked.IsZero() && len(c.held) < maxHeld:
+		c.held = append(c.held, n)
+	case len(n.Entries) > 0 && c.asked.IsZero() && c.isLive():
+		c.merge(n.After, n.Entries)
+		c.heard = true
+		c.watchers.Wake()
+	default:
+		c.ask()
+	}
+}
+
+// check implements subscriber.
+func (c *tailCache) check(reason checkReason) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.known && !c.asked.IsZero() && time.Since(c.asked) > answerWait {
+		c.known = false // so that readers meet the outage, and do not wait for ever
+		c.watchers.Wake()
+	}
+	if reason != quiet || !c.heard {
+		c.ask()
+	}
+	c.heard = false
+}
+
+func (c *tailCache) answered(after int64, s driver.Stream, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.asked = time.Time{}
+	held, before, wasKnown, wasOpened := c.held, c.tail.progress, c.known, c.opened
+	c.held = nil
+	if err == nil {
+		c.learn(after, s)
+	} else {
+		c.known, c.gone = false, errors.Is(err, store.ErrGone)
+	}
+	switch {
+	case c.askAgain, len(held) > 0 && !c.isLive():
+		c.ask()
+	default:
+		for _, n := range held {
+			c.merge(n.After, n.Entries)
+		}
+	}
+	if !wasKnown || !c.known || c.opened != wasOpened || c.tail.progress != before {
+		c.watchers.Wake()
+	}
+}
+
+// The methods below are called with the lock held.
+
+func (c *tailCache) over() bool { return c.gone || (c.known && c.tail.progress.State != store.Running) }
+
+func (c *tailCache) isLive() bool { return c.known && c.opened && !c.over() }
+
+// ask brings the tail up to date, by one query at a time.
+func (c *tailCache) ask() {
+	if c.askAgain = !c.asked.IsZero(); c.askAgain || c.over() || c.open.Err() != nil {
+		return
+	}
+	c.asked = time.Now()
+	q := driver.Query{After: pastTheEnd, MaxBytes: tailWeight, Follow: true}
+	if c.known {
+		q.After = c.tail.progress.Count
+	}
+	if _, ok := markOf(c.run.Token); ok && !c.woken { // a release with no marks would take it for a stop
+		q.Wake, c.woken = c.run.Token, true
+	}
+	c.db.reads.start(query(c.open, c.run, q, func(s driver.Stream, err error) { c.answered(q.After, s, err) }))
+}
+
+// learn takes the answer to a query.
+func (c *tailCache) learn(after int64, s driver.Stream) {
+	t := &c.tail
+	if !c.known || s.Count < t.progress.Count { // the database may have lost events
+		*t = tail{}
+	}
+	c.known, c.opened = true, s.Opened
+	t.format = format(s.Format)
+	c.merge(after, s.Entries)
+	reached := max(after, t.progress.Count)
+	t.skipTo(s.Count)
+	t.progress.Stopped = s.Stopped
+	switch {
+	case s.State == store.Running:
+	case reached < s.Count:
+		c.askAgain = true // the trailer comes with a query from the end
+	default:
+		t.progress.State, t.trailer = s.State, s.Trailer
+	}
+}
+
+// merge trims first, so that readers who keep up get all of the entries from here.
+func (c *tailCache) merge(after int64, entries []driver.Entry) {
+	if events, _ := c.tail.format.events(after, entries); len(events) > 0 {
+		c.tail.trim(tailWeight)
+		c.tail.merge(after, events)
+	}
+}

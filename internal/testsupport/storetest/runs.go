@@ -1,0 +1,124 @@
+package storetest
+
+import (
+	"bytes"
+	"crypto/rand"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/stitch/stitch/internal/store"
+)
+
+func (s suite) staysWithItsRun(t *testing.T) {
+	var running sync.WaitGroup
+	for _, byByte := range []bool{false, true} {
+		for _, sameOwner := range []bool{false, true} {
+			running.Go(func() { s.reuseAnID(t, byByte, sameOwner) })
+		}
+	}
+	running.Wait()
+}
+
+// reuseAnID has readers of every kind pause in a stream, which expires. A second run then takes its id.
+func (s suite) reuseAnID(t *testing.T, byByte, sameOwner bool) {
+	ctx := t.Context()
+	write := func(run store.Run, fill string) store.Producer {
+		p := begin(t, s.writer, run)
+		open := p.Open
+		if byByte {
+			open = p.OpenBytes
+		}
+		require.NoError(t, open(ctx, Header))
+		require.NoError(t, p.Append(slices.Repeat([][]byte{bytes.Repeat([]byte(fill), store.MaxChunk)}, 6)))
+		return p
+	}
+	first, second := NewRun(), NewRun()
+	first.Keep = 500 * time.Millisecond
+	if second.ID = first.ID; sameOwner {
+		second.Owner = first.Owner
+	}
+	p := write(first, "1")
+	paused := []store.Stream{p.Stream(), Find(t, s.writer, first.ID), Watch(t, s.reader, first.ID), Find(t, s.reader, first.ID)}
+	require.NoError(t, p.Finish(ctx, true))
+	awaitGone(t, s.reader, first.ID)
+
+	p = write(second, "2")
+	info := Describe(t, s.writer, second.ID)
+	assert.Equal(t, second.Mark, info.Mark)
+	fresh := Watch(t, s.reader, second.ID)
+	fresh.Await(t, info.Progress)
+	require.Contains(t, string(fresh.Page(t, 0).Events[0]), "2")
+	for _, stream := range paused {
+		_, release := stream.Watch()
+		for _, after := range []int64{0, info.Count / 2, info.Count - 1} {
+			page, err := stream.Read(ctx, after)
+			if err != nil {
+				assert.ErrorIs(t, err, store.ErrGone)
+			}
+			assert.False(t, bytes.Contains(bytes.Join(page.Events, nil), []byte("2")), "it read the second run")
+		}
+		described, _ := stream.Describe(ctx)
+		assert.NotEqual(t, second.Mark, described.Mark)
+		require.NoError(t, stream.Stop(ctx))
+		release()
+	}
+	require.NoError(t, p.Finish(ctx, true), "they stopped the second run")
+	fresh.Await(t, store.Progress{State: store.Complete, Count: info.Count})
+}
+
+func (s suite) readerAhead(t *testing.T) {
+	run := NewRun()
+	p := Open(t, s.writer, run)
+	reader := Watch(t, s.reader, run.ID)
+	assert.Equal(t, store.Page{}, reader.Page(t, 2))
+	require.NoError(t, p.Append(Events("a", "b", "c")))
+	page, err := p.Stream().Read(t.Context(), 0)
+	require.NoError(t, err)
+	assert.Len(t, page.Events, 3, "the first reader waits for nothing")
+
+	reader.Await(t, store.Progress{Count: 3})
+	assert.Equal(t, Events("c"), reader.Page(t, 2).Events)
+}
+
+func chosen() store.Run {
+	run := withKey(rand.Text())
+	run.Chosen, run.Name = true, rand.Text()
+	return run
+}
+
+func (s suite) earlyStop(t *testing.T) {
+	ctx, run := t.Context(), chosen()
+	for range 2 {
+		require.NoError(t, s.writer.StopEarly(ctx, run.ID, run.Owner))
+	}
+	assert.True(t, isGone(t, s.reader, run.ID))
+	_, err := s.refused(t, run)
+	require.ErrorIs(t, err, store.ErrStopped)
+	assert.Equal(t, store.Progress{State: store.Partial, Stopped: true}, Describe(t, s.writer, run.ID).Progress)
+	assert.Equal(t, run.ID, s.takenBy(t, run), "a repeat finds it stopped")
+	assert.Empty(t, s.named(t, run.Name))
+
+	run = chosen()
+	require.NoError(t, s.reader.StopEarly(ctx, run.ID, "another owner"))
+	p := Open(t, s.writer, run)
+	require.NoError(t, s.reader.StopEarly(ctx, run.ID, "another owner"))
+	assert.False(t, Describe(t, s.reader, run.ID).Stopped)
+	require.NoError(t, s.reader.StopEarly(ctx, run.ID, run.Owner), "the run came first after all")
+	require.ErrorIs(t, AwaitFailure(t, p), store.ErrStopped)
+}
+
+func (s suite) earlyStopBound(t *testing.T) {
+	owner := rand.Text()
+	var stopping sync.WaitGroup
+	for range 100 {
+		stopping.Go(func() { assert.NoError(t, s.reader.StopEarly(t.Context(), rand.Text(), owner)) })
+	}
+	stopping.Wait()
+	require.ErrorIs(t, s.reader.StopEarly(t.Context(), rand.Text(), owner), store.ErrFull)
+	require.NoError(t, s.reader.StopEarly(t.Context(), rand.Text(), rand.Text()), "for another owner")
+}
