@@ -139,7 +139,12 @@ func TestAPromptIsReadAgainOnlyIfTheVerdictNeedsIt(t *testing.T) {
 			return http.NoBody, nil
 		}
 		tracker := completion.NewCatalog(completion.Config{}).ForEvents(req, nil)
-		assert.Equal(t, track(t, tracker, stream), tracker.Complete())
+		var splitter sse.Splitter
+		require.NoError(t, splitter.Feed([]byte(stream), func(b *sse.Block) error {
+			defer tracker.Complete() // as the transport asks after each Read
+			return tracker.See(b)
+		}))
+		assert.Equal(t, track(t, tracker, ""), tracker.Complete())
 		assert.Equal(t, want, reads, stream)
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/protocol"
 )
 
 // A Disconnect is how a connection ended.
@@ -59,6 +60,9 @@ func (t *Tracker) End(d *Disconnect) Ending {
 		t.seeTail(d)
 	}
 	verdict := t.judge(d)
+	if verdict == Whole && t.end == mayEnd && !confirmsEnd(t.rules) {
+		verdict, t.end = Cut, unfinished
+	}
 	e := Ending{Verdict: verdict, Cause: failure.ErrClosed, Acceptable: verdict != Cut}
 	if verdict == ClosedInTail && t.Rules().MayEnd != nil && !t.records.present {
 		e.Acceptable = false // the API is known to send whole events
@@ -89,9 +93,9 @@ func (t *Tracker) judge(d *Disconnect) Verdict {
 		return LastInTail // a reader of lines gets all of net/http's bytes
 	case inTail && d.Shape >= sse.PlausibleTail && t.isLastEvent(&d.Tail):
 		return LastInTail
-	case t.end == terminated, stopped && t.hasEnded():
+	case t.end == terminated, t.end == mayEnd && stopped:
 		return Whole
-	case !d.Clean(), t.needsLastEvent(), stopped && t.end == mayEnd:
+	case !d.Clean(), t.needsLastEvent():
 		return Cut
 	case !inTail:
 		return Closed
@@ -122,6 +126,8 @@ func (t *Tracker) isLastEvent(tail *sse.Block) bool {
 		(rules.MayEnd != nil && rules.MayEnd(e) && confirmsEnd(rules)) ||
 		(endsByConvention(rules) && !tail.Multiline && t.saysDone(tail))
 }
+
+func confirmsEnd(r *protocol.Rules) bool { return r.ConfirmEnd == nil || r.ConfirmEnd() }
 
 // isPlainText reports whether tail ends a body of raw text, which may stop anywhere.
 func (t *Tracker) isPlainText(tail *sse.Block) bool {

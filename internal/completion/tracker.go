@@ -96,24 +96,18 @@ func (t *Tracker) Terminated() bool { return t.end == terminated }
 // SaidDone reports whether the latest event is one that servers commonly end with, such as [DONE].
 func (t *Tracker) SaidDone() bool { return t.end == saidDone }
 
-// Complete reports whether a caller that stops here has had the whole stream.
+// Complete reports whether a caller that stops here has had the whole stream. It is
+// cheap, and so takes a MayEnd event at its word until End has asked Rules.ConfirmEnd.
 func (t *Tracker) Complete() bool {
-	return t.hasEnded() || (t.end == saidDone && endsByConvention(t.rules))
+	return t.end >= mayEnd || (t.end == saidDone && endsByConvention(t.rules))
 }
-
-// hasEnded reports whether the API's rules let the stream stop here.
-func (t *Tracker) hasEnded() bool {
-	return t.end == terminated || (t.end == mayEnd && confirmsEnd(t.rules))
-}
-
-func confirmsEnd(r *protocol.Rules) bool { return r.ConfirmEnd == nil || r.ConfirmEnd() }
 
 // Failure returns "", unless the stream has ended in its API's own error event. It
 // then names the error in a word that is safe to log, such as "overloaded_error".
 func (t *Tracker) Failure() string { return t.failure }
 
 // Incomplete reports whether the stream is known to lack its last event.
-func (t *Tracker) Incomplete() bool { return t.needsLastEvent() && !t.hasEnded() }
+func (t *Tracker) Incomplete() bool { return t.needsLastEvent() && t.end < mayEnd }
 
 // awaitsLastEvent reports whether the stream has a Terminal rule, or is a known API's
 // as far as anyone can tell and has yet to send an event.
