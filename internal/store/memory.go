@@ -97,14 +97,22 @@ func (m *Memory) FindKey(_ context.Context, key string) (string, error) {
 func (m *Memory) FindName(_ context.Context, name string) (string, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.names.newest(name)
+	if s := m.names.newest(name); s != nil && !m.idIsReused(s) {
+		return s.run.ID, nil
+	}
+	return "", ErrGone
 }
 
 // RunsNamed implements Backend.
-func (m *Memory) RunsNamed(_ context.Context, name string) ([]string, error) {
+func (m *Memory) RunsNamed(_ context.Context, name string) (ids []string, _ error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.names.all(name), nil
+	for _, holder := range m.names[name] {
+		if !m.idIsReused(holder.stream) {
+			ids = append(ids, holder.stream.run.ID)
+		}
+	}
+	return ids, nil
 }
 
 // LastOpened implements Backend.
@@ -154,6 +162,9 @@ func (m *Memory) Stats() Stats {
 }
 
 // The methods below are called with the lock held.
+
+// idIsReused reports whether a run, which may hold its name for longer than its stream is kept, has lost its id to another.
+func (m *Memory) idIsReused(s *memoryStream) bool { return s.gone && m.streams[s.run.ID] != nil }
 
 // admit reports whether an owner may begin a stream, after making room if need be.
 func (m *Memory) admit(owner string) bool {

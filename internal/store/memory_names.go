@@ -15,19 +15,13 @@ func (t nameTable) take(s *memoryStream) {
 	t[s.run.Name] = append(t[s.run.Name], nameHolder{stream: s})
 }
 
-func (t nameTable) newest(name string) (string, error) {
+// newest returns nil if the name points to no run.
+func (t nameTable) newest(name string) *memoryStream {
 	holders := t[name]
 	if len(holders) == 0 || holders[len(holders)-1].replaced {
-		return "", ErrGone
+		return nil
 	}
-	return holders[len(holders)-1].stream.run.ID, nil
-}
-
-func (t nameTable) all(name string) (ids []string) {
-	for _, h := range t[name] {
-		ids = append(ids, h.stream.run.ID)
-	}
-	return ids
+	return holders[len(holders)-1].stream
 }
 
 // release gives the name back to an older run only if this one never became a

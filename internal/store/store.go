@@ -24,7 +24,7 @@ var (
 )
 
 const (
-	// RenewEvery is the longest that a Producer may go between calls of Renew.
+	// RenewEvery is the longest that a run should go between calls of Renew.
 	RenewEvery = 4 * time.Second
 	// Patience is how long a store that is down is waited for.
 	Patience = 20 * time.Second
@@ -35,6 +35,8 @@ const (
 )
 
 // A Backend keeps streams. It is safe for concurrent use.
+//
+// An id that a key or a name leads to is never that of a later run which has chosen it since.
 //
 // While the store is down, a call that takes a context keeps trying. It returns
 // as soon as the context ends, and after Patience at the latest.
@@ -125,7 +127,7 @@ type Producer interface {
 	// SetTrailer gives the text that follows the last event, and is not counted as one.
 	// Call it at most once, before Finish, which stores it unless the stream has ended.
 	SetTrailer(text []byte)
-	// Renew extends the lease, and returns how long the stream has had no reader.
+	// Renew returns how long the stream has had no reader. The store extends the lease by itself.
 	// An error means that the run must end: an outage is none while the lease
 	// lasts. After ErrStopped a run with Grace may still be written and renewed.
 	Renew(ctx context.Context) (unread time.Duration, err error)

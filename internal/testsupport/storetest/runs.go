@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"slices"
 	"sync"
@@ -69,6 +70,21 @@ func (s suite) reuseAnID(t *testing.T, byByte, sameOwner bool) {
 	}
 	require.NoError(t, p.Finish(ctx, true), "they stopped the second run")
 	fresh.Await(t, store.Progress{State: store.Complete, Count: info.Count})
+}
+
+func (s suite) nameStaysWithItsRun(t *testing.T) {
+	first, second := withName(rand.Text()), NewRun()
+	first.Keep, second.ID, second.Owner = 100*time.Millisecond, first.ID, first.Owner
+	require.NoError(t, Open(t, s.writer, first).Finish(t.Context(), true)) // its handler is still saving
+	awaitGone(t, s.reader, first.ID)
+	require.Equal(t, []string{first.ID}, s.named(t, first.Name))
+
+	Open(t, s.writer, second)
+	assert.Empty(t, s.named(t, first.Name))
+	for _, find := range []func(context.Context, string) (string, error){s.reader.FindName, s.reader.LastOpened} {
+		_, err := find(t.Context(), first.Name)
+		assert.ErrorIs(t, err, store.ErrGone)
+	}
 }
 
 func (s suite) readerAhead(t *testing.T) {

@@ -48,6 +48,7 @@ var tests = map[string]func(suite, *testing.T){
 	"a reader stays with its run":   suite.staysWithItsRun,
 	"a stop that overtakes its run": suite.earlyStop,
 	"early stops are bounded":       suite.earlyStopBound,
+	"a name stays with its run":     suite.nameStaysWithItsRun,
 	"a reader that is ahead":        suite.readerAhead,
 	"stopped before its headers":    suite.stoppedUnopened,
 }
