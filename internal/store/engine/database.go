@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -124,7 +123,7 @@ func (db *database) find(ctx context.Context, id string) (driver.RunID, store.In
 	info := store.Info{Progress: s.Progress, Owner: s.Owner, Request: s.Request, Bare: s.Bare, ByByte: format(s.Format).byByte()}
 	info.Mark, _ = markOf(s.Token)
 	if s.Opened {
-		err = json.Unmarshal(s.Header, &info.Header)
+		info.Header, err = decodeHeader(s.Header)
 	}
 	return driver.RunID{ID: id, Token: s.Token, Owner: s.Owner}, info, err
 }

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"sync"
@@ -57,7 +56,7 @@ func (p *producer) OpenBytes(ctx context.Context, header http.Header) error {
 }
 
 func (p *producer) open(ctx context.Context, header http.Header, f driver.Format) error {
-	encoded, err := json.Marshal(header)
+	encoded, err := encodeHeader(header)
 	if err != nil {
 		return err
 	}

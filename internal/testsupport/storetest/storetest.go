@@ -49,6 +49,7 @@ var tests = map[string]func(suite, *testing.T){
 	"a stop that overtakes its run": suite.earlyStop,
 	"early stops are bounded":       suite.earlyStopBound,
 	"a name stays with its run":     suite.nameStaysWithItsRun,
+	"a header of any bytes":         suite.headerBytes,
 	"a reader that is ahead":        suite.readerAhead,
 	"stopped before its headers":    suite.stoppedUnopened,
 }
@@ -158,6 +159,14 @@ func (s suite) life(t *testing.T) {
 	assert.Equal(t, store.Info{Progress: done, Mark: run.Mark, Owner: run.Owner, Request: run.Request, Header: Header}, info)
 	page := reader.Page(t, 1)
 	assert.Equal(t, store.Page{Progress: done, Events: Events("\x00\xFF\r\n")}, page)
+}
+
+func (s suite) headerBytes(t *testing.T) {
+	run, header := NewRun(), http.Header{"Content-Disposition": {"attachment; filename=caf\xe9.txt"}}
+	p := begin(t, s.writer, run)
+	require.NoError(t, p.Open(t.Context(), header))
+	require.NoError(t, p.Finish(t.Context(), true))
+	assert.Equal(t, header, Describe(t, s.reader, run.ID).Header)
 }
 
 func (s suite) pages(t *testing.T) {
