@@ -1,67 +1,77 @@
-"""Times openai reading a marked stream over loopback, with resuming and without.
+"""Compares the CPU time of reading a relay's stream through resuming with that of plain httpx.
 
-Run it in this directory: PYTHONPATH=src python benchmark.py
+The server is another process, and is not counted. Run it in this directory: PYTHONPATH=src python benchmark.py
 """
 
 import asyncio
+import functools
 import http.server
-import json
 import multiprocessing
 import statistics
 import time
+from typing import NamedTuple
 
-import openai
+import httpx
 from stitch_httpx import resuming
 
-EVENTS, ROUNDS = 2000, 21
+ROUNDS = 11
 S = "0" * 32
-CHUNK = {
-    "id": "chatcmpl-1",
-    "object": "chat.completion.chunk",
-    "created": 1,
-    "model": "m",
-    "choices": [{"index": 0, "delta": {"content": " word"}, "finish_reason": None}],
-}
+
+
+class Case(NamedTuple):
+    name: str
+    events: int
+    batch: int
+    bare: bool = False  # With no ids, each event must be counted.
+
+
+CASES = [Case("in bulk", 200_000, 256), Case("in bulk, bare", 200_000, 256, True), Case("one event a chunk", 3000, 1)]
+
+
+@functools.cache
+def body(case: Case) -> bytes:
+    """Return events of about 120 bytes, in HTTP's chunks."""
+    events = [
+        f"data: {'x' * 112}\n\n" if case.bare else f"data: {'x' * 68}\nid: {S}.{n + 1}\n\n" for n in range(case.events)
+    ]
+    chunks = ["".join(events[at : at + case.batch]) for at in range(0, case.events, case.batch)]
+    return "".join(f"{len(chunk):x}\r\n{chunk}\r\n" for chunk in [*chunks, f":end {S}.{case.events}\n", ""]).encode()
 
 
 class Relay(http.server.BaseHTTPRequestHandler):
-    """Sends what a relay would. The model's name is the number of events in each HTTP chunk."""
-
     protocol_version = "HTTP/1.1"
 
-    def do_POST(self) -> None:
-        batch = int(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["model"])
-        data = [json.dumps(CHUNK)] * EVENTS + ["[DONE]"]
-        events = [f"data: {text}\nid: {S}.{n}\n\n".encode() for n, text in enumerate(data, 1)]
-        chunks = [b"".join(events[at : at + batch]) for at in range(0, len(events), batch)]
+    def do_GET(self) -> None:
         self.send_response_only(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Content-Location", f"?stitch_stream={S}")
         self.send_header("Stitch-Cursor", f"{S}.0")
+        self.send_header("Stitch-Heartbeat", "10")
         self.send_header("Transfer-Encoding", "chunked")
         self.send_header("Connection", "close")
         self.end_headers()
-        self.wfile.write(b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""]))
+        self.wfile.write(body(CASES[int(self.path[1:])]))
 
 
-def read_sync(url: str, batch: int, wrapped: bool) -> tuple[float, float]:
-    plain = openai.DefaultHttpxClient()
-    with openai.OpenAI(base_url=url, api_key="key", http_client=resuming(plain) if wrapped else plain) as client:
-        stream = client.chat.completions.create(model=str(batch), messages=[], stream=True)
-        wall, cpu = time.perf_counter(), time.process_time()
-        assert len(list(stream)) == EVENTS
-        return time.perf_counter() - wall, time.process_time() - cpu
+def read_sync(url: str, wrapped: bool) -> float:
+    plain = httpx.Client(verify=False, timeout=60)
+    with resuming(plain) if wrapped else plain as client:
+        start = time.process_time()
+        with client.stream("GET", url) as response:
+            for _ in response.iter_bytes():
+                pass
+        return time.process_time() - start
 
 
-def read_async(url: str, batch: int, wrapped: bool) -> tuple[float, float]:
-    async def read() -> tuple[float, float]:
-        plain = openai.DefaultAsyncHttpxClient()
-        http_client = resuming(plain) if wrapped else plain
-        async with openai.AsyncOpenAI(base_url=url, api_key="key", http_client=http_client) as client:
-            stream = await client.chat.completions.create(model=str(batch), messages=[], stream=True)
-            wall, cpu = time.perf_counter(), time.process_time()
-            assert len([chunk async for chunk in stream]) == EVENTS
-            return time.perf_counter() - wall, time.process_time() - cpu
+def read_async(url: str, wrapped: bool) -> float:
+    async def read() -> float:
+        plain = httpx.AsyncClient(verify=False, timeout=60)
+        async with resuming(plain) if wrapped else plain as client:
+            start = time.process_time()
+            async with client.stream("GET", url) as response:
+                async for _ in response.aiter_bytes():
+                    pass
+            return time.process_time() - start
 
     return asyncio.run(read())
 
@@ -69,14 +79,14 @@ def read_async(url: str, batch: int, wrapped: bool) -> tuple[float, float]:
 def main() -> None:
     server = http.server.HTTPServer(("127.0.0.1", 0), Relay)
     multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True).start()
-    url = f"http://127.0.0.1:{server.server_port}"
     for read in (read_sync, read_async):
-        for batch in (1, 50):
+        for index, case in enumerate(CASES):
+            url = f"http://127.0.0.1:{server.server_port}/{index}"
             # The two take turns, so that other work on the machine slows both.
-            rounds = [(read(url, batch, False), read(url, batch, True)) for _ in range(ROUNDS)]
-            wall, cpu = (statistics.median(ours[i] / plain[i] for plain, ours in rounds) for i in (0, 1))
-            alone = statistics.median(plain[1] for plain, _ in rounds) / EVENTS * 1e6
-            print(f"{read.__name__}, {batch} a chunk: {alone:.0f} µs an event alone; wall x{wall:.2f}, CPU x{cpu:.2f}")
+            pairs = [(read(url, False), read(url, True)) for _ in range(ROUNDS)]
+            ratio = statistics.median(ours / plain for plain, ours in pairs)
+            alone = statistics.median(plain for plain, _ in pairs) / case.events * 1e6
+            print(f"{read.__name__}, {case.name}: httpx takes {alone:.2f} µs an event; CPU x{ratio:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,41 +1,75 @@
-import contextvars
+import asyncio
+import contextlib
+import functools
+import math
+import select
 import subprocess
-import time
 
+import anyio
+import httpcore
+import httpcore2
 import pytest
 from deployment import ROOT, Gateway, Model, program, serving
 from stitch_httpx import _io
 
 
 class Clock:
-    """A clock that moves only when it is told to."""
-
-    current = contextvars.ContextVar("clock")
+    """A clock that moves only when it is told to, or when a timeout passes."""
 
     def __init__(self):
         self.now = 0.0
-        Clock.current.set(self)
-
-    def with_real_time(self):
-        return self.now + time.monotonic()
+        self.silent = False  # The server has said all that it will, so a read that has a timeout is bound to reach it.
 
 
 @pytest.fixture
-def new_clock(monkeypatch):
-    """Makes clients sleep on a fake clock. Each thread calls the result to get one of its own."""
+def clock(monkeypatch):
+    """Makes clients wait on a fake clock."""
+    clock = Clock()
 
     async def sleep(_, seconds):
-        Clock.current.get().now += seconds
+        clock.now += seconds
 
     for io in (_io.SyncIO, _io.AsyncIO):
-        monkeypatch.setattr(io, "now", lambda _: Clock.current.get().now)
+        monkeypatch.setattr(io, "now", lambda _: clock.now)
         monkeypatch.setattr(io, "sleep", sleep)
-    return Clock
+    for core in (httpcore, httpcore2):
+        stream = core._backends.sync.SyncStream
+        monkeypatch.setattr(stream, "read", skipping_silence(clock, stream.read, core.ReadTimeout))
+    monkeypatch.setattr(anyio, "fail_after", functools.partial(fail_after_skipping_silence, clock))
+    return clock
 
 
-@pytest.fixture
-def clock(new_clock):
-    return new_clock()
+def skipping_silence(clock, read, timed_out):
+    def read_on_the_clock(stream, size, timeout=None):
+        while timeout is not None:
+            silent = clock.silent
+            if select.select([stream._sock], [], [], 0 if silent else 0.005)[0]:
+                break
+            if silent:
+                clock.now += timeout
+                raise timed_out
+        return read(stream, size, timeout)
+
+    return read_on_the_clock
+
+
+@contextlib.contextmanager
+def fail_after_skipping_silence(clock, seconds, fail_after=anyio.fail_after):
+    async def watch():
+        while not clock.silent:  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+        for _ in range(20):  # Turns of the loop, in which it hands over what has arrived.
+            await asyncio.sleep(0)
+        clock.now += seconds
+        scope.deadline = -math.inf
+
+    with fail_after(None) as scope:
+        watcher = seconds and asyncio.create_task(watch())
+        try:
+            yield scope
+        finally:
+            if watcher:
+                watcher.cancel()
 
 
 @pytest.fixture(scope="session")

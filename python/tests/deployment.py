@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import threading
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -45,6 +46,7 @@ ANSWERS = {
     "/events": ("text/event-stream", "data: Hé\n\n", "data: !\n\n"),
     "/api/chat": ("application/x-ndjson", line("Hé", False), line("!", True)),
 }
+COMPLETION = ("application/json", '{"choices":[{"index":0,"finish_reason":"stop",', '"message":{"content":"Hé!"}}]}')
 
 
 class Run:
@@ -71,7 +73,7 @@ class Model(Server):
     def generate(self, peer):
         run = self.runs.get(peer.headers["X-Test"], Run())
         run.starts += 1
-        media_type, first, second = ANSWERS[peer.path]
+        media_type, first, second = ANSWERS[peer.path] if b'"stream":false' not in peer.body else COMPLETION
         if run.holds == "headers" and not self.hold(peer, run):
             return
         peer.start(200, {"Content-Type": media_type})
@@ -98,6 +100,7 @@ class Gateway(Server):
     def __init__(self, upstream):
         super().__init__(self.forward)
         self.upstream = urlsplit(upstream).netloc
+        self.down_until = 0  # Until this time, it answers 502.
         self.cut(None)
 
     def cut(self, at, reset=False):
@@ -105,6 +108,9 @@ class Gateway(Server):
         self.requests.clear()
 
     def forward(self, peer):
+        if time.monotonic() < self.down_until:
+            peer.reply(502)
+            return
         at = self.at if peer.command == "POST" else None
         with contextlib.closing(http.client.HTTPConnection(self.upstream)) as upstream:
             try:

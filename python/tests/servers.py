@@ -16,7 +16,7 @@ def eventually(condition):
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+        time.sleep(0.002)
 
 
 class Peer(http.server.BaseHTTPRequestHandler):
@@ -68,6 +68,9 @@ class Peer(http.server.BaseHTTPRequestHandler):
         self.connection.close()
         self.close_connection = True
 
+    def hang_up(self):
+        self.close_connection = True
+
     def wait_for_client(self, seconds=PATIENCE):
         """Say nothing, and report whether the client left."""
         left = bool(select.select([self.connection], [], [], seconds)[0])
@@ -82,7 +85,7 @@ class Server(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Peer)
         self.answer, self.requests, self.connections = answer, [], []
         self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.002,), daemon=True).start()
 
     @property
     def methods(self):

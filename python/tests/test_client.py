@@ -9,12 +9,15 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
+import anthropic
 import httpx
 import httpx2
 import pytest
-from servers import PATIENCE, Server, eventually
-from stitch_httpx import PartialStreamError, _readers, _wire, resuming
+from deployment import free_port
+from servers import PATIENCE, Peer, Server, eventually
+from stitch_httpx import FailedStop, PartialStreamError, _io, _location, _readers, _wire, resuming
 
 S = "0123456789abcdef" * 2
 A, B, END = b"data: a\n\n", b"data: b\n\n", f":end {S}.2\n".encode()
@@ -196,6 +199,16 @@ def test_a_slow_caller_uses_up_no_outage(client, clock):
         assert b"".join(chunks) == B + END
 
 
+def test_a_connection_that_ends_in_half_an_event_is_no_progress(client, clock):
+    def answer(peer):
+        peer.reply(200, marked(0), b":\ndata: ha")
+
+    with Server(answer) as server, client.stream("POST", server.url) as response, pytest.raises(PartialStreamError):
+        for _ in response.iter_bytes():
+            clock.now += 10
+            assert clock.now < 400
+
+
 def test_a_connection_that_lasts_is_progress(client, clock):
     def lasts(peer):
         peer.reply(200, marked(1), b":\n")
@@ -303,10 +316,131 @@ def test_logs_and_errors_hold_no_secret(client, caplog, clock):
     assert not [secret for secret in (S, "secret") if secret in caplog.text + repr(caught.value)]
 
 
-def test_a_stop_that_fails_is_only_logged(client, caplog):
-    with in_turn(stalls, lambda peer: peer.reset()) as server, client.stream("POST", server.url):
+def test_a_stop_that_fails_is_logged_and_reported(client, caplog):
+    failures = []
+    resuming(client, on_stop_failed=failures.append)
+    with in_turn(stalls, (403,)) as server, client.stream("POST", server.url):
         pass
-    assert "a run could not be stopped" in caplog.text
+    assert "run 'run1' could not be stopped: status 403" in caplog.text
+    assert failures == [FailedStop("run1", 403)]
+
+
+def slow_to_stop(may_answer):
+    return in_turn(stalls, lambda peer: may_answer.wait(PATIENCE) and peer.reply(502), (204,))
+
+
+def test_a_stop_goes_on_after_the_close_has_given_up_waiting(client, monkeypatch, caplog):
+    monkeypatch.setattr(_location, "_STOP_WAIT", 0.01)
+    closed = threading.Event()
+    with slow_to_stop(closed) as server:
+        with client.stream("POST", server.url):
+            pass
+        closed.set()
+        eventually(lambda: server.methods == ["POST", "DELETE", "DELETE"])
+    assert "has not been stopped yet" in caplog.text
+
+
+@pytest.mark.parametrize("loop_ends", [False, True])
+def test_so_does_an_async_one_while_its_loop_runs(lib, monkeypatch, loop_ends):
+    monkeypatch.setattr(_location, "_STOP_WAIT", 0.01)
+    closed, failures = threading.Event(), []
+
+    async def main(server):
+        client = resuming(lib.AsyncClient(verify=False, timeout=PATIENCE), on_stop_failed=failures.append)
+        async with client.stream("POST", server.url):
+            pass
+        if not loop_ends:
+            closed.set()
+            await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+            await client.aclose()
+            assert server.methods == ["POST", "DELETE", "DELETE"]
+
+    with slow_to_stop(closed) as server:
+        asyncio.run(main(server))
+        closed.set()
+    assert len(failures) == loop_ends
+
+
+def test_with_no_thread_to_be_had_the_close_sends_the_stop(client, monkeypatch, clock):
+    def refuse():
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(_io, "threading", mock.Mock(**{"Thread.return_value.start": refuse}))
+    with in_turn(stalls, *[(503,)] * 20) as server, client.stream("POST", server.url):
+        pass
+    assert (server.methods[:3], round(clock.now)) == (["POST", "DELETE", "DELETE"], 5)
+
+
+def test_an_event_stream_with_no_mark_gets_one_warning_if_a_relay_was_expected(client, caplog):
+    unmarked = (200, {"Content-Type": "text/event-stream"}, A)
+    with in_turn(unmarked, (200,), (200, marked(0), A + B + END), unmarked, unmarked) as server:
+        for relayed, warnings in [(False, 0), (True, 0), (True, 0), (True, 1), (True, 1)]:
+            resuming(client, relayed=relayed).post(server.url)
+            assert caplog.text.count("stitch proxy") == warnings
+
+
+def test_a_second_send_of_a_request_is_a_new_run(client):
+    with in_turn((200,), (200,)) as server:
+        request = resuming(client, relayed=True).build_request("POST", server.url)
+        client.send(request)
+        client.send(request)
+    assert len({headers["Stitch-Stream"] for _, _, headers in server.requests} - {None}) == 2
+
+
+def test_silence_is_no_drop_in_a_raw_body(lib):
+    def pauses(peer):
+        peer.start(200, {**marked(0), "Stitch-Heartbeat": "0.4"})
+        peer.write(b"Hel")
+        if not peer.wait_for_client(1.3):
+            peer.write(b"lo")
+            peer.end()
+
+    async def read_async(url):
+        async with resuming(lib.AsyncClient(verify=False, timeout=None)) as client:
+            return await client.post(url)
+
+    with Server(pauses) as server, ThreadPoolExecutor() as pool, resuming(lib.Client(verify=False)) as client:
+        other = pool.submit(asyncio.run, read_async(server.url))
+        assert client.post(server.url, timeout=None).text == other.result().text == "Hello"
+
+
+def on_aiohttp(url, **options):
+    """Returns the body of a POST by the SDKs' other transport."""
+
+    async def post():
+        async with resuming(anthropic.DefaultAioHttpClient(), **options) as client:
+            return (await client.post(url, headers={"Stitch-Stream": S})).content
+
+    return asyncio.run(post())
+
+
+@pytest.mark.parametrize("cut", [Peer.reset, Peer.hang_up])
+def test_on_aiohttp_a_post_that_is_cut_finds_its_run(cut):
+    with in_turn(cut, (202, {"Stitch-Cursor": f"{S}.0"}), (200, marked(0), A + B + END)) as server:
+        assert on_aiohttp(server.url, relayed=True) == A + B + END
+    assert server.methods == ["POST", "HEAD", "GET"]
+
+
+def test_on_aiohttp_one_that_never_connected_fails_at_once(clock):
+    with pytest.raises(httpx2.TransportError):
+        on_aiohttp(f"http://127.0.0.1:{free_port()}", relayed=True)
+    assert clock.now == 0
+
+
+def test_on_aiohttp_silence_is_a_drop(clock):
+    def falls_silent(peer):
+        peer.start(200, {**marked(0), "Stitch-Heartbeat": "10"})
+        peer.write(A)
+        clock.silent = True
+        peer.wait_for_client()
+
+    def rest(peer):
+        clock.silent = False
+        peer.reply(*REST)
+
+    with in_turn(falls_silent, rest) as server:
+        assert on_aiohttp(server.url) == A + B + END
+    assert clock.now == 25
 
 
 def test_a_stream_that_is_dropped_half_read_is_stopped(client):

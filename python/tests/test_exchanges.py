@@ -6,7 +6,6 @@ import re
 import secrets
 import threading
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -16,12 +15,10 @@ import pytest
 from servers import PATIENCE, Server, eventually
 from stitch_httpx import PartialStreamError, resuming
 
-FILES = sorted((Path(__file__).parents[2] / "testdata" / "exchanges").glob("*.json"))
+FILES = sorted((Path(__file__).parents[2] / "testdata" / "exchanges").rglob("*.json"))
 assert FILES
 EXCHANGES = [pytest.param(e, id=f"{f.stem}: {e['name']}") for f in FILES for e in json.loads(f.read_text("utf-8"))]
-POST = {"content": b"{}", "headers": {"Authorization": "Bearer key", "Content-Type": "application/json"}}
-# Real time counts towards a wait too, since silence is timed by the socket. A loaded machine may add this much.
-SLACK = 10
+HEADERS = {"Authorization": "Bearer key", "Content-Type": "application/json"}
 
 
 class Script:
@@ -29,9 +26,10 @@ class Script:
 
     def __init__(self, exchange, clock):
         self.steps = [step for step in exchange["steps"] for _ in range(step.get("times", 1))]
-        self.relayed = exchange.get("client", {}).get("relayed", False)
+        self.client = exchange.get("client", {})
         self.clock = clock
         self.ids = {"$S": secrets.token_hex(16), "$T": secrets.token_hex(16)}
+        self.own_stream = self.fill(self.client.get("ownStream", ""))
         self.has_post = threading.Event()
         self.bodies, self.times = [], []
 
@@ -44,7 +42,8 @@ class Script:
         return re.sub(r"\$[ST]", lambda match: self.ids[match[0]], text)
 
     def answer(self, peer):
-        step = self.step(len(self.bodies))
+        index = len(self.bodies)
+        step = self.step(index)
         self.bodies.append(peer.body)
         self.ids["$S"] = peer.headers.get("Stitch-Stream", self.ids["$S"])
         self.has_post.set()
@@ -60,6 +59,7 @@ class Script:
                 body = gzip.compress(body) + gzip.flush(zlib.Z_FINISH if end == "close" else zlib.Z_SYNC_FLUSH)
             peer.start(answer["status"], headers)
             peer.write(body)
+        self.clock.silent = end == "silence" and index == len(self.times) - 1
         {"close": peer.end, "break": peer.reset, "silence": peer.wait_for_client}[end]()
 
     def check(self, requests):
@@ -72,17 +72,17 @@ class Script:
             assert headers["Authorization"] == "Bearer key"
             if method == "POST":
                 assert path == "/run?q=1"
-                assert bool(re.fullmatch("[0-9a-f]{32}", headers.get("Stitch-Stream", ""))) == self.relayed
+                chosen = self.own_stream or "[0-9a-f]{32}" if self.client.get("relayed") else ""
+                assert re.fullmatch(chosen, headers.get("Stitch-Stream", ""))
                 continue
             query = {"q": ["1"], "stitch_stream": [self.fill(want.get("stream", "$S"))]}
-            if "after" in want:
-                query["stitch_after"] = [str(want["after"])]
+            query |= {f"stitch_{name}": [str(want[name])] for name in ("run", "after") if name in want}
             assert (urlsplit(path).path, parse_qs(urlsplit(path).query)) == ("/run", query)
             assert not (self.bodies[index] or headers["Stitch-Stream"] or headers["Content-Type"])
             if "wait" in step:
-                assert step["wait"][0] <= self.times[index] - self.times[index - 1] <= step["wait"][1] + SLACK
+                assert step["wait"][0] <= round(self.times[index] - self.times[index - 1], 3) <= step["wait"][1]
         if repeat:
-            assert repeat[0] <= self.clock.now <= repeat[1]
+            assert repeat[0] <= self.clock.now - self.times[len(self.steps) - 1] <= repeat[1]
 
 
 class Caller:
@@ -90,13 +90,20 @@ class Caller:
 
     def __init__(self, exchange, script):
         self.script, self.want = script, exchange["result"]
-        client = exchange.get("client", {})
-        self.options = {"relayed": script.relayed, "stop_on_close": client.get("stops", True)}
+        client, self.failed_stops = script.client, []
+        self.options = {
+            "relayed": client.get("relayed", False),
+            "stop_on_close": client.get("stops", True),
+            "on_stop_failed": self.failed_stops.append,
+        }
+        own = {"Stitch-Stream": script.own_stream} if script.own_stream else {}
+        self.post = {"content": b"{}", "headers": {**HEADERS, **own}}
         self.leave_after, self.leave_early = client.get("leaveAfter"), client.get("leaveBeforeHeaders")
         self.status, self.body, self.error, self.left = None, b"", None, False
 
     def note_time(self, _):
-        self.script.times.append(self.script.clock.with_real_time())
+        self.script.times.append(self.script.clock.now)
+        self.script.clock.silent = False
 
     def take(self, chunk):
         self.body += chunk
@@ -114,7 +121,7 @@ class Caller:
         client = lib.Client(verify=False, timeout=None, event_hooks={"request": [self.note_time]})
         with resuming(client, **self.options):
             try:
-                with client.stream("POST", url, extensions={"trace": press_ctrl_c}, **POST) as response:
+                with client.stream("POST", url, extensions={"trace": press_ctrl_c}, **self.post) as response:
                     self.status = response.status_code
                     any(self.take(chunk) for chunk in response.iter_bytes())
             except KeyboardInterrupt:
@@ -128,7 +135,7 @@ class Caller:
             self.note_time(request)
 
         async def read(client):
-            async with client.stream("POST", url, **POST) as response:
+            async with client.stream("POST", url, **self.post) as response:
                 self.status = response.status_code
                 async for chunk in response.aiter_bytes():
                     if self.take(chunk):
@@ -159,6 +166,7 @@ class Caller:
         else:
             end = "failed" if self.error else "left" if self.left else "complete"
         assert end == want["end"], repr(self.error)
+        assert len(self.failed_stops) == ("stop" in want)
         assert self.status == (None if end == "failed" or self.leave_early else want.get("status", 200))
         if "body" in want:
             assert self.body == want["body"].encode()
@@ -175,21 +183,14 @@ def assert_idle(client):
     assert all(connection.is_idle() or connection.is_closed() for connection in client._transport._pool.connections)
 
 
+@pytest.mark.parametrize("run", [Caller.run_sync, Caller.run_async], ids=["sync", "async"])
+@pytest.mark.parametrize("lib", [httpx, httpx2], ids=["httpx", "httpx2"])
 @pytest.mark.parametrize("exchange", EXCHANGES)
-def test_exchange(exchange, new_clock):
-    def play(lib, run):
-        script = Script(exchange, new_clock())
-        caller = Caller(exchange, script)
-        with Server(script.answer) as server:
-            run(caller, lib, server.url + "/run?q=1")
-            eventually(lambda: not any(peer.open for peer in server.connections))
-        caller.check()
-        script.check(server.requests)
-
-    # The four run side by side, since some exchanges wait out a real silence.
-    with ThreadPoolExecutor(4) as pool:
-        kinds = [(lib, run) for lib in (httpx, httpx2) for run in (Caller.run_sync, Caller.run_async)]
-        plays = {f"{lib.__name__} {run.__name__}": pool.submit(play, lib, run) for lib, run in kinds}
-    for kind, played in plays.items():
-        if error := played.exception():
-            raise AssertionError(kind) from error
+def test_exchange(exchange, lib, run, clock):
+    script = Script(exchange, clock)
+    caller = Caller(exchange, script)
+    with Server(script.answer) as server:
+        run(caller, lib, server.url + "/run?q=1")
+        eventually(lambda: not any(peer.open for peer in server.connections))
+    caller.check()
+    script.check(server.requests)

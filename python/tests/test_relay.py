@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
@@ -186,6 +187,22 @@ def test_a_cancelled_task_stops_the_run(cancel, holds, relay, run):
 
     asyncio.run(main())
     assert run.cancelled.wait(PATIENCE)
+
+
+def test_a_stop_through_an_outage_ends_the_upstreams_request(relay, run):
+    run.holds = "end"
+    failures = []
+    http_client = resuming(openai.DefaultHttpxClient(), on_stop_failed=failures.append)
+    with (
+        Gateway(relay) as gateway,
+        openai.OpenAI(base_url=gateway.url + "/v1", api_key="key", http_client=http_client) as sdk,
+    ):
+        with sdk.chat.completions.create(extra_headers=run.headers, **QUESTION) as stream:
+            next(stream)
+            gateway.down_until = time.monotonic() + 2
+        assert run.cancelled.wait(PATIENCE)
+    assert gateway.methods.count("DELETE") > 1
+    assert not failures
 
 
 def test_a_restart_of_the_relay_is_not_noticed(stitch, model, run, tmp_path):

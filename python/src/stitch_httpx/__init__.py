@@ -6,9 +6,9 @@ from typing import Protocol, TypeVar
 
 from ._client import install
 from ._errors import PartialStreamError
-from ._options import Options, Reconnect
+from ._options import FailedStop, Options, Reconnect
 
-__all__ = ["PartialStreamError", "Reconnect", "resuming"]
+__all__ = ["FailedStop", "PartialStreamError", "Reconnect", "resuming"]
 
 
 class _Client(Protocol):
@@ -28,6 +28,7 @@ def resuming(
     stop_on_close: bool = True,
     max_outage: float = 300.0,
     on_reconnect: Callable[[Reconnect], object] | None = None,
+    on_stop_failed: Callable[[FailedStop], object] | None = None,
 ) -> _C:
     """Make a Client or AsyncClient resume a relay's answers, and return it.
 
@@ -42,10 +43,13 @@ def resuming(
         stop_on_close: Leaving an answer before its end stops the run.
         max_outage: The seconds to go on trying without progress.
         on_reconnect: Is called each time that an answer has been resumed.
+        on_stop_failed: Is called if a stop was refused, or did not get
+            through in 30 s. It may be called on another thread.
     """
     if not max_outage >= 0:
         raise ValueError(f"max_outage must be 0 or more seconds, not {max_outage!r}")
-    if on_reconnect is not None and (not callable(on_reconnect) or inspect.iscoroutinefunction(on_reconnect)):
-        raise TypeError("on_reconnect must be a plain function, also for an AsyncClient")
-    install(client, Options(relayed, stop_on_close, max_outage, on_reconnect))
+    for name, hook in {"on_reconnect": on_reconnect, "on_stop_failed": on_stop_failed}.items():
+        if hook is not None and (not callable(hook) or inspect.iscoroutinefunction(hook)):
+            raise TypeError(f"{name} must be a plain function, also for an AsyncClient")
+    install(client, Options(relayed, stop_on_close, max_outage, on_reconnect, on_stop_failed))
     return client

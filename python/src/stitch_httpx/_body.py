@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from . import _wire as wire
 from ._call import Call, log
 from ._errors import Reason, partial_error
+from ._io import change_read_timeout, set_read_timeout
 from ._location import Attempt, Location
 from ._readers import ByteReader, EventReader, Reader
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from httpx import URL, Response
 
 _LASTING = 10.0  # A connection that lasts this long is progress.
+
+# How a connection ended: the server closed it, it broke, or its heartbeats stopped.
+_End = Literal["closed", "broken", "silent"]
 
 
 def recognize(call: Call, response: Response) -> tuple[Reader, URL] | None:
@@ -28,7 +32,9 @@ def recognize(call: Call, response: Response) -> tuple[Reader, URL] | None:
             if wire.same_origin(url, response.url):
                 return EventReader(place), url
     if place := wire.mark(response, wire.OFFSET):
-        return ByteReader(place), wire.with_param(response.url, "stitch_stream", place.stream)
+        url = wire.with_param(response.url, "stitch_stream", place.stream)
+        run = response.headers.get(wire.RUN)
+        return ByteReader(place), wire.with_param(url, "stitch_run", run) if run else url
     return None
 
 
@@ -38,7 +44,7 @@ class Body:
         self._location = Location(call, response.request, url)
         self._location.silence = wire.silence(response)
         self._media_type = wire.media_type(response)
-        self._run: str | None = response.headers.get("Stitch-Run")
+        self._run: str | None = response.headers.get(wire.RUN)
         self._stops = call.options.stop_on_close and not wire.has_own_stop_route(response)
         self._timeouts = call.request.extensions.get("timeout", {})
         self._over = False
@@ -52,9 +58,12 @@ class Body:
                 await self._finish()
             elif self._reader.too_large:
                 raise self._partial("too-large", Attempt())
-            elif not (chunk := await self._receive()):
-                await self._resume()
+            elif not isinstance(chunk := await self._receive(), bytes):
+                await self._after(chunk)
             elif ready := self._reader.feed(chunk):
+                if self._reader.raw and self._location.silence:  # No heartbeat will come after all.
+                    self._location.silence = None
+                    change_read_timeout(self._response, self._timeouts.get("read"))
                 return ready
         if text := self._reader.rest():
             return text
@@ -70,36 +79,47 @@ class Body:
         with self._io.shield():
             await self._io.close(self._response)
             if self._stops and not (self._over or self._reader.ended or self._reader.at_done):
-                await self._location.stop()
+                await self._location.stop(self._run)
 
     def _connect(self, response: Response) -> None:
         self._response, self._read = response, self._io.reader(response)
         self._connected, self._count_at_start = self._io.now(), self._reader.count
         self._reader.start(response)
-        # httpcore looks the timeout up when the body is first read. No other way ends a blocked read without a thread.
-        read = self._location.silence or self._timeouts.get("read")
-        response.request.extensions["timeout"] = {**self._timeouts, "read": read}
+        set_read_timeout(response, self._location.silence or self._timeouts.get("read"))
 
-    async def _receive(self) -> bytes:
+    async def _receive(self) -> bytes | _End:
         lib = self._call.lib
         try:
-            return await self._read()
+            return await self._read() or "closed"
+        except (lib.ReadTimeout, TimeoutError) as error:
+            if not self._location.silence:
+                raise lib.ReadTimeout("the answer was silent for too long", request=self._call.request) from error
+            log.debug("run %r has fallen silent", self._run)
+            return "silent"
         except lib.RequestError as error:
-            if isinstance(error, lib.ReadTimeout) and not self._location.silence:
-                raise  # The caller's own timeout.
             log.debug("run %r lost its connection: %s", self._run, type(error).__name__)
-            return b""
+            return "broken"
 
     async def _finish(self) -> None:
         self._over = True
         # Only a response that was read to its end leaves its connection fit for another request.
-        with contextlib.suppress(self._call.lib.RequestError):
+        with contextlib.suppress(self._call.lib.RequestError, TimeoutError):
             await self._read()
 
-    async def _resume(self) -> None:
+    async def _after(self, end: _End) -> None:
         await self._io.close(self._response)
-        if self._reader.count > self._count_at_start or self._io.now() - self._connected >= _LASTING:
-            self._location.progressed()
+        if not self._reader.raw:
+            # One that ends in silence or in half an event was of no use, however long: the next may do the same.
+            lasted = self._io.now() - self._connected >= _LASTING and end != "silent" and not self._reader.holds
+            if lasted or self._reader.count > self._count_at_start:
+                self._location.progressed()
+            await self._resume()
+        elif end == "closed" and not self._location.closed:
+            self._over = True
+        else:
+            self._fail("gone")
+
+    async def _resume(self) -> None:
         while (answer := await self._location.resume(self._reader.count, self._fits)) and answer.status_code == 202:
             pass
         self._response = answer or self._response

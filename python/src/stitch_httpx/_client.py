@@ -11,12 +11,13 @@ import re
 import sys
 from typing import TYPE_CHECKING, cast
 
+from . import _wire as wire
 from ._body import Body, recognize
-from ._call import Call
+from ._call import Call, log
 from ._io import IO, AsyncIO, SyncIO, finish
 from ._library import Library, mixed
 from ._options import Options
-from ._relayed import RelayedPost
+from ._relayed import send_relayed
 from ._response import AsyncStream, Stream, SyncStream, resumable
 
 if TYPE_CHECKING:
@@ -53,13 +54,19 @@ class _Send:
     def __init__(self, lib: Library, client: Client | AsyncClient, io: IO, options: Options) -> None:
         self._lib, self._client, self._io = lib, client, io
         self.options = options
+        self._warned = False
 
     async def _send(self, request: Request, stream: bool, rest: dict[str, object], kind: type[Stream]) -> Response:
         call = Call(self._lib, self._io, self.options, self._client.cookies, request, rest)
         relayed = self.options.relayed and request.method == "POST"
-        response = await (RelayedPost(call).send() if relayed else call.send())
+        response = await (send_relayed(call) if relayed else call.send())
         if found := recognize(call, response):
             response = resumable(call, response, Body(call, response, *found), kind)
+        elif relayed and not self._warned and response.is_success and wire.media_type(response) == wire.EVENT_STREAM:
+            self._warned = True
+            log.warning(
+                "no relay has marked this stream, so a cut may pass for its end. With no relay, use `stitch proxy`."
+            )
         if not stream:
             await call.load(response)
         return response

@@ -7,6 +7,8 @@ and never suspend, so `finish` runs the same rules with no event loop.
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, cast
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 # Returns a body's next bytes, with no content coding, or none at its end.
 Read = Callable[[], Awaitable[bytes]]
+# Makes the work of stopping a run, which may take so many seconds.
+Work = Callable[[float], Coroutine[None, None, None]]
 
 
 def finish(coroutine: Coroutine[None, None, T]) -> T:
@@ -26,6 +30,22 @@ def finish(coroutine: Coroutine[None, None, T]) -> T:
     except StopIteration as stop:
         return cast("T", stop.value)
     raise AssertionError("a rule awaited something other than its IO")
+
+
+def set_read_timeout(response: Response, seconds: float | None) -> None:
+    """httpcore looks it up when the body is first read. No other way ends a blocked read without a thread."""
+    extensions = response.request.extensions
+    extensions["timeout"] = {**extensions.get("timeout", {}), "read": seconds}
+
+
+def change_read_timeout(response: Response, seconds: float | None) -> None:
+    """Replace it in a body that is being read. Other responses on the same connection keep theirs."""
+    before = response.request.extensions["timeout"]["read"]
+    set_read_timeout(response, seconds)
+    if socket := response.extensions.get("network_stream"):
+        socket.read = lambda size, timeout=None: type(socket).read(
+            socket, size, seconds if timeout is before else timeout
+        )
 
 
 class SyncIO:
@@ -58,6 +78,18 @@ class SyncIO:
     def shield(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
+    async def detach(self, work: Work, seconds: float, wait: float) -> bool:
+        """Give work its seconds apart from the caller. Wait for some of them, and report whether it has finished."""
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(lambda: finish(work(seconds)),))
+        thread.daemon = True
+        try:
+            thread.start()
+        except RuntimeError:  # Python 3.12 starts no thread at exit.
+            await work(wait)
+            return True
+        thread.join(wait)
+        return not thread.is_alive()
+
 
 class AsyncIO:
     def __init__(self, send: Callable[..., Awaitable[Response]]) -> None:
@@ -65,6 +97,7 @@ class AsyncIO:
         import anyio
 
         self._anyio = anyio
+        self._tasks: set[object] = set()
         self._send = send
 
     async def send(self, request: Request, arguments: Mapping[str, object]) -> Response:
@@ -72,7 +105,15 @@ class AsyncIO:
 
     def reader(self, response: Response) -> Read:
         chunks = response.aiter_bytes()
-        return lambda: anext(chunks, b"")
+        if "network_stream" in response.extensions:
+            return lambda: anext(chunks, b"")
+
+        # It is not httpcore's. aiohttp's transport, for one, fixes its timeout when the request is sent.
+        async def read() -> bytes:
+            with self._anyio.fail_after(response.request.extensions.get("timeout", {}).get("read")):
+                return await anext(chunks, b"")
+
+        return read
 
     async def load(self, response: Response) -> None:
         await response.aread()
@@ -89,6 +130,20 @@ class AsyncIO:
     def shield(self) -> contextlib.AbstractContextManager[object]:
         """Let a cancelled task clean up. Under anyio, as in Starlette, each of its awaits would fail."""
         return self._anyio.CancelScope(shield=True)
+
+    async def detach(self, work: Work, seconds: float, wait: float) -> bool:
+        import asyncio
+
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:  # Under trio, no task outlives its caller.
+            await work(wait)
+            return True
+        task = loop.create_task(work(seconds))
+        self._tasks.add(task)  # The loop holds it only weakly.
+        task.add_done_callback(self._tasks.discard)
+        await asyncio.wait([task], timeout=wait)
+        return task.done()
 
 
 IO = SyncIO | AsyncIO

@@ -20,6 +20,7 @@ class Library(Protocol):
     Response: type[httpx.Response]
     SyncByteStream: type[httpx.SyncByteStream]
     AsyncByteStream: type[httpx.AsyncByteStream]
+    ConnectTimeout: type[httpx.ConnectTimeout]
     HTTPError: type[httpx.HTTPError]
     HTTPStatusError: type[httpx.HTTPStatusError]
     InvalidURL: type[httpx.InvalidURL]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from . import _wire as wire
 from ._call import Call, log
 from ._io import IO
-from ._options import Reconnect
+from ._options import FailedStop, Reconnect
 
 if TYPE_CHECKING:
     from httpx import URL, Request, Response
@@ -18,9 +18,11 @@ if TYPE_CHECKING:
 _FIRST_WAIT = 0.25
 _LONGEST_WAIT = 10.0
 _OVERTAKEN = 5.0  # How long a POST may arrive after the HEAD that asks about it.
-_ANSWER_TIME = 15.0  # The relay holds a request for at most 10 s.
+_AWAY = 30.0  # How long a HEAD or a DELETE is sent again while the relay is away.
+_QUICK_ANSWER_TIME = 10.0  # The relay answers both at once.
+_ANSWER_TIME = 15.0  # It holds a GET for at most 10 s.
 _LONGEST_ANSWER_TIME = 300.0  # A socket takes no infinite timeout.
-_STOP_TIME = 5.0  # A caller that leaves has to wait for its stop.
+_STOP_WAIT = 5.0  # How long a caller that leaves waits for its stop.
 
 
 class Outage:
@@ -74,19 +76,11 @@ class Location:
         self.last = Attempt()
         self._outage: Outage | None = None
 
-    async def find(self, stream: str, patience: float) -> Response | None:
-        """Return a HEAD's answer that shows the run to exist."""
-        outage = Outage(self._io)
-        while True:
-            if answer := await self._ask("HEAD", self._url, min(patience, _ANSWER_TIME)):
-                await self._io.close(answer)
-                if any(place.stream == stream for place in wire.marks(answer)):
-                    self.silence = wire.silence(answer)
-                    return answer
-                if answer.status_code != 410 and not wire.is_outage(answer.status_code):
-                    return None
-            if not await outage.wait(_OVERTAKEN if self.last.status == 410 else patience, self.last.retry_after):
-                return None
+    async def find(self, stream: str) -> bool:
+        """Report whether the run exists."""
+        answer = await self._look(lambda answer: wire.has_run(answer, stream), _AWAY)
+        self.silence = wire.silence(answer) if answer else None
+        return answer is not None
 
     def progressed(self) -> None:
         self._outage = None
@@ -106,9 +100,10 @@ class Location:
             answer = await self._ask("GET", url, timeout)
             if answer is None:
                 continue
-            if wire.is_final(answer.status_code):
-                return answer
-            if answer.status_code in (200, 202, 204) and fits(answer):
+            if answer.status_code not in (200, 202, 204):
+                if not wire.is_temporary(answer.status_code):
+                    return answer
+            elif fits(answer):
                 self.silence = wire.silence(answer)
                 if answer.status_code == 202:
                     self.progressed()
@@ -121,24 +116,57 @@ class Location:
     def report(self, answer: Response) -> None:
         """Tell the caller that a resume has brought this answer."""
         assert self._outage
-        reconnect = Reconnect(answer.headers.get("Stitch-Run"), self._outage.attempts, self._outage.seconds())
+        reconnect = Reconnect(answer.headers.get(wire.RUN), self._outage.attempts, self._outage.seconds())
         log.info("run %r resumed after %.1f s, at attempt %d", reconnect.run, reconnect.outage, reconnect.attempts)
         if self._call.options.on_reconnect:
             self._call.options.on_reconnect(reconnect)
 
-    async def stop(self, unconfirmed: str | None = None) -> None:
-        """Stop the run. Given a stream's id, first see that a relay has it: elsewhere a DELETE could do harm."""
+    async def stop(self, run: str | None = None, unconfirmed: str | None = None) -> None:
+        """Stop the run. Given a stream's id, first see that a relay is there: elsewhere a DELETE could do harm."""
+        apart = Location(self._call, self.first, self._url)  # A resume may still be under way on another thread.
+        if not await self._io.detach(lambda seconds: apart._stop(run, unconfirmed, seconds), _AWAY, _STOP_WAIT):
+            log.warning("run %r has not been stopped yet; the stop is still being tried", run)
+
+    async def _stop(self, run: str | None, unconfirmed: str | None, seconds: float) -> None:
+        settled = False
         try:
-            if unconfirmed:
-                found = await self.find(unconfirmed, _STOP_TIME)
-                if found is None or wire.has_own_stop_route(found):
-                    return
-            if answer := await self._ask("DELETE", self._url, _STOP_TIME):
-                await self._io.close(answer)
-        except Exception as error:  # The client may be closed. No failure here may hide why the caller left.
+            settled = await self._send_stop(unconfirmed, seconds)
+        except Exception as error:  # The client may have been closed.
             self.last = Attempt(error=error)
-        if self.last.status not in (204, 410):
-            log.warning("a run could not be stopped: %s", self.last)
+        finally:  # The event loop may be closing, and cancel this.
+            if not settled:
+                log.warning("run %r could not be stopped: %s", run, self.last)
+                if self._call.options.on_stop_failed:
+                    self._call.options.on_stop_failed(FailedStop(run, self.last.status))
+
+    async def _send_stop(self, unconfirmed: str | None, seconds: float) -> bool:
+        """Report whether nothing is left to stop."""
+        if unconfirmed:
+            found = await self._look(lambda answer: wire.is_relay(answer, unconfirmed), seconds)
+            if found is None or wire.has_own_stop_route(found):
+                return self.last.status is not None and not wire.is_outage(self.last.status)
+        await self._insist("DELETE", seconds, lambda answer: seconds if wire.is_temporary(answer.status_code) else 0)
+        return self.last.status in (204, 410)
+
+    async def _look(self, is_wanted: Callable[[Response], bool], seconds: float) -> Response | None:
+        """Ask by HEAD, and return the wanted answer if it comes."""
+
+        def patience(answer: Response) -> float:
+            if is_wanted(answer):
+                return 0
+            return seconds if wire.is_outage(answer.status_code) else _OVERTAKEN if answer.status_code == 410 else 0
+
+        answer = await self._insist("HEAD", seconds, patience)
+        return answer if answer and is_wanted(answer) else None
+
+    async def _insist(self, method: str, seconds: float, patience: Callable[[Response], float]) -> Response | None:
+        """Send a request for as long as its latest answer deserves, or for some seconds while there is none."""
+        outage = Outage(self._io)
+        while True:
+            if answer := await self._ask(method, self._url, min(seconds, _QUICK_ANSWER_TIME)):
+                await self._io.close(answer)
+            if not await outage.wait(patience(answer) if answer else seconds, self.last.retry_after):
+                return answer
 
     async def _ask(self, method: str, url: URL, timeout: float) -> Response | None:
         lib = self._call.lib

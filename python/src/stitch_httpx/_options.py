@@ -17,8 +17,19 @@ class Reconnect:
 
 
 @dataclass(frozen=True)
+class FailedStop:
+    """A run may still be at work, although its caller has left."""
+
+    run: str | None
+    """The run's id in the relay's log, if the answer had its headers."""
+    status: int | None
+    """The status of the last answer to the stop, if there was one."""
+
+
+@dataclass(frozen=True)
 class Options:
     relayed: bool
     stop_on_close: bool
     max_outage: float
     on_reconnect: Callable[[Reconnect], object] | None
+    on_stop_failed: Callable[[FailedStop], object] | None

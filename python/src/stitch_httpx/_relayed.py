@@ -3,45 +3,64 @@
 from __future__ import annotations
 
 import secrets
+import sys
 from typing import TYPE_CHECKING
 
 from . import _wire as wire
 from ._body import recognize
 from ._call import Call
+from ._library import Library
 from ._location import Location
 
 if TYPE_CHECKING:
     from httpx import Request, Response
 
-_PATIENCE = 30.0  # How long to look for the run while the relay is away.
+
+async def send_relayed(call: Call) -> Response:
+    """Send a POST under the caller's own stream id, or else a new one."""
+    headers = call.request.headers
+    if (own := headers.get(wire.STREAM)) is not None:
+        return await (_RelayedPost(call, own).send() if wire.STREAM_ID.fullmatch(own) else call.send())
+    headers[wire.STREAM] = secrets.token_hex(16)
+    try:
+        return await _RelayedPost(call, headers[wire.STREAM]).send()
+    finally:
+        del headers[wire.STREAM]  # A second send of this request is a new run.
 
 
-class RelayedPost:
-    def __init__(self, call: Call) -> None:
-        self._call, self._io = call, call.io
-        self._stream = secrets.token_hex(16)
+def _was_lost(lib: Library, error: BaseException) -> bool:
+    """Report whether a POST that failed may have arrived."""
+    if isinstance(error, lib.HTTPStatusError):  # A response hook has called raise_for_status.
+        return wire.is_gateway_failure(error.response)
+    if isinstance(error, lib.ConnectTimeout) and (aiohttp := sys.modules.get("aiohttp")):
+        # Its transport gives that name to every failure of a connection.
+        cause, unsent = error.__cause__, (aiohttp.ClientConnectorError, aiohttp.ServerTimeoutError)
+        return isinstance(cause, aiohttp.ClientConnectionError) and not isinstance(cause, unsent)
+    return isinstance(error, (lib.ReadError, lib.WriteError, lib.RemoteProtocolError))
+
+
+class _RelayedPost:
+    def __init__(self, call: Call, stream: str) -> None:
+        self._call, self._io, self._stream = call, call.io, stream
         self._location = self._locate(call.request)
 
     async def send(self) -> Response:
         """Send the POST once. Return its response, or that of its run if the way there has failed."""
         lib = self._call.lib
-        self._call.request.headers["Stitch-Stream"] = self._stream
         try:
             response = await self._call.send()
             if not wire.is_gateway_failure(response):
                 return response
             # Its connection may be the last one that the pool allows.
             await self._call.load(response)
-        except (lib.ReadError, lib.WriteError, lib.RemoteProtocolError, lib.HTTPStatusError) as error:
-            if isinstance(error, lib.HTTPStatusError) and not wire.is_gateway_failure(error.response):
-                raise
-            if answer := await self._recover(error.request):
+        except lib.HTTPError as error:
+            if _was_lost(lib, error) and (answer := await self._recover(error.request)):
                 return answer
-            raise
-        except BaseException as error:
-            # Other errors come before the POST is sent whole, or after its response.
-            if isinstance(error, lib.ReadTimeout) or not isinstance(error, lib.HTTPError):
+            if isinstance(error, lib.ReadTimeout):  # The caller's own. Others come before the POST is sent whole.
                 await self._leave()
+            raise
+        except BaseException:
+            await self._leave()
             raise
         return await self._recover(response.request) or response
 
@@ -52,7 +71,7 @@ class RelayedPost:
         """Return the run's answer, or None if the first failure stands."""
         self._location = self._locate(post)  # It may have been redirected.
         try:
-            answer = await self._await_headers() if await self._location.find(self._stream, _PATIENCE) else None
+            answer = await self._await_headers() if await self._location.find(self._stream) else None
             if answer is None:
                 return None
             if answer.status_code == 410 and not wire.marks(answer):

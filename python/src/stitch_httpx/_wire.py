@@ -5,6 +5,7 @@ from __future__ import annotations
 import email.utils
 import re
 import time
+import urllib.parse
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,9 +14,13 @@ if TYPE_CHECKING:
 
 CURSOR = "Stitch-Cursor"
 OFFSET = "Stitch-Offset"
+RUN = "Stitch-Run"
+STREAM = "Stitch-Stream"
 EVENT_STREAM = "text/event-stream"
 
-_PLACE = re.compile(r"([0-9a-f]{32})\.([0-9]{1,19})")
+STREAM_ID = re.compile(r"[0-9a-f]{32}")
+
+_PLACE = re.compile(rf"({STREAM_ID.pattern})\.([0-9]{{1,19}})")
 _NUMBER = re.compile(r"[0-9]{1,19}")
 _SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]+)?")
 
@@ -67,13 +72,22 @@ def is_outage(status: int) -> bool:
     return status >= 500 and status != 501
 
 
-def is_final(status: int) -> bool:
-    """Report whether a resume that gets this status is not tried again, whatever its mark."""
-    return status not in (200, 202, 204, 408, 409, 425, 429) and not is_outage(status)
+def is_temporary(status: int) -> bool:
+    """Report whether a resume or a stop that gets this status is tried again."""
+    return status in (408, 409, 425, 429) or is_outage(status)
+
+
+def has_run(response: Response, stream: str) -> bool:
+    return any(place.stream == stream for place in marks(response))
+
+
+def is_relay(response: Response, stream: str) -> bool:
+    """Report whether an answer to HEAD shows a relay. One that has no such run yet remembers a stop."""
+    return has_run(response, stream) or (response.status_code == 410 and RUN in response.headers)
 
 
 def is_gateway_failure(response: Response) -> bool:
-    return response.status_code in (502, 503, 504) and "Stitch-Run" not in response.headers
+    return response.status_code in (502, 503, 504) and RUN not in response.headers
 
 
 def has_own_stop_route(response: Response) -> bool:
@@ -88,4 +102,4 @@ def with_param(url: URL, name: str, value: str) -> URL:
     """Set one parameter. URL.copy_set_param would encode the others anew, which can break a signature."""
     prefix = f"{name}=".encode()
     others = [pair for pair in url.query.split(b"&") if pair and not pair.startswith(prefix)]
-    return url.copy_with(query=b"&".join([*others, prefix + value.encode()]))
+    return url.copy_with(query=b"&".join([*others, prefix + urllib.parse.quote(value, safe="").encode()]))
