@@ -27,15 +27,14 @@ func beside(t *testing.T, here, there store.Backend, runs []store.Run, trouble f
 	pauses := make([]time.Duration, len(runs))
 	for i, run := range runs {
 		p := storetest.Open(t, here, run)
+		reader := storetest.Watch(t, there, run.ID)
 		running.Go(func() {
-			changed, release := there.Watch(run.ID)
-			defer release()
 			for count := int64(0); ctx.Err() == nil; count++ {
 				began := time.Now()
 				err := p.Append(storetest.Events("data: small\n"))
 				for page := (store.Page{}); err == nil && len(page.Events) == 0 && page.State == store.Running; {
-					<-changed
-					page, err = there.Read(t.Context(), run.ID, count)
+					<-reader.Changed
+					page, err = reader.Read(t.Context(), count)
 				}
 				pauses[i] = max(pauses[i], time.Since(began))
 				if err == nil {
@@ -163,8 +162,7 @@ func testSlowLink(t *testing.T) {
 		p := storetest.Open(t, instances[0], run)
 		require.NoError(t, p.Append([][]byte{event}))
 		require.NoError(t, p.Finish(t.Context(), true))
-		page, err := instances[1].Read(t.Context(), run.ID, 0)
-		require.NoError(t, err)
+		page := storetest.Watch(t, instances[1], run.ID).Page(t, 0)
 		assert.True(t, len(page.Events) == 1 && bytes.Equal(event, page.Events[0]))
 	})
 	for i := range links {

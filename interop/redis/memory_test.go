@@ -25,9 +25,9 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-// heldByPausedReaders stores a stream on one instance, and returns the memory that 20 readers
-// take on another, who stop reading in its first event.
-func heldByPausedReaders(t *testing.T, events, size int) int64 {
+// heldByPausedReaders stores streams on one instance, and returns the memory that 20 readers
+// take on another, who each stop reading in the first event of one.
+func heldByPausedReaders(t *testing.T, streams, events, size int) int64 {
 	handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		for range events {
@@ -40,14 +40,19 @@ func heldByPausedReaders(t *testing.T, events, size int) int64 {
 		t.Cleanup(server.Close)
 		return server.URL
 	}
-	first, other := send(t, "POST", instance(), ""), instance()
-	read, err := io.Copy(io.Discard, first.Body)
-	require.NoError(t, err)
-	require.Greater(t, read, int64(events*size))
+	here, there := instance(), instance()
+	var locations []string
+	for range streams {
+		first := send(t, "POST", here, "")
+		read, err := io.Copy(io.Discard, first.Body)
+		require.NoError(t, err)
+		require.Greater(t, read, int64(events*size))
+		locations = append(locations, first.Header.Get("Content-Location"))
+	}
 
 	before := liveHeap()
-	for range 20 {
-		paused := send(t, "GET", other+first.Header.Get("Content-Location"), "")
+	for i := range 20 {
+		paused := send(t, "GET", there+locations[i%streams], "")
 		_, err := io.CopyN(io.Discard, paused.Body, 50<<10)
 		require.NoError(t, err)
 	}
@@ -57,11 +62,15 @@ func heldByPausedReaders(t *testing.T, events, size int) int64 {
 }
 
 func TestPausedReadersHoldAPageEach(t *testing.T) {
-	assert.Less(t, heldByPausedReaders(t, 256, 96<<10), int64(50e6))
+	assert.Less(t, heldByPausedReaders(t, 1, 256, 96<<10), int64(50e6))
 }
 
 func TestPausedReadersShareALargeEvent(t *testing.T) {
-	assert.Less(t, heldByPausedReaders(t, 1, 10e6), int64(19e6))
+	assert.Less(t, heldByPausedReaders(t, 1, 1, 10e6), int64(19e6))
+}
+
+func TestPausedReadersOfManyLargeEventsStayNearTheLimit(t *testing.T) {
+	assert.Less(t, heldByPausedReaders(t, 20, 1, 15e6), int64(100e6), "they would hold 300 MB")
 }
 
 func TestAnAnswerOf100MBPassesInBoundedMemory(t *testing.T) {
@@ -69,8 +78,7 @@ func TestAnAnswerOf100MBPassesInBoundedMemory(t *testing.T) {
 	p, _, err := b.Begin(t.Context(), run)
 	require.NoError(t, err)
 	require.NoError(t, p.OpenBytes(t.Context(), storetest.Header))
-	_, release := b.Watch(run.ID) // a reader who takes nothing until the end
-	defer release()
+	reader := storetest.Watch(t, b, run.ID) // who takes nothing until the end
 	const chunks = 1600
 	before := liveHeap()
 	for i := range chunks {
@@ -83,8 +91,7 @@ func TestAnAnswerOf100MBPassesInBoundedMemory(t *testing.T) {
 	}
 	require.NoError(t, p.Finish(t.Context(), true))
 	for i := 0; i < chunks; {
-		page, err := b.Read(t.Context(), run.ID, int64(i)*store.MaxChunk)
-		require.NoError(t, err)
+		page := reader.Page(t, int64(i)*store.MaxChunk)
 		require.NotEmpty(t, page.Events)
 		for _, chunk := range page.Events {
 			require.Equal(t, store.MaxChunk, bytes.Count(chunk, []byte{byte(i)}))

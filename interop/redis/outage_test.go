@@ -30,8 +30,8 @@ const (
 
 // A counter's streams count until they are told to end, and then say how far they came.
 type counter struct {
-	end             chan struct{}
-	runs, cancelled atomic.Int32
+	end                      chan struct{}
+	runs, cancelled, written atomic.Int32
 }
 
 func (c *counter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -40,6 +40,7 @@ func (c *counter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	tick := time.NewTicker(50 * time.Millisecond)
 	defer tick.Stop()
 	for n := 1; ; n++ {
+		c.written.Add(1)
 		fmt.Fprintf(w, "data: %d\n\n", n)
 		w.(http.Flusher).Flush()
 		select {
@@ -59,26 +60,38 @@ func send(t *testing.T, method, url, key string) *http.Response {
 }
 
 func sendBody(t *testing.T, method, url, key, body string) *http.Response {
+	return do(t, http.DefaultClient, newRequest(t, method, url, key, body))
+}
+
+func newRequest(t *testing.T, method, url, key, body string) *http.Request {
 	req, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
 	require.NoError(t, err)
 	req.Header.Set("Authorization", "user")
 	req.Header.Set("Idempotency-Key", key)
-	resp, err := http.DefaultClient.Do(req)
+	return req
+}
+
+func do(t *testing.T, client *http.Client, req *http.Request) *http.Response {
+	resp, err := client.Do(req)
 	require.NoError(t, err)
 	t.Cleanup(func() { resp.Body.Close() })
 	return resp
 }
 
-// A reader follows a counter's stream over one connection, and fails the test at a gap, a repeat or a false end.
+// A reader follows a counter's stream, and fails the test at a gap, a repeat or a false end.
 type reader struct {
 	count atomic.Int32
 	done  chan struct{}
 	err   error // set before done is closed
 }
 
-func read(t *testing.T, resp *http.Response) *reader {
+func read(t *testing.T, resp *http.Response) *reader { return readAfter(t, resp, 0) }
+
+// readAfter is for a resume by a reader that has had count events.
+func readAfter(t *testing.T, resp *http.Response, count int32) *reader {
 	require.Equal(t, http.StatusOK, resp.StatusCode)
 	r := &reader{done: make(chan struct{})}
+	r.count.Store(count)
 	go func() {
 		defer close(r.done)
 		r.err = r.follow(t, bufio.NewReader(resp.Body))
@@ -122,8 +135,8 @@ func (r *reader) result() error {
 	return r.err
 }
 
-// throughFault runs keyed streams on one instance, with a reader there and one on
-// another, while fault happens. It returns the readers' errors.
+// throughFault runs keyed streams on one instance while fault happens. Each has a reader there, and a second that is on
+// another, or that wanders between the two and so is often ahead of the store. It returns their errors.
 func throughFault(t *testing.T, d deployment, fault func(*counter)) (c *counter, errs []error) {
 	c = &counter{end: make(chan struct{})}
 	instance := func() string {
@@ -135,8 +148,11 @@ func throughFault(t *testing.T, d deployment, fault func(*counter)) (c *counter,
 	here, there := instance(), instance()
 	var readers []*reader
 	for i := range streams {
-		for _, url := range []string{here, there} {
-			readers = append(readers, read(t, send(t, "POST", url, fmt.Sprint(i))))
+		readers = append(readers, read(t, send(t, "POST", here, fmt.Sprint(i))))
+		if i%4 == 0 {
+			readers = append(readers, read(t, wander(t, fmt.Sprint(i), here, there)))
+		} else {
+			readers = append(readers, read(t, send(t, "POST", there, fmt.Sprint(i))))
 		}
 	}
 	for _, r := range readers {

@@ -16,7 +16,7 @@ import (
 	"github.com/stitch/stitch/interop/internal/release"
 )
 
-// A fleet starts instances of any release, which share a prefix in one Redis.
+// A fleet starts instances of any release, which share one database.
 type fleet struct {
 	flags    []string
 	upstream http.Handler
@@ -33,21 +33,25 @@ func (f fleet) start(t *testing.T, commands ...release.Command) (urls []string) 
 	return urls
 }
 
-func TestARollingUpgradeSharesOneRedis(t *testing.T) {
+func TestARollingUpgradeSharesOneDatabase(t *testing.T) {
 	released, current := release.Released(t), release.Current(t)
-	server, cluster := dbtest.StartRedis(t), dbtest.StartCluster(t)
-	single := []string{"--redis", "redis://" + server.Addr}
-	sharded := []string{"--redis", "redis://" + cluster.Addrs()[0], "--redis-mode", "cluster"}
-
-	for name, flags := range map[string][]string{"one server": single, "a Cluster": sharded} {
-		for role, pair := range map[string][2]release.Command{"produces": {released, current}, "reads": {current, released}} {
-			t.Run(name+"/the release "+role, func(t *testing.T) {
-				testSharing(t, flags, pair[0], pair[1])
-				testSharingAChat(t, flags, pair[0], pair[1])
-				testAStopBeforeTheHeaders(t, flags, pair[0], pair[1])
-			})
+	tests := map[string]func(*testing.T){}
+	for name, flags := range map[string][]string{
+		"Redis":      {"--redis", "redis://" + dbtest.StartRedis(t).Addr},
+		"a Cluster":  {"--redis", "redis://" + dbtest.StartCluster(t).Addrs()[0], "--redis-mode", "cluster"},
+		"PostgreSQL": {"--postgres", dbtest.StartPostgres(t).URL()},
+	} {
+		tests[name] = func(t *testing.T) {
+			for role, pair := range map[string][2]release.Command{"produces": {released, current}, "reads": {current, released}} {
+				t.Run("the release "+role, func(t *testing.T) {
+					testSharing(t, flags, pair[0], pair[1])
+					testSharingAChat(t, flags, pair[0], pair[1])
+					testAStopBeforeTheHeaders(t, flags, pair[0], pair[1])
+				})
+			}
 		}
 	}
+	together(t, tests)
 }
 
 func testSharing(t *testing.T, flags []string, producer, other release.Command) {
@@ -102,6 +106,7 @@ func testSharingAChat(t *testing.T, flags []string, producer, other release.Comm
 func testAStopBeforeTheHeaders(t *testing.T, flags []string, producer, other release.Command) {
 	asked := make(chan struct{}, 2)
 	thinking := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		io.Copy(io.Discard, r.Body)
 		asked <- struct{}{}
 		<-r.Context().Done()
 	})
