@@ -3,16 +3,18 @@ package relay
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 
 	"github.com/stitch/stitch/internal/wire"
+	"github.com/stitch/stitch/relay/internal/upload"
 )
 
 // A call runs the handler in a goroutine of its own, and cleans up after it.
 type call struct {
 	run      *run
 	response *response
-	body     *requestBody
+	body     *upload.Body
 	runs     *runSet
 
 	returned chan struct{} // closed when the handler has returned, and panicked is set
@@ -21,9 +23,9 @@ type call struct {
 
 // request returns the handler's.
 func (c *call) request() *http.Request {
-	r := c.body.forHandler(c.run.ctx)
+	r := c.body.ForHandler(c.run.ctx)
 	r.Header.Del(wire.StreamHeader) // it opens the stream, and an upstream may log it
-	r.Header.Set(wire.RunHeader, c.run.job.logID)
+	r.Header.Set(wire.RunHeader, c.run.job.spec.Mark)
 	if c.run.job.anyAnswer {
 		r.Header.Set("Accept-Encoding", "identity")
 	}
@@ -42,14 +44,14 @@ func (c *call) serve(handler http.Handler, r *http.Request) {
 		}
 		c.response.end(aborted)
 		c.run.cancel(nil)
-		_ = c.run.unfinished.set(0) // only growing can fail
-		c.body.cleanUp()
+		c.run.unfinished.Release()
+		c.body.CleanUp()
 		close(c.returned)
 		c.conclude()
 	}()
 	if err := replaceEarlierRuns(c.run); err != nil {
 		c.run.fail(err)
-		c.response.refuse()
+		c.response.cutShort()
 	} else {
 		handler.ServeHTTP(c.response, r)
 	}
@@ -67,14 +69,28 @@ func (c *call) conclude() {
 		return
 	}
 	result.Events, result.Bytes = c.run.events.Load(), c.run.bytes.Load()
-	c.run.log.ended(c.run, result, c.response.protocol())
-	if c.run.options.OnEnd == nil {
+	if log := c.run.log; log.runs {
+		log.ended(c.run.ctx, result, log.describe(c.run.job.request),
+			slog.String("protocol", c.response.protocol()),
+			slog.Int("reconnects", c.run.upstreamSummary().Reconnects),
+			slog.Int64("resumes", c.run.resumes()),
+			slog.Int64("duration_ms", result.Duration.Milliseconds()),
+		)
+	} else if c.run.producer != nil { // or else its refusal has been logged
+		log.ended(c.run.ctx, result, nil)
+	}
+	tell(context.WithoutCancel(c.run.ctx), c.run.options.OnEnd, result, c.run.log)
+}
+
+// tell calls Options.OnEnd or Options.OnLost, if it is set.
+func tell(ctx context.Context, hook func(context.Context, Result), result Result, log logger) {
+	if hook == nil {
 		return
 	}
 	defer func() {
 		if p := recover(); p != nil {
-			c.run.log.panicked(c.run.ctx, "relay: OnEnd panicked", p)
+			log.panicked(ctx, "relay: OnEnd or OnLost panicked", p)
 		}
 	}()
-	c.run.options.OnEnd(context.WithoutCancel(c.run.ctx), result)
+	hook(ctx, result)
 }

@@ -4,28 +4,62 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
+	"math"
 	"net/http"
 	"net/url"
 	"sync/atomic"
-	"time"
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/wire"
+	"github.com/stitch/stitch/relay/internal/aisdk"
+	"github.com/stitch/stitch/relay/internal/event"
+	"github.com/stitch/stitch/relay/internal/send"
 )
 
-// A finder serves the requests about an earlier run, which it finds by its
-// location, its key or its name. It never calls the handler.
+// A finder serves the requests about an earlier run, which it finds by its location, its key or its
+// name. It never calls the handler. Ids, keys and names can all be used again, so it looks a run
+// up once, checks who may have that run, and from then on uses only the run's own handle.
 type finder struct {
-	store    store.Backend
-	identify func(*http.Request) (asker, error)
-	isChat   func(*http.Request) bool // whether a request is at AISDK.Path
-	pulse    time.Duration
-	sender   *sender
-	refuser  *refuser
-	log      logger
+	options *Options
+	store   store.Backend
+	chat    aisdk.Routes
+	sender  *send.Sender
+	refuser *refuser
+	log     logger
 
 	resumes atomic.Int64
+}
+
+// found is a run that has been looked up.
+type found struct {
+	store.Stream
+	info store.Info
+	ids  ids
+	// shownAs is the id in its clients' places: its own, or its chain's.
+	shownAs string
+}
+
+func (f *finder) find(ctx context.Context, id string) (*found, error) {
+	stream, info, err := f.store.Find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return &found{Stream: stream, info: info, ids: idsOf(id, info.Mark), shownAs: id}, nil
+}
+
+// chain returns the run together with the earlier runs of its message, for a reader who has the first from events.
+func (f *finder) chain(ctx context.Context, run *found, from int64) (*found, error) {
+	chain := aisdk.NewChain(f.store, run.Stream, from)
+	info, err := chain.Describe(ctx)
+	return &found{Stream: chain, info: info, ids: run.ids, shownAs: aisdk.ChainID(run.ids.stream)}, err
+}
+
+func (run *found) source() send.Source {
+	return send.Source{Stream: run.Stream, ID: run.shownAs, Run: run.ids.mark, Format: send.FormatOf(run.info)}
+}
+
+func (run *found) awaitsHeader() bool {
+	return run.info.Header == nil && run.info.State == store.Running
 }
 
 // serve answers r if it is a resume or a stop, and reports whether it was.
@@ -39,8 +73,8 @@ func (f *finder) serve(w http.ResponseWriter, r *http.Request) bool {
 	case err != nil:
 		f.refuser.refuse(w, r, err)
 	case at.Stream != "":
-		r = about(r, at.Stream)
-		f.answer(w, r, func(who asker) error { return f.servePlaceOrChain(w, r, who, at) })
+		r = about(r, idsOf(at.Stream, ""))
+		f.answer(w, r, func(who asker) error { return f.servePlace(w, r, who, at) })
 	case hasKey && r.Method == http.MethodDelete:
 		f.answer(w, r, func(who asker) error { return f.stopKey(w, r, who, key) })
 	default:
@@ -56,7 +90,7 @@ func outlastingItsClient(r *http.Request) *http.Request {
 
 // answer finds out who is asking, and refuses r if that or serve fails.
 func (f *finder) answer(w http.ResponseWriter, r *http.Request, serve func(asker) error) {
-	who, err := f.identify(r)
+	who, err := f.options.identify(r)
 	if err == nil {
 		err = who.explain(serve(who))
 	}
@@ -65,79 +99,138 @@ func (f *finder) answer(w http.ResponseWriter, r *http.Request, serve func(asker
 	}
 }
 
-// answerForName is like answer, but a name that is idle gets 204.
-func (f *finder) answerForName(w http.ResponseWriter, r *http.Request, serve func(asker) error) {
-	f.answer(w, r, func(who asker) error {
-		err := serve(who)
-		if errors.Is(err, store.ErrGone) && who.denied == nil {
-			f.sender.sendNothing(w, r)
-			return nil
-		}
-		return err
-	})
-}
-
 func (f *finder) servePlace(w http.ResponseWriter, r *http.Request, who asker, at wire.Place) error {
-	info, err := f.store.Describe(r.Context(), at.Stream)
+	run, err := f.findPlace(r, who, at)
+	if errors.Is(err, store.ErrGone) {
+		return f.notFound(w, r, who, at.Stream)
+	}
 	if err != nil {
 		return err
 	}
-	// Another owner's stream must look just like one that does not exist.
-	if !who.owns(info) || at.After > info.Count {
-		return store.ErrGone
+	r = about(r, run.ids)
+	if r.Method == http.MethodDelete {
+		err = f.stop(w, r, run)
+	} else {
+		err = f.resume(w, r, run, at.After)
 	}
-	if info.Header == nil && info.State == store.Running && r.Method != http.MethodDelete {
-		if info, err = f.awaitHeaderBriefly(r, at.Stream, info); err != nil {
-			return err
-		}
-	}
-	maps.Copy(w.Header(), sentHeader(info))
-
-	switch format := formatOf(info); {
-	case r.Method == http.MethodDelete:
-		return f.stop(w, r, at.Stream)
-	case info.Header == nil && info.State == store.Running:
-		f.sender.sendNotYet(w, r, at, f.isChat(r))
-	case at.After < info.Count || info.State == store.Running:
-		f.noteResume(r, at)
-		f.sender.sendFrom(w, r, at, format)
-	case info.State == store.Complete:
-		setMark(w.Header(), r, at, format)
-		f.sender.sendNothing(w, r)
-	case info.Stopped:
-		setMark(w.Header(), r, at, format)
-		return ErrStopped
-	default:
-		setMark(w.Header(), r, at, format)
-		return gone.because("the stream ended partial, and has no more")
+	if err != nil {
+		f.refuser.refuse(w, r, err)
 	}
 	return nil
 }
 
-// awaitHeaderBriefly returns what is known of a run after a wait that no balancer would cut.
-func (f *finder) awaitHeaderBriefly(r *http.Request, stream string, before store.Info) (store.Info, error) {
-	if r.Method == http.MethodHead {
-		return before, nil
+// findPlace returns ErrGone for another owner's stream too, which must look just like one that does not exist.
+func (f *finder) findPlace(r *http.Request, who asker, at wire.Place) (*found, error) {
+	mark, hasMark := rawParam(r.URL, wire.RunParam)
+	admit := func(id string) (*found, error) {
+		run, err := f.find(r.Context(), id)
+		if err == nil && (!who.mayOpen(run.info) || (hasMark && mark != run.ids.mark)) {
+			return nil, store.ErrGone
+		}
+		return run, err
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), maxHeartbeatGap)
-	defer cancel()
-	switch info, err := f.awaitHeader(ctx, stream); {
-	case err == nil && info.Owner != before.Owner:
-		return info, store.ErrGone // the run was forgotten, and another owner has taken its id
-	case err == nil, errors.Is(err, ErrStopped):
-		return info, nil
-	case ctx.Err() != nil && r.Context().Err() == nil:
-		return before, nil
-	default:
-		return info, err
+	run, err := admit(at.Stream)
+	if !errors.Is(err, store.ErrGone) {
+		return run, err
 	}
+	if run, err = admit(aisdk.ChainID(at.Stream)); err != nil {
+		return nil, err
+	}
+	if r.Method == http.MethodDelete {
+		at.After = math.MaxInt64 // a stop reads nothing
+	}
+	return f.chain(r.Context(), run, at.After)
 }
 
-func (f *finder) stop(w http.ResponseWriter, r *http.Request, stream string) error {
-	if err := f.store.Stop(r.Context(), stream); err != nil {
+// notFound returns ErrGone, unless the store fails. The request may have overtaken the POST that chooses the id.
+func (f *finder) notFound(w http.ResponseWriter, r *http.Request, who asker, id string) error {
+	addMissing(w.Header(), f.chat.Header(r))
+	_, knowsRun := rawParam(r.URL, wire.RunParam)
+	if r.Method == http.MethodDelete && !knowsRun && f.options.relays(who) {
+		if err := f.store.StopEarly(r.Context(), id, ownerDigest(who.owner)); err != nil {
+			return err
+		}
+	}
+	return store.ErrGone
+}
+
+func (f *finder) resume(w http.ResponseWriter, r *http.Request, run *found, after int64) error {
+	if run.awaitsHeader() && after > 0 {
+		return store.ErrGone // a header is stored before any event is shown
+	}
+	if run.awaitsHeader() && r.Method != http.MethodHead {
+		if err := f.awaitHeaderBriefly(r.Context(), run); err != nil {
+			return err
+		}
+	}
+	addStoredHeader(w.Header(), run.info)
+	info, source := run.info, run.source()
+	switch {
+	case run.awaitsHeader():
+		addMissing(w.Header(), f.chat.Header(r))
+		f.sender.NotYet(w, r, source)
+		return nil
+	case after == 0 && hasPlace(r) && run.isRaw(r.Context()):
+		source.Mark(w.Header(), r, after)
+		return gone.because("the stream is not SSE, so it has no places to resume at")
+	case after < info.Count || info.State == store.Running: // the reader may be ahead of the store
+		f.noteResume(r, run, after)
+		f.sender.From(w, r, source, after)
+		return nil
+	}
+	source.Mark(w.Header(), r, after)
+	switch {
+	case info.State == store.Complete && after == info.Count:
+		f.sender.NoContent(w, r)
+		return nil
+	case info.Stopped:
+		return ErrStopped
+	}
+	return gone.because("the stream has ended, and has nothing at that place")
+}
+
+// isRaw reports whether the stream's body turned out not to be SSE. A client that
+// counts events is then still at its start, however much it has had.
+func (run *found) isRaw(ctx context.Context) bool {
+	if run.info.ByByte || run.info.Count == 0 {
+		return false
+	}
+	page, err := run.Read(ctx, 0)
+	if err != nil || len(page.Events) == 0 {
+		return false
+	}
+	_, raw := event.Raw(page.Events[0])
+	return raw
+}
+
+// awaitHeader waits until a run has become a stream, or has been stopped. If it ends in any other way, the error is ErrGone.
+func (f *finder) awaitHeader(ctx context.Context, run *found) error {
+	if !run.awaitsHeader() {
+		return nil
+	}
+	info, err := f.sender.AwaitHeader(ctx, run.Stream)
+	if err == nil {
+		run.info = info
+	}
+	return err
+}
+
+// awaitHeaderBriefly gives up, with no error, before any balancer would.
+func (f *finder) awaitHeaderBriefly(request context.Context, run *found) error {
+	ctx, cancel := context.WithTimeout(request, send.MaxHeartbeatGap)
+	defer cancel()
+	err := f.awaitHeader(ctx, run)
+	if ctx.Err() != nil && request.Err() == nil {
+		return nil
+	}
+	return err
+}
+
+func (f *finder) stop(w http.ResponseWriter, r *http.Request, run *found) error {
+	if err := run.Stop(r.Context()); err != nil {
 		return err
 	}
-	f.sender.sendNothing(w, r)
+	f.sender.NoContent(w, r)
 	return nil
 }
 
@@ -153,158 +246,91 @@ func (f *finder) stopKey(w http.ResponseWriter, r *http.Request, who asker, esca
 	if label == "" {
 		return store.ErrGone
 	}
-	stream, err := f.store.FindKey(r.Context(), label)
+	id, err := f.store.FindKey(r.Context(), label)
 	if err != nil {
 		return err
 	}
-	return f.stop(w, r, stream)
+	run, err := f.findOwn(r.Context(), id, who.owner)
+	if err != nil {
+		return err
+	}
+	return f.stop(w, r, run)
+}
+
+// findOwn is for an id to which an owner's key or name points. Another may have chosen it since.
+func (f *finder) findOwn(ctx context.Context, id, owner string) (*found, error) {
+	run, err := f.find(ctx, id)
+	if err == nil && run.info.Owner != ownerDigest(owner) {
+		return nil, store.ErrGone
+	}
+	return run, err
 }
 
 // earlierRun returns the id of the run that a new one would join, or "".
-func (f *finder) earlierRun(ctx context.Context, run store.Run) (stream string) {
+func (f *finder) earlierRun(ctx context.Context, spec store.Run) (id string) {
 	ctx, cancel := context.WithTimeout(ctx, quickAnswer)
 	defer cancel()
-	if run.Key != "" {
-		if stream, err := f.store.FindKey(ctx, run.Key); err == nil {
-			return stream
+	if spec.Key != "" {
+		if id, err := f.store.FindKey(ctx, spec.Key); err == nil {
+			return id
 		}
 	}
-	if run.Request != "" { // or else the id is new
-		if _, err := f.store.Describe(ctx, run.ID); err == nil {
-			return run.ID
+	if spec.Chosen {
+		if _, err := f.find(ctx, spec.ID); err == nil {
+			return spec.ID
 		}
 	}
 	return ""
 }
 
 // join answers a request whose key or id belongs to an earlier run, once that run has answered.
-func (f *finder) join(w http.ResponseWriter, r *http.Request, stream string, run store.Run) {
-	mismatch := func(info store.Info) error {
-		switch byID := stream == run.ID; {
-		case byID && (info.Owner != run.Owner || info.Request != run.Request):
-			return conflict.because("this stream id is taken")
-		case info.Owner != run.Owner:
-			return store.ErrGone
-		case info.Request != run.Request && r.Method != http.MethodGet:
-			return keyReused.because("this key was used for another request")
-		}
-		return nil
-	}
-	r = about(r, stream)
-	info, err := f.store.Describe(r.Context(), stream)
-	if err == nil && mismatch(info) == nil && info.Header == nil {
-		info, err = f.awaitHeader(r.Context(), stream)
-	}
+func (f *finder) join(w http.ResponseWriter, r *http.Request, id string, spec store.Run) {
+	run, err := f.findRepeated(r, id, spec)
 	if err == nil {
-		err = mismatch(info)
+		r = about(r, run.ids)
+		err = f.awaitHeader(r.Context(), run)
 	}
-	if errors.Is(err, store.ErrGone) {
-		err = conflict.because("the first request with this key or id was not answered with a stream; it is free again")
-	}
-	if err != nil {
+	switch {
+	case errors.Is(err, store.ErrGone):
+		f.refuser.refuse(w, r, conflict.because("the first request with this key or id was not answered with a stream"))
+	case err != nil:
 		f.refuser.refuse(w, r, err)
-		return
-	}
-	f.replay(w, r, stream, info)
-}
-
-// follow answers with the run that has a name, or with 204 once the name is idle.
-func (f *finder) follow(w http.ResponseWriter, r *http.Request, name string) {
-	f.answerForName(w, r, func(who asker) error {
-		label := nameDigest(who.owner, name)
-		if label == "" {
-			return store.ErrGone
-		}
-		return poll(r.Context(), func() (done bool, err error) {
-			stream, err := f.store.FindName(r.Context(), label)
-			if err != nil {
-				return true, err
-			}
-			info, err := f.awaitHeader(r.Context(), stream)
-			if err == nil && !who.owns(info) {
-				err = store.ErrGone
-			}
-			if err == nil {
-				err = f.replayMessage(w, about(r, stream), stream, info)
-			}
-			// A run with no stream to show is not idle yet: it may still be saving its answer.
-			return !errors.Is(err, store.ErrGone) && !errors.Is(err, ErrStopped), err
-		})
-	})
-}
-
-// serveStop answers a request to stop the runs that have a name.
-func (f *finder) serveStop(w http.ResponseWriter, r *http.Request, name string) {
-	r = outlastingItsClient(r)
-	f.answerForName(w, r, func(who asker) error {
-		err := f.stopName(r.Context(), who.owner, name)
-		if err == nil {
-			f.sender.sendNothing(w, r)
-		}
-		return err
-	})
-}
-
-// stopName returns ErrGone for a name that no run can have.
-func (f *finder) stopName(ctx context.Context, owner, name string) error {
-	label := nameDigest(owner, name)
-	if label == "" {
-		return store.ErrGone
-	}
-	streams, err := f.store.RunsNamed(ctx, label)
-	if err != nil {
-		return err
-	}
-	return stopAll(ctx, f.store, streams)
-}
-
-func stopAll(ctx context.Context, backend store.Backend, streams []string) error {
-	for _, stream := range streams {
-		if err := backend.Stop(ctx, stream); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// awaitHeader waits until a run has become a stream. If it ends as none, the
-// error is ErrStopped or ErrGone.
-func (f *finder) awaitHeader(ctx context.Context, stream string) (store.Info, error) {
-	f.sender.readers.Add(1)
-	defer f.sender.readers.Add(-1)
-	changed, release := f.store.Watch(stream)
-	defer release()
-	pulse := time.NewTicker(f.pulse)
-	defer pulse.Stop()
-	for {
-		f.store.NoteReader(stream)
-		info, err := f.store.Describe(ctx, stream)
-		switch {
-		case err != nil || info.Header != nil:
-			return info, err
-		case info.State != store.Running:
-			return info, ErrStopped // the store forgets any other run that was never opened
-		}
-		select {
-		case <-changed:
-		case <-pulse.C:
-		case <-ctx.Done():
-			return info, ctx.Err()
-		}
+	case run.info.Header == nil:
+		f.refuser.refuse(w, r, ErrStopped)
+	default:
+		f.replay(w, r, run)
 	}
 }
 
-func (f *finder) replay(w http.ResponseWriter, r *http.Request, stream string, info store.Info) {
-	f.noteResume(r, wire.Place{Stream: stream})
-	maps.Copy(w.Header(), sentHeader(info))
-	f.sender.sendFromStart(w, r, stream, formatOf(info))
+// findRepeated returns the run with an id, if r repeats its request.
+func (f *finder) findRepeated(r *http.Request, id string, spec store.Run) (*found, error) {
+	run, err := f.find(r.Context(), id)
+	switch byID := id == spec.ID; {
+	case byID && errors.Is(err, store.ErrGone):
+		return nil, gone.because("the run with this id has lost its stream")
+	case err != nil:
+		return nil, err
+	case byID && (run.info.Owner != spec.Owner || run.info.Request != spec.Request):
+		return nil, conflict.because("this stream id is taken")
+	case run.info.Owner != spec.Owner:
+		return nil, store.ErrGone
+	case run.info.Request != spec.Request && r.Method != http.MethodGet:
+		return nil, keyReused.because("this key was used for another request")
+	}
+	return run, nil
 }
 
-func (f *finder) noteResume(r *http.Request, at wire.Place) {
+func (f *finder) replay(w http.ResponseWriter, r *http.Request, run *found) {
+	f.noteResume(r, run, 0)
+	addStoredHeader(w.Header(), run.info)
+	f.sender.FromStart(w, r, run.source())
+}
+
+func (f *finder) noteResume(r *http.Request, run *found, after int64) {
 	if r.Method == http.MethodHead {
 		return
 	}
 	f.resumes.Add(1)
-	f.store.NoteResume(at.Stream)
-	f.log.debug(r.Context(), "stream resumed", r, slog.Int64("after", at.After))
+	run.NoteResume()
+	f.log.debug(r.Context(), "stream resumed", r, slog.Int64("after", after))
 }

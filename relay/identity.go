@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash"
 	"net/http"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -45,7 +46,15 @@ func checkName(name string) error {
 	return nil
 }
 
-func ownerDigest(owner string) string { return digest([]byte(owner)) }
+// nobody is the digest of no owner.
+var nobody = digest(nil)
+
+func ownerDigest(owner string) string {
+	if owner == "" {
+		return nobody
+	}
+	return digest([]byte(owner))
+}
 
 // labelDigest stands for one owner's key or name. It is "" if either is: two
 // users with no owner may well choose the same.
@@ -84,15 +93,12 @@ func digest(parts ...[]byte) string {
 
 // addPart puts the part's length first, so that no two lists of parts look alike.
 func addPart(sum hash.Hash, pieces ...[]byte) {
-	_, _ = fmt.Fprintf(sum, "%d:", sizeOf(pieces)) // a hash takes every write
-	for _, piece := range pieces {
-		sum.Write(piece)
-	}
-}
-
-func sizeOf(pieces [][]byte) (size int) {
+	size := 0
 	for _, piece := range pieces {
 		size += len(piece)
 	}
-	return size
+	sum.Write(append(strconv.AppendInt(nil, int64(size), 10), ':'))
+	for _, piece := range pieces {
+		sum.Write(piece)
+	}
 }

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/stitch/stitch/internal/request"
 )
@@ -16,11 +18,12 @@ import (
 type logger struct {
 	to      *slog.Logger
 	runs    bool // Options.LogRuns
+	owners  bool // Options.LogOwner
 	headers []string
 }
 
 func newLogger(o *Options) logger {
-	return logger{to: o.Logger, runs: o.LogRuns && o.Logger != nil, headers: slices.Clone(o.LogHeaders)}
+	return logger{to: o.Logger, runs: o.LogRuns && o.Logger != nil, owners: o.LogOwner, headers: slices.Clone(o.LogHeaders)}
 }
 
 // describe returns what the log may say of a request.
@@ -44,31 +47,42 @@ func (l logger) debug(ctx context.Context, msg string, r *http.Request, attrs ..
 	}
 }
 
-// ended writes a run's last line.
-func (l logger) ended(r *run, result Result, protocol string) {
+// ended writes a run's last line. The attributes say what else is known of it.
+func (l logger) ended(ctx context.Context, result Result, request []slog.Attr, more ...slog.Attr) {
+	outcome := result.Outcome()
 	if !l.runs {
-		if !result.Complete && r.producer != nil {
-			l.warn(r.ctx, "relay: stream left partial", result.Err)
+		switch {
+		case !result.Complete:
+			l.warn(ctx, "relay: stream left partial", result.Err)
+		case outcome == outcomeFailed:
+			l.warn(ctx, "relay: stream failed", result.Err)
 		}
 		return
 	}
-	outcome := result.Outcome()
-	attrs := slices.Concat(withLogID(r.ctx), []slog.Attr{slog.String("end", outcome)}, r.job.described, []slog.Attr{
-		slog.Int64("events", result.Events),
-		slog.Int64("bytes", result.Bytes),
-		slog.String("protocol", protocol),
-		slog.Int("reconnects", r.upstreamSummary().Reconnects),
-		slog.Int64("resumes", r.resumes()),
-		slog.Int64("duration_ms", result.Duration.Milliseconds()),
-	})
+	attrs := slices.Concat(
+		withLogID(ctx), []slog.Attr{slog.String("end", outcome)}, request,
+		[]slog.Attr{slog.Int64("events", result.Events), slog.Int64("bytes", result.Bytes)}, more,
+	)
 	if result.Err != nil {
 		attrs = append(attrs, slog.Any("cause", result.Err))
 	}
 	level := slog.LevelWarn
-	if outcome == outcomeComplete || outcome == outcomeStopped {
+	if result.Err == nil || outcome == outcomeStopped {
 		level = slog.LevelInfo
 	}
-	l.to.LogAttrs(r.ctx, level, "stream ended", attrs...)
+	l.to.LogAttrs(ctx, level, "stream ended", attrs...)
+}
+
+// answeredError writes the only line about a request that the handler has turned down.
+func (l logger) answeredError(ctx context.Context, status int, r *http.Request, owner string) {
+	if l.to == nil {
+		return
+	}
+	attrs := append(l.describe(r), slog.Int("status", status))
+	if l.owners && owner != "" {
+		attrs = append(attrs, slog.String("owner", owner))
+	}
+	l.to.LogAttrs(ctx, slog.LevelWarn, "relay: the handler answered with an error", withLogID(ctx, attrs...)...)
 }
 
 // panicked must be called from the deferred function that recovered, to get the panic's stack.
@@ -82,4 +96,23 @@ func withLogID(ctx context.Context, attrs ...slog.Attr) []slog.Attr {
 		return append(attrs, slog.String("stream", id))
 	}
 	return attrs
+}
+
+// unowned counts the streams that were not relayed for lack of an owner.
+type unowned struct {
+	count    atomic.Int64
+	loggedAt atomic.Pointer[time.Time]
+}
+
+// note warns once a minute at most, even with no Logger: a mistyped cookie would show in no other way.
+func (u *unowned) note(ctx context.Context, log logger) {
+	count, last, now := u.count.Add(1), u.loggedAt.Load(), time.Now()
+	if (last != nil && now.Sub(*last) < time.Minute) || !u.loggedAt.CompareAndSwap(last, &now) {
+		return
+	}
+	cmp.Or(log.to, slog.Default()).LogAttrs(ctx, slog.LevelWarn, "relay: a stream was not relayed, since its request has no owner", withLogID(ctx,
+		slog.Int64("count", count),
+		slog.String("check", "the name of the owner's cookie or header, and that the login or auth route names a user; "+
+			"to relay streams with no owner, set Options.Anonymous or --anonymous"),
+	)...)
 }

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/transport"
+	"github.com/stitch/stitch/protocol"
+	"github.com/stitch/stitch/relay/internal/send"
 )
 
 // Options configure a Relay. The zero value works.
@@ -46,30 +47,35 @@ type Options struct {
 	// AISDK serves the chat routes of Vercel's AI SDK. The zero value serves none.
 	AISDK AISDK
 
-	// Protocols tell the relay how the streams of known APIs end, as they tell the
-	// transport: an answer that ends early is then partial. Set it to protocol.All() if
-	// the handler forwards a model's answer. Of a request's body over 16 KiB, the
-	// protocols get only JSON, without its long strings and deeply nested values.
-	Protocols []transport.Protocol
-	// Terminal, if set, reports whether an event is the last of a stream that no
-	// protocol claims. A handler that returns before it has left a partial stream.
+	// Protocols say how the streams of more APIs end, so that an answer that ends early is
+	// partial. A stream is offered to these, then to Terminal, and then to the built-in
+	// protocols. Of a request's body over 16 KiB, protocols get only JSON, without its
+	// long strings and deeply nested values.
+	Protocols []protocol.Protocol
+	// Terminal, if set, reports whether an event is the last of a stream that none
+	// of Protocols claims. A handler that returns before it has left a partial stream.
 	//
 	// At a terminal event, of either kind, the stream is complete. It ends when the
 	// handler returns, or a second later at most. The handler may go on to save its
 	// answer: no stop cancels it any more, and what it still writes is ignored.
-	Terminal func(transport.Event) bool
+	Terminal func(protocol.Event) bool
+	// NoBuiltinProtocols leaves only Protocols and Terminal to judge how streams end.
+	NoBuiltinProtocols bool
 	// Bare reports whether a new request's stream is to hold the handler's events
 	// and nothing else: no id, retry field or heartbeat. Use it for SDKs that fail
-	// on those. Stitch's clients still resume such a stream; EventSource cannot.
+	// on those; Google's get it anyway. Stitch's clients still resume such a
+	// stream, but EventSource cannot.
 	Bare func(*http.Request) bool
 	// Answers reports whether a new request's answer is to be stored, and resumed by
 	// byte, if it is a 200 but no event stream: JSON lines, audio, or one slow JSON
-	// body. The handler is asked for no content coding. Nil stores event streams only.
+	// body. So is a body of raw tokens that is labelled an event stream, for whose first
+	// byte the header waits up to 5 s. Whatever it says, the answer to a POST with
+	// an id of its client's choosing is stored at a known API's path.
 	Answers func(*http.Request) bool
 	// ExpectStream reports whether a request is for a stream, so that the relay can
 	// refuse it, if it must, before the handler runs. A request is taken to be one
 	// anyway if it has a key, a name or an id of its client's choosing, is picked by
-	// Answers, accepts text/event-stream, or has "stream": true in its JSON.
+	// Answers, accepts text/event-stream, or has "stream": true or alt=sse.
 	// Any other is refused once the handler's headers show a stream, and
 	// the handler is then cancelled.
 	ExpectStream func(*http.Request) bool
@@ -113,8 +119,9 @@ type Options struct {
 	// count as one owner. Zero means 1,000.
 	MaxPerOwner int
 
-	// Logger is told of refusals and partial streams. Nil means silence, except
-	// that a panic goes to slog.Default.
+	// Logger is told of refusals, of streams that end badly, and of a handler's 429 or 5xx.
+	// Nil means silence, except that a panic, and a warning of requests with no owner,
+	// go to slog.Default.
 	Logger *slog.Logger
 	// LogRuns gives every run one last line in the log, "stream ended", with its
 	// outcome, its request's path and how often it was resumed. At debug level, each
@@ -126,6 +133,22 @@ type Options struct {
 	// if owners are users' ids, and not credentials.
 	LogOwner bool
 }
+
+// An Overlap says what a run does if another, on any instance, still has its name.
+// A request that joins a run, by its key or its id, is no second run.
+type Overlap int
+
+const (
+	// OverlapAllow lets both run. The name points to the newer.
+	OverlapAllow Overlap = iota
+	// OverlapReplace stops the first. The second's handler is called once the first's
+	// handler and [Options.OnEnd] have returned, so that answers are saved in order;
+	// or after 15 s and [Options.StopGrace], if they take longer.
+	OverlapReplace
+	// OverlapRefuse answers the second with 409, and calls no handler. If the first's
+	// stream has ended, and it is only saving its answer, it is waited for, up to 15 s.
+	OverlapRefuse
+)
 
 // A Store keeps a relay's streams. Get one from [NewMemoryStore] or from
 // package redisstore or pgstore. It is opaque, so that it can still change.
@@ -170,5 +193,5 @@ func positiveOr[T ~int | ~int64](value, fallback T) T { return cmp.Or(max(value,
 // pulse is how often a reader shows itself to the store, and looks whether the
 // stream's producer has died.
 func (o *Options) pulse() time.Duration {
-	return min(maxHeartbeatGap, max(o.Abandon/4, time.Millisecond))
+	return min(send.MaxHeartbeatGap, max(o.Abandon/4, time.Millisecond))
 }

@@ -29,6 +29,9 @@ type asker struct {
 	denied *DeniedError
 }
 
+// relays reports whether an asker's requests may start streams.
+func (o *Options) relays(who asker) bool { return who.owner != "" || o.Anonymous }
+
 // identify asks the application. Its error means that nobody can tell who is asking.
 func (o *Options) identify(r *http.Request) (asker, error) {
 	if o.Authenticate == nil {
@@ -44,7 +47,10 @@ func (o *Options) identify(r *http.Request) (asker, error) {
 	return asker{owner: owner}, nil
 }
 
-func (a asker) owns(info store.Info) bool { return info.Owner == ownerDigest(a.owner) }
+// mayOpen is true for anybody if the stream has no owner, since its URL is then its secret.
+func (a asker) mayOpen(info store.Info) bool {
+	return info.Owner == nobody || info.Owner == ownerDigest(a.owner)
+}
 
 // explain replaces "no such stream" by the reason why this asker cannot have found it.
 func (a asker) explain(err error) error {

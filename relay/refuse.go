@@ -2,6 +2,7 @@ package relay
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/wire"
+	"github.com/stitch/stitch/relay/internal/send"
+	"github.com/stitch/stitch/relay/internal/upload"
 )
 
 // A reason is one kind of refusal.
@@ -31,12 +34,13 @@ var (
 	ownerLimit   = reason{"owner_limit", http.StatusTooManyRequests}
 	bodyMemory   = reason{"request_memory", http.StatusServiceUnavailable}
 	storeFull    = reason{"store_full", http.StatusServiceUnavailable}
+	storeLost    = reason{"store_down", http.StatusGone}
 	storeDown    = reason{"store_down", http.StatusServiceUnavailable}
 	shuttingDown = reason{"shutdown", http.StatusServiceUnavailable}
 
 	reasons = []reason{
 		badRequest, bodyStalled, forbidden, unauthorized, deniedAccess, authDown, conflict, keyReused, gone, bodyTooLarge,
-		ownerLimit, bodyMemory, storeFull, storeDown, shuttingDown,
+		ownerLimit, bodyMemory, storeFull, storeLost, storeDown, shuttingDown,
 	}
 )
 
@@ -68,36 +72,47 @@ func refusalFor(err error) *refusal {
 		}
 		return refused
 	}
-	switch {
-	case errors.Is(err, errAuthDown):
-		return authDown.because(errAuthDown.Error())
-	case errors.Is(err, ErrStopped):
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return bodyTooLarge.because(fmt.Sprintf("the request's body is larger than %d bytes", tooLarge.Limit))
+	}
+	if errors.Is(err, ErrStopped) {
 		// Not a 5xx, at which an SDK would start the work again.
 		return &refusal{gone, ErrStopped.Error(), http.Header{wire.OutcomeHeader: {wire.Stopped}}}
-	case errors.Is(err, ErrAbandoned):
-		return gone.because(ErrAbandoned.Error())
-	case errors.Is(err, ErrShutdown):
-		return shuttingDown.because(ErrShutdown.Error())
-	case errors.Is(err, store.ErrGone):
-		return gone.because(store.ErrGone.Error())
-	case errors.Is(err, store.ErrNameTaken):
-		return conflict.because("another run with this name has not ended")
-	case errors.Is(err, ErrOwnerLimit):
-		return ownerLimit.because(ErrOwnerLimit.Error())
-	case errors.Is(err, store.ErrFull):
-		return storeFull.because(store.ErrFull.Error())
+	}
+	for _, known := range plainRefusals {
+		if errors.Is(err, known.err) {
+			return known.reason.because(known.err.Error())
+		}
 	}
 	return storeDown.because("the store is unavailable")
 }
 
+// plainRefusals are the errors whose own text a client may be told.
+var plainRefusals = []struct {
+	err    error
+	reason reason
+}{
+	{errAuthDown, authDown},
+	{ErrAbandoned, gone},
+	{ErrSilent, gone},
+	{ErrShutdown, shuttingDown},
+	{ErrOwnerLimit, ownerLimit},
+	{store.ErrGone, gone},
+	{store.ErrNameTaken, conflict},
+	{store.ErrFull, storeFull},
+	{upload.ErrNoRoom, bodyMemory},
+	{upload.ErrStalled, bodyStalled},
+	{upload.ErrUnreadable, badRequest},
+}
+
 // A refuser answers, counts and logs the requests that the relay will not serve.
 type refuser struct {
-	origins allowedOrigins
+	origins send.Origins
 	log     logger
 	counts  map[string]*atomic.Int64 // by label
 }
 
-func newRefuser(origins allowedOrigins, log logger) *refuser {
+func newRefuser(origins send.Origins, log logger) *refuser {
 	f := &refuser{origins: origins, log: log, counts: map[string]*atomic.Int64{}}
 	for _, r := range reasons {
 		f.counts[r.label] = new(atomic.Int64)
@@ -115,8 +130,8 @@ func (f *refuser) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if id := LogID(r.Context()); id != "" {
 		w.Header().Set(wire.RunHeader, id)
 	}
-	exposeOwn(w.Header())
-	f.origins.setHeader(w.Header(), r)
+	send.ExposeOwn(w.Header())
+	f.origins.SetHeader(w.Header(), r)
 	w.Header().Set("Cache-Control", "no-store") // a 410 may be cached otherwise
 	if refused.reason.temporary() {
 		w.Header().Set("Retry-After", "1")

@@ -6,23 +6,27 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/stitch/stitch/internal/ends"
+	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/transport"
+	"github.com/stitch/stitch/protocol"
+	"github.com/stitch/stitch/relay/internal/aisdk"
+	"github.com/stitch/stitch/relay/internal/capture"
+	"github.com/stitch/stitch/relay/internal/send"
+	"github.com/stitch/stitch/relay/internal/upload"
 )
 
 // Relay is the middleware. Make one with [New].
 type Relay struct {
-	next    http.Handler
-	store   store.Backend
-	origins allowedOrigins
-	chat    *chatRoutes
+	next  http.Handler
+	store store.Backend
 
 	runs    *runSet
-	bodies  *bodyBudget
+	lost    *lostRuns
+	bodies  *upload.Budget
 	refuser *refuser
-	sender  *sender
+	sender  *send.Sender
 	finder  *finder
+	names   *names
 	starter *starter
 }
 
@@ -31,20 +35,24 @@ func New(next http.Handler, o Options) *Relay {
 	options := o.withDefaults()
 	backend := store.Unseal(options.Store)
 	log := newLogger(options)
-	origins := newAllowedOrigins(options.AllowOrigins)
-	judges := ends.Of(transport.New(nil, transport.Policy{Protocols: o.Protocols, Rules: transport.Rules{Terminal: o.Terminal}}))
-	events := newEventBudget(backend.Stats().Limit)
+	origins := send.NewOrigins(o.AllowOrigins)
+	chat := aisdk.NewRoutes(o.AISDK.Path)
+	catalog := completion.NewCatalog(completion.Config{
+		Protocols: o.Protocols, Rules: &protocol.Rules{Terminal: o.Terminal}, NoBuiltins: o.NoBuiltinProtocols,
+	})
 
-	rl := &Relay{next: next, store: backend, origins: origins, runs: newRunSet()}
-	rl.bodies = newBodyBudget(options, o.Owner != nil || o.Authenticate != nil)
+	rl := &Relay{next: next, store: backend, runs: newRunSet(), lost: watchLostRuns(backend, o.OnLost, log)}
+	rl.bodies = upload.NewBudget(options.MaxRequestMemory, o.Owner != nil || o.Authenticate != nil)
 	rl.refuser = newRefuser(origins, log)
-	rl.sender = &sender{store: backend, origins: origins, pulse: options.pulse(), log: log}
-	rl.finder = &finder{store: backend, identify: options.identify, pulse: options.pulse(), sender: rl.sender, refuser: rl.refuser, log: log}
-	rl.chat = newChatRoutes(options.AISDK, origins, rl.finder)
-	rl.finder.isChat = rl.chat.isAtPath
+	rl.sender = &send.Sender{Origins: origins, Pulse: options.pulse(), OnCutOff: func(ctx context.Context, err error) {
+		log.warn(ctx, "relay: a reader was cut off", err)
+	}}
+	rl.finder = &finder{options: options, store: backend, chat: chat, sender: rl.sender, refuser: rl.refuser, log: log}
+	rl.names = &names{finder: rl.finder}
 	rl.starter = &starter{
-		shared: &shared{options: options, store: backend, judges: judges, eventBudget: events, log: log},
-		next:   next, chat: rl.chat, runs: rl.runs, bodies: rl.bodies, finder: rl.finder, sender: rl.sender, refuser: rl.refuser,
+		shared:   &shared{options: options, store: backend, catalog: catalog, eventBudget: capture.NewBudget(backend.Stats().Limit), log: log},
+		examiner: examiner{options: options, catalog: catalog, chat: chat},
+		next:     next, runs: rl.runs, bodies: rl.bodies, finder: rl.finder, sender: rl.sender, refuser: rl.refuser,
 	}
 	return rl
 }
@@ -55,7 +63,7 @@ func (rl *Relay) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		rl.preflight(w, r)
 		return
 	}
-	if rl.finder.serve(w, r) || rl.chat.serve(w, r) {
+	if rl.finder.serve(w, r) || rl.names.serveChat(w, r) {
 		return
 	}
 	rl.starter.start(w, r)
@@ -63,25 +71,26 @@ func (rl *Relay) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // preflight starts no run: a browser's preflight carries no credentials.
 func (rl *Relay) preflight(w http.ResponseWriter, r *http.Request) {
-	if rl.origins.allows(r) && (isRelayURL(r.URL) || rl.chat.isRoute(r.URL)) {
-		rl.origins.answerPreflight(w, r)
+	_, action := rl.finder.chat.Match(r)
+	if rl.sender.Origins.Allows(r) && (isRelayURL(r.URL) || action != aisdk.None) {
+		rl.sender.Origins.AnswerPreflight(w, r)
 		return
 	}
 	rl.next.ServeHTTP(w, r)
 }
 
 // Follow answers r with the newest run that r's owner has under name: from its
-// first event, and then live. It waits for a run that has sent no headers yet.
-// It answers 204 if there is no such run, or if its handler and [Options.OnEnd]
+// first event, and then live. It waits for a run that has sent no headers yet; after
+// 10 s it sends its own, and heartbeats. It answers 204 if there is no such run, or if its handler and [Options.OnEnd]
 // have returned.
 //
 // The stream is resumed and stopped at r's own path, so mount the handler that
 // calls Follow on a pattern with no method.
 func (rl *Relay) Follow(w http.ResponseWriter, r *http.Request, name string) {
 	if r.Method == http.MethodOptions {
-		rl.origins.answerPreflight(w, r)
+		rl.sender.Origins.AnswerPreflight(w, r)
 	} else if !rl.finder.serve(w, r) {
-		rl.finder.follow(w, r, name)
+		rl.names.follow(w, r, name)
 	}
 }
 
@@ -89,20 +98,26 @@ func (rl *Relay) Follow(w http.ResponseWriter, r *http.Request, name string) {
 // not wait for the handler to return. It fails only if the store does: an idle
 // name is no error.
 func (rl *Relay) Stop(ctx context.Context, owner, name string) error {
-	if err := rl.finder.stopName(ctx, owner, name); !errors.Is(err, store.ErrGone) {
+	if err := rl.names.stop(ctx, owner, name); !errors.Is(err, store.ErrGone) {
 		return err
 	}
 	return nil
 }
 
-// Shutdown refuses new work with 503, and waits until the running handlers and
-// [Options.OnEnd] have returned. Streams can still be read and resumed. If ctx
+// Shutdown refuses new work with 503, and waits until the running handlers, [Options.OnEnd]
+// and [Options.OnLost] have returned. Streams can still be read and resumed. If ctx
 // ends first, Shutdown cancels the handlers with [ErrShutdown], gives them a
 // quarter of a second to return, and returns ctx's error. Their streams are partial.
 //
 // Call it before [http.Server.Shutdown], which waits for the readers, but knows
 // nothing of handlers that have outlived their connections.
-func (rl *Relay) Shutdown(ctx context.Context) error { return rl.runs.drain(ctx) }
+func (rl *Relay) Shutdown(ctx context.Context) error {
+	rl.lost.stopWatching()
+	if err := rl.runs.drain(ctx); err != nil {
+		return err
+	}
+	return rl.lost.await(ctx)
+}
 
 // Ping asks once whether the store answers. It is for a readiness probe, which
 // should allow for a short outage, as running streams do.
@@ -140,11 +155,13 @@ func (rl *Relay) Stats() Stats {
 	stored := rl.store.Stats()
 	return Stats{
 		Running:          rl.runs.count(),
-		Readers:          int(rl.sender.readers.Load()),
-		RequestMemory:    rl.bodies.inUse(),
+		Readers:          rl.sender.Readers(),
+		RequestMemory:    rl.bodies.InUse(),
 		StoreMemory:      stored.Bytes,
 		StoreMemoryLimit: stored.Limit,
 		Resumes:          rl.finder.resumes.Load(),
+		Unowned:          rl.starter.unowned.count.Load(),
+		Lost:             rl.lost.count.Load(),
 		StoreFailures:    stored.Failures,
 		Refusals:         rl.refuser.totals(),
 	}

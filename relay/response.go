@@ -4,14 +4,17 @@ import (
 	"bufio"
 	"cmp"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
+	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/sse"
-	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/wire"
+	"github.com/stitch/stitch/relay/internal/capture"
+	"github.com/stitch/stitch/relay/internal/send"
 )
 
 // A mode says where the handler's writes go. It changes once, from undecided.
@@ -24,186 +27,34 @@ const (
 	refused        // nowhere: the stream could not begin
 )
 
-var errCompressed = errors.New("it is compressed; compression belongs outside the relay")
+// firstByteWait is how long the header of an event stream that Options.Answers has
+// picked waits for the bytes which show whether it is raw. Clients wait longer in silence.
+const firstByteWait = send.MaxHeartbeatGap / 2
+
+var errUnknownCoding = errors.New("its Content-Encoding cannot be decoded; compression belongs outside the relay")
 
 // A response is the handler's ResponseWriter. It has no Unwrap, since the
 // client's writer is gone while a stream's handler runs on.
 type response struct {
 	run    *run
-	isHEAD bool
 	header http.Header
 
 	mu       sync.Mutex
 	client   http.ResponseWriter // nil once streaming or refused
-	recorder recorder            // set once streaming
+	recorder capture.Recorder    // set once streaming
+	// A 200 that is to be stored may wait for its first bytes to show its type.
+	held    http.Header
+	opening []byte
 
-	decided      chan struct{} // closed when mode, streamHeader and format are final
+	decided      chan struct{} // closed when the fields below are final
 	mode         mode
 	streamHeader http.Header
-	format       format
+	format       send.Format
+	refusal      error
 }
 
-func newResponse(w http.ResponseWriter, r *http.Request, run *run) *response {
-	return &response{
-		run: run, isHEAD: r.Method == http.MethodHead, header: w.Header().Clone(),
-		client: w, decided: make(chan struct{}),
-	}
-}
-
-// end is called when the handler has returned or panicked. It ends the run's writing.
-func (w *response) end(aborted bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.mode == undecided && aborted {
-		w.pass(errAborted)
-	}
-	w.commit(http.StatusOK)
-	switch {
-	case w.mode == passing:
-		w.copyHeader() // for its trailers
-	case aborted:
-		w.run.close(errAborted)
-	case w.run.writeErr() == nil:
-		w.run.close(cmp.Or(w.recorder.end(), errFinished))
-	}
-}
-
-// stopped answers for a stopped handler, which may take long to notice.
-func (w *response) stopped() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.mode == undecided {
-		w.decideStopped()
-	}
-	if events, ok := w.recorder.(*eventRecorder); ok && w.run.job.chatTurn {
-		events.endWith(abortedTurn...)
-	}
-}
-
-// refuse answers for a handler that will not be called.
-func (w *response) refuse() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	switch {
-	case w.mode != undecided:
-	case w.isStopped():
-		w.decideStopped()
-	default:
-		w.decide(refused)
-	}
-}
-
-// protocol names the API by whose rules the stream was judged, or returns "".
-func (w *response) protocol() string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.recorder == nil {
-		return ""
-	}
-	return w.recorder.protocol()
-}
-
-func (w *response) startsStream(status int) bool {
-	stored := sse.IsStream(status, w.header) || (status == http.StatusOK && w.run.job.anyAnswer)
-	return stored && !w.isHEAD && !sse.Encoded(w.header)
-}
-
-// commit decides the mode from the handler's status and header, if it is still open.
-func (w *response) commit(status int) {
-	switch {
-	case w.mode != undecided:
-	case !w.startsStream(status):
-		if sse.IsMediaType(w.header.Get("Content-Type")) && sse.Encoded(w.header) {
-			w.run.log.warn(w.run.ctx, "relay: a stream will not resume", errCompressed)
-		}
-		w.pass(errNoStream)
-	case w.run.writeErr() == nil:
-		w.stream(w.header.Clone())
-	case w.isStopped():
-		w.decideStopped()
-	default:
-		w.decide(refused)
-	}
-}
-
-func (w *response) isStopped() bool { return errors.Is(w.run.writeErr(), ErrStopped) }
-
-func (w *response) pass(cause error) {
-	w.run.close(cause)
-	if w.isStopped() {
-		// A cancelled handler tends to answer 5xx, at which an SDK starts the work again.
-		w.decideStopped()
-		return
-	}
-	w.run.awaitEnd(quickAnswer) // so that the key is free when the client tries again
-	w.copyHeader()
-	w.decide(passing)
-}
-
-// copyHeader gives the client the header of a response that passes through.
-func (w *response) copyHeader() {
-	replaceHeader(w.client.Header(), w.header)
-	wire.Unmark(w.client.Header()) // a relay further in cannot be resumed through this one
-	w.client.Header().Set(wire.RunHeader, w.run.job.logID)
-	if w.run.job.chosenID {
-		expose(w.client.Header(), wire.RunHeader) // by it the client knows that a 5xx is no gateway's
-	}
-}
-
-// decideStopped does not read the handler's header, which the handler may be changing.
-func (w *response) decideStopped() {
-	if !w.run.job.chatTurn {
-		w.decide(refused)
-		return
-	}
-	header := w.client.Header().Clone()
-	header.Set("Content-Type", sse.MediaType)
-	w.stream(header)
-}
-
-func (w *response) stream(header http.Header) {
-	if w.run.job.chatTurn && header.Get(wire.AISDKHeader) == "" {
-		header.Set(wire.AISDKHeader, "v1")
-	}
-	var rec recorder
-	rec, w.format = newRecorder(w.run, header)
-	if err := w.open(header); err != nil {
-		w.run.fail(err)
-		w.decide(refused)
-		return
-	}
-	w.streamHeader = header
-	w.recorder = rec
-	w.decide(streaming)
-}
-
-func (w *response) open(header http.Header) error {
-	if w.run.producer == nil {
-		// The handler is being paid for already, so an outage is worth waiting out.
-		if _, err := w.run.begin(store.Patience); err != nil {
-			return err
-		}
-	}
-	stored := storedHeader(header, w.client.Header())
-	noteEarlierRuns(stored, w.run)
-	ctx, cancel := w.run.storeContext()
-	defer cancel()
-	open := w.run.producer.Open
-	if w.format.byByte {
-		open = w.run.producer.OpenBytes
-	}
-	if err := open(ctx, stored); err != nil {
-		return storeCause(err)
-	}
-	return nil
-}
-
-func (w *response) decide(m mode) {
-	w.mode = m
-	if m != passing {
-		w.client = nil
-	}
-	close(w.decided)
+func newResponse(w http.ResponseWriter, run *run) *response {
+	return &response{run: run, header: w.Header().Clone(), client: w, decided: make(chan struct{})}
 }
 
 func (w *response) Header() http.Header { return w.header }
@@ -211,77 +62,53 @@ func (w *response) Header() http.Header { return w.header }
 func (w *response) WriteHeader(status int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	interim := status < http.StatusOK && status != http.StatusSwitchingProtocols
-	if status == http.StatusOK && w.mode == undecided && w.lacksType() {
-		return // the first bytes will show it
-	}
-	if interim && w.mode == undecided {
+	w.run.wrote.Store(true)
+	if interim := status < http.StatusOK && status != http.StatusSwitchingProtocols; !interim {
+		w.setStatus(status)
+		if w.mode == passing {
+			w.client.WriteHeader(status)
+		}
+	} else if w.mode == undecided && w.held == nil {
 		// The client's header goes back to what it was, which is how storedHeader knows the handler's part.
 		defer replaceHeader(w.client.Header(), w.client.Header().Clone())
 		replaceHeader(w.client.Header(), w.header)
-	} else {
-		w.commit(status)
-	}
-	if w.client != nil {
 		w.client.WriteHeader(status)
 	}
 }
 
-// passes commits the response, and reports whether it goes to the client. Those
-// writes hold no lock, so that a deadline set from another goroutine can end them.
-func (w *response) passes(status int) bool {
-	select {
-	case <-w.decided:
-	default:
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.commit(status)
-	}
-	return w.mode == passing
-}
-
-// lacksType reports whether net/http would guess the type of an answer that is to be stored.
-func (w *response) lacksType() bool {
-	_, isSet := w.header["Content-Type"]
-	return w.run.job.anyAnswer && !isSet
-}
-
 func (w *response) Write(p []byte) (int, error) {
-	if len(p) > 0 && w.lacksType() && !sse.Encoded(w.header) {
-		w.header.Set("Content-Type", http.DetectContentType(p))
-	}
 	if w.passes(http.StatusOK) {
-		return w.client.Write(p)
+		return w.client.Write(p) // with no lock, so that a deadline set from another goroutine can end it
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.run.writeErr() != nil {
-		if err := w.lateWriteErr(); err != nil {
-			return 0, err
-		}
-		_ = w.run.unfinished.set(0) // only growing can fail
-	} else if err := w.recorder.write(p); err != nil {
-		w.run.fail(err)
+	if len(p) > 0 {
+		w.run.wrote.Store(true)
+	}
+	if w.mode == undecided && !w.showsType(p) {
+		w.opening = append(w.opening, p...)
+		return len(p), nil
+	}
+	w.release(p)
+	if err := w.record(p); err != nil {
 		return 0, err
 	}
 	return len(p), nil
 }
 
-// lateWriteErr is nil while the handler may write, and while it runs on after its last
-// event. A proxy would answer an error by cutting off an upstream that is still saving.
-func (w *response) lateWriteErr() error {
-	if w.run.isSaving() {
-		return nil
-	}
-	return w.run.writeErr()
-}
-
 func (w *response) Flush() { _ = w.FlushError() }
 
-// FlushError has nothing to do for a stream, whose events are stored as they are written.
+// FlushError has little to do for a stream, whose events are stored as they are written.
 func (w *response) FlushError() error {
 	if w.passes(http.StatusOK) {
 		return http.NewResponseController(w.client).Flush()
+	}
+	if !w.isDecided() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if lacksType(w.held) {
+			w.release(nil) // as net/http would, which guesses no type either
+		}
 	}
 	return w.lateWriteErr()
 }
@@ -312,4 +139,218 @@ func (w *response) control(call func(*http.ResponseController) error) error {
 		return nil
 	}
 	return call(http.NewResponseController(w.client))
+}
+
+// end is called when the handler has returned or panicked. It ends the run's writing.
+func (w *response) end(aborted bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.mode == undecided && w.held == nil && aborted {
+		w.pass(errAborted)
+	}
+	w.setStatus(http.StatusOK)
+	w.release(nil)
+	switch {
+	case w.mode == passing:
+		w.copyHeader() // for its trailers
+	case aborted:
+		w.run.close(errAborted)
+	case w.run.writeErr() == nil:
+		w.run.close(cmp.Or(w.recorder.End(), errFinished))
+	}
+	if w.recorder != nil {
+		w.recorder.Close()
+	}
+}
+
+// cutShort answers for a handler whose run has failed. That handler may take long to notice, or never be called.
+func (w *response) cutShort() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.release(nil)
+	if w.mode == undecided {
+		w.answerFailure()
+	}
+	if w.recorder != nil && w.endsAtStop() {
+		w.recorder.EndWith(w.run.job.turn.AtStop)
+	}
+}
+
+// protocol names the API by whose rules the stream was judged, or returns "".
+func (w *response) protocol() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.recorder == nil {
+		return ""
+	}
+	return w.recorder.Protocol()
+}
+
+func (w *response) isDecided() bool {
+	select {
+	case <-w.decided:
+		return true
+	default:
+		return false
+	}
+}
+
+// passes gives the response a status if it has none, and reports whether it goes to the client.
+func (w *response) passes(status int) bool {
+	if !w.isDecided() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.setStatus(status)
+	}
+	return w.mode == passing
+}
+
+// lateWriteErr is nil while the handler may write, and while it runs on after its last
+// event. A proxy would answer an error by cutting off an upstream that is still saving.
+func (w *response) lateWriteErr() error {
+	if w.run.isSaving() {
+		return nil
+	}
+	return w.run.writeErr()
+}
+
+// The methods below are called with the lock held.
+
+// setStatus takes the handler's status and header, unless it has done so. It decides the mode, or holds the header.
+func (w *response) setStatus(status int) {
+	if w.mode != undecided || w.held != nil {
+		return
+	}
+	job := &w.run.job
+	isEvents, codings := sse.IsStream(status, w.header), decode.Of(w.header)
+	switch storable := job.request.Method != http.MethodHead && (isEvents || (status == http.StatusOK && job.anyAnswer)); {
+	case !storable:
+		if (status == http.StatusTooManyRequests || status >= http.StatusInternalServerError) && w.run.ctx.Err() == nil {
+			w.run.log.answeredError(w.run.ctx, status, job.request, job.owner)
+		}
+	case job.unowned:
+		w.run.unowned.note(w.run.ctx, w.run.log)
+	case !codings.Known():
+		w.run.log.warn(w.run.ctx, "relay: a stream will not resume", errUnknownCoding)
+	default:
+		w.held = w.header.Clone()
+		if !codings.None() || !(lacksType(w.held) || (isEvents && job.picked && job.turn.IsLast == nil)) {
+			w.release(nil)
+		} else if isEvents {
+			time.AfterFunc(firstByteWait, func() {
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				w.release(nil)
+			})
+		}
+		return
+	}
+	w.pass(errNoStream)
+}
+
+// showsType reports whether the header need not wait for more than p.
+func (w *response) showsType(p []byte) bool {
+	return len(p) > 0 && (lacksType(w.held) || capture.OpeningOf(append(w.opening, p...)) != capture.Unknown)
+}
+
+// release begins the stream whose header is held, if there is one. The handler is about to write next.
+func (w *response) release(next []byte) {
+	if w.mode != undecided || w.held == nil {
+		return
+	}
+	if w.run.writeErr() != nil {
+		w.answerFailure()
+		return
+	}
+	first := next
+	if w.opening != nil {
+		first = append(w.opening, next...)
+	}
+	w.stream(w.held, first)
+	if w.opening != nil {
+		_ = w.record(w.opening) // the next write fails too
+	}
+}
+
+func (w *response) record(p []byte) error {
+	if w.run.writeErr() != nil {
+		w.run.unfinished.Release()
+		return w.lateWriteErr()
+	}
+	err := w.recorder.Write(p)
+	if errors.Is(err, capture.ErrNoRoom) {
+		err = storeCause(err)
+	}
+	if err != nil {
+		w.run.fail(err)
+	}
+	return err
+}
+
+func (w *response) pass(cause error) {
+	w.run.close(cause)
+	if err := w.run.writeErr(); errors.Is(err, ErrStopped) || errors.Is(err, ErrSilent) || errors.Is(err, ErrStoreLost) {
+		// A cancelled handler tends to answer 5xx, at which an SDK starts the work again.
+		w.answerFailure()
+		return
+	}
+	w.run.awaitEnd(quickAnswer) // so that the key is free when the client tries again
+	w.copyHeader()
+	w.decide(passing)
+}
+
+// copyHeader gives the client the header of a response that passes through.
+func (w *response) copyHeader() {
+	h := w.client.Header()
+	replaceHeader(h, w.header)
+	wire.Unmark(h) // a relay further in cannot be resumed through this one
+	h.Set(wire.RunHeader, w.run.job.spec.Mark)
+	if len(w.run.job.request.Header[wire.StreamHeader]) > 0 {
+		send.Expose(h, wire.RunHeader) // by it the client knows that a 5xx is no gateway's
+	}
+}
+
+// endsAtStop reports whether the run has been stopped, and has events of its own for that.
+func (w *response) endsAtStop() bool {
+	return w.run.job.turn.AtStop != nil && errors.Is(w.run.writeErr(), ErrStopped)
+}
+
+// answerFailure does not read the handler's header, which the handler may be changing.
+func (w *response) answerFailure() {
+	if !w.endsAtStop() {
+		w.refuse(w.run.writeErr())
+		return
+	}
+	header := w.client.Header().Clone()
+	header.Set("Content-Type", sse.MediaType)
+	w.stream(header, nil)
+}
+
+func (w *response) stream(header http.Header, first []byte) {
+	recorder, format := newRecorder(w.run, header, first)
+	if err := openStream(w.run, storedHeader(header, w.client.Header()), format.ByByte); err != nil {
+		recorder.Close()
+		w.run.fail(err)
+		w.refuse(w.run.writeErr())
+		return
+	}
+	w.streamHeader, w.recorder, w.format = header, recorder, format
+	w.decide(streaming)
+}
+
+func (w *response) refuse(cause error) {
+	if _, worded := errors.AsType[*refusal](cause); !worded && w.run.producer != nil && errors.Is(cause, ErrStoreLost) {
+		// The work may have been paid for, so this must not invite a retry.
+		cause = fmt.Errorf("%w: %w", storeLost.because("the run was lost"), cause)
+	}
+	w.refusal = cause
+	w.decide(refused)
+}
+
+func (w *response) decide(m mode) {
+	w.mode = m
+	if m != passing {
+		w.client = nil
+	}
+	close(w.decided)
 }

@@ -1,10 +1,12 @@
 package relay
 
 import (
-	"context"
 	"errors"
-	"net/http"
+	"strings"
 	"time"
+
+	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/relay/internal/capture"
 )
 
 // These say why a run was cut short. Test for them with [errors.Is], in the
@@ -24,7 +26,7 @@ var (
 	// [Options.MaxPerOwner] running. See [Options.ExpectStream].
 	ErrOwnerLimit = errors.New("the owner has too many running streams")
 	// ErrTooLarge means that the stream passed [Options.MaxStreamSize].
-	ErrTooLarge = errors.New("the stream is larger than the relay's limit")
+	ErrTooLarge = capture.ErrTooLarge
 	// ErrSilent means that the handler wrote nothing for [Options.MaxSilence].
 	ErrSilent = errors.New("the handler was silent for too long")
 	// ErrFailed means that the stream ended in its API's own error event.
@@ -47,8 +49,8 @@ type Result struct {
 	// one of this package's errors, or says what the handler did wrong: it
 	// panicked, or returned inside an event or before its Terminal event.
 	Err error
-	// Complete reports whether readers get a clean end. They can even with
-	// ErrStopped: see [Options.StopGrace] and [AISDK].
+	// Complete reports whether readers get a clean end. They do with ErrFailed, and
+	// can with ErrStopped: see [Options.StopGrace] and [AISDK]. For a bill, go by Outcome.
 	Complete bool
 
 	// Events and Bytes measure what was handed to the store.
@@ -62,6 +64,7 @@ type Result struct {
 const (
 	outcomeComplete = "complete"
 	outcomeStopped  = "stopped"
+	outcomeFailed   = "failed"
 )
 
 // Outcome says in one word how the run ended, for a bill, a log or a metric:
@@ -79,7 +82,7 @@ func (r Result) Outcome() string {
 	case errors.Is(r.Err, ErrStopped):
 		return outcomeStopped
 	case errors.Is(r.Err, ErrFailed), errors.Is(r.Err, ErrSilent), errors.Is(r.Err, ErrInstanceLost):
-		return "failed"
+		return outcomeFailed
 	case r.Complete, r.finished:
 		return outcomeComplete
 	case errors.Is(r.Err, ErrAbandoned):
@@ -99,37 +102,13 @@ func (r Result) Cause() string {
 	if r.Err == nil {
 		return ""
 	}
-	return r.Err.Error()
-}
-
-type streamIDKey struct{}
-
-// StreamID returns the id of a run's stream, given the context of its handler or
-// of [Options.OnEnd]. For any other context it returns "". With no
-// [Options.Owner], whoever knows the id can read the stream.
-func StreamID(ctx context.Context) string {
-	id, _ := ctx.Value(streamIDKey{}).(string)
-	return id
-}
-
-// LogID returns a short digest of [StreamID], which is safe to log: it joins the
-// lines about one stream, and opens nothing. The relay's own lines have it as "stream",
-// and the handler's request and the client's response as the header Stitch-Run.
-func LogID(ctx context.Context) string {
-	id := StreamID(ctx)
-	if id == "" {
-		return ""
+	const longest = 300
+	text := r.Err.Error()
+	if failed, ok := errors.AsType[*failure.Error](r.Err); ok {
+		text = strings.Replace(text, failed.Error(), failed.What.Error(), 1) // its advice is for the operator
 	}
-	return logID(id)
-}
-
-func logID(stream string) string { return digest([]byte(stream))[:12] }
-
-// about returns r with a note of the stream that it is about, for the log and for Stitch-Run.
-func about(r *http.Request, stream string) *http.Request {
-	return r.WithContext(withStreamID(r.Context(), stream))
-}
-
-func withStreamID(ctx context.Context, id string) context.Context {
-	return context.WithValue(ctx, streamIDKey{}, id)
+	if len(text) > longest {
+		text = strings.ToValidUTF8(text[:longest], "") + "…"
+	}
+	return text
 }

@@ -9,8 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/stitch/stitch/internal/ends"
+	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/relay/internal/capture"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -18,18 +19,24 @@ import (
 // handler that has a little more to write or to save.
 const terminalLinger = time.Second
 
-// A run's writing can end for these causes too, neither of which is a failure.
+// quickAnswer is how long a client is kept waiting for a store that is down,
+// where no work is at stake.
+const quickAnswer = 3 * time.Second
+
+// A run's writing can end for these causes too. Only the last is a failure.
 var (
 	errFinished = errors.New("the stream has ended")
 	errNoStream = errors.New("the response is no stream")
+	errAborted  = errors.New("the handler aborted")
 )
 
 // shared is what all runs of one relay use.
 type shared struct {
 	options     *Options
 	store       store.Backend
-	judges      ends.Judges
-	eventBudget *eventBudget
+	catalog     *completion.Catalog
+	eventBudget *capture.Budget
+	unowned     unowned
 	log         logger
 }
 
@@ -43,8 +50,8 @@ type run struct {
 	*shared
 	job   job
 	began time.Time
-	// onStop is called once a stop has ended the writing, before the store is told.
-	onStop func()
+	// onCutShort is called once a stop or silence has ended the writing, before the store is told.
+	onCutShort func()
 
 	// ctx is the handler's: the request's values, without its cancellation.
 	ctx    context.Context
@@ -54,10 +61,13 @@ type run struct {
 	endWriting context.CancelCauseFunc
 	ending     atomic.Bool // the last event is on its way to the store
 	terminal   atomic.Bool // and the store has taken it
+	lingering  atomic.Pointer[time.Timer]
 
 	// The handler's side writes these.
 	events, bytes atomic.Int64 // handed to the store
-	unfinished    unfinishedEvent
+	wrote         atomic.Bool  // since the run's own goroutine last looked
+	unfinished    capture.Unfinished
+	failure       atomic.Pointer[string]            // the API's own error, in which the stream ends so far
 	trailer       atomic.Pointer[[]byte]            // the text that follows the latest event
 	upstream      atomic.Pointer[transport.Summary] // from Upstream
 
@@ -70,8 +80,8 @@ type runKey struct{}
 
 func newRun(request context.Context, j job, s *shared) *run {
 	r := &run{shared: s, job: j, began: time.Now(), ended: make(chan struct{})}
-	r.unfinished.budget = s.eventBudget
-	values := context.WithValue(withStreamID(context.WithoutCancel(request), j.spec.ID), runKey{}, r)
+	r.unfinished.Budget = s.eventBudget
+	values := context.WithValue(context.WithoutCancel(request), runKey{}, r)
 	r.ctx, r.cancel = context.WithCancelCause(values)
 	r.writing, r.endWriting = context.WithCancelCause(values)
 	return r
@@ -90,6 +100,7 @@ func (r *run) begin(patience time.Duration) (takenBy string, err error) {
 	}
 	ctx, cancel := context.WithTimeout(r.writing, patience)
 	defer cancel()
+	r.job.spec.Grace = r.job.spec.Grace || r.job.isKnownAPI(r.catalog)
 	r.producer, takenBy, err = r.store.Begin(ctx, r.job.spec)
 	if err != nil {
 		return "", cmp.Or(r.writeErr(), storeCause(err))
@@ -131,21 +142,34 @@ func (r *run) fail(cause error) {
 	r.cancel(cause)
 }
 
-// append hands events to the store. With last, the stream is whole from then on,
-// whatever the handler does next.
-func (r *run) append(events [][]byte, size int64, last bool) error {
-	if last {
+// Append implements capture.Sink.
+func (r *run) Append(b capture.Batch) error {
+	if b.Last {
 		r.ending.Store(true) // first, since a reader may answer the event with a stop at once
 	}
-	if err := r.producer.Append(events); err != nil {
-		return cmp.Or(r.writeErr(), storeCause(err))
+	if b.Failure != "" {
+		r.failure.Store(new(b.Failure))
+	} else if r.failure.Load() != nil {
+		r.failure.Store(nil) // the answer went on
 	}
-	r.bytes.Add(size)
-	if last && !r.terminal.Swap(true) {
-		time.AfterFunc(terminalLinger, func() { r.close(errFinished) })
+	if len(b.Events) > 0 {
+		if err := r.producer.Append(b.Events); err != nil {
+			return cmp.Or(r.writeErr(), storeCause(err))
+		}
+	}
+	r.bytes.Add(b.Size)
+	if !b.Opaque {
+		r.events.Add(int64(len(b.Events)))
+	}
+	if b.Last && !r.terminal.Swap(true) {
+		r.lingering.Store(time.AfterFunc(terminalLinger, func() { r.close(errFinished) }))
+		r.producer.Flush()
 	}
 	return nil
 }
+
+// SetTrailer implements capture.Sink.
+func (r *run) SetTrailer(text []byte) { r.trailer.Store(&text) }
 
 // isSaving reports whether the stream is whole, and its handler is allowed to run on.
 func (r *run) isSaving() bool { return r.terminal.Load() && r.ctx.Err() == nil }
@@ -153,7 +177,7 @@ func (r *run) isSaving() bool { return r.terminal.Load() && r.ctx.Err() == nil }
 func (r *run) stop() {
 	switch {
 	case r.ending.Load(): // there is nothing left to stop, and the handler may be saving its answer
-	case r.options.StopGrace <= 0, r.job.chatTurn:
+	case r.options.StopGrace <= 0, r.job.turn.AtStop != nil:
 		r.fail(ErrStopped)
 	case r.ctx.Err() == nil:
 		r.cancel(ErrStopped)
@@ -165,14 +189,17 @@ func (r *run) stop() {
 // supervise is the run's own goroutine, from its entry in the store to its end there.
 func (r *run) supervise() {
 	r.holdLease()
-	if errors.Is(r.writeErr(), ErrStopped) {
-		r.onStop()
+	if timer := r.lingering.Load(); timer != nil {
+		timer.Stop()
+	}
+	if err := r.writeErr(); errors.Is(err, ErrStopped) || errors.Is(err, ErrSilent) {
+		r.onCutShort()
 	}
 	r.storeEnd()
-	if !r.result.Complete {
+	if !r.result.finished || r.ctx.Err() != nil {
 		return
 	}
-	// A complete stream's handler has no reader, even if it runs on.
+	// A finished stream's handler has no reader, even if it runs on.
 	select {
 	case <-r.ctx.Done():
 	case <-time.After(r.options.Abandon):
@@ -180,10 +207,15 @@ func (r *run) supervise() {
 	}
 }
 
-// holdLease returns when the writing has ended, and ends it if the store says so.
+// holdLease returns when the writing has ended. It ends that if the store says so, or the handler is silent.
 func (r *run) holdLease() {
-	tick := time.NewTicker(min(store.RenewEvery, r.options.pulse()))
+	interval, maxSilence := min(store.RenewEvery, r.options.pulse()), r.options.MaxSilence
+	if maxSilence > 0 {
+		interval = min(interval, max(maxSilence/8, time.Millisecond))
+	}
+	tick := time.NewTicker(interval)
 	defer tick.Stop()
+	lastWrite := time.Now() // to within one interval, so that no write need read the clock
 	for {
 		select {
 		case <-r.writing.Done():
@@ -191,15 +223,23 @@ func (r *run) holdLease() {
 		case <-r.producer.Stopped():
 		case <-tick.C:
 		}
-		switch unread, err := r.producer.Renew(r.writing); {
+		unread, err := r.producer.Renew(r.writing)
+		if r.wrote.Swap(false) {
+			lastWrite = time.Now()
+		}
+		switch {
 		case r.writing.Err() != nil:
 			return
 		case errors.Is(err, store.ErrStopped):
 			r.stop()
+		case err != nil && r.terminal.Load():
+			r.close(errFinished) // the handler may be saving its answer
 		case err != nil:
 			r.fail(storeCause(err))
 		case unread >= r.options.Abandon:
 			r.fail(ErrAbandoned)
+		case maxSilence > 0 && time.Since(lastWrite) >= maxSilence && !r.ending.Load():
+			r.fail(ErrSilent)
 		}
 	}
 }
@@ -216,7 +256,6 @@ func (r *run) storeEnd() {
 	if err := r.producer.Finish(ctx, result.Complete); err != nil && result.Complete {
 		result.Complete = false
 		result.Err = cmp.Or(result.Err, storeCause(err))
-		r.cancel(result.Err)
 	}
 	r.result = result
 }
@@ -237,7 +276,11 @@ func (r *run) resultSoFar() Result {
 	if broke := r.upstreamSummary().Err; broke != nil && errors.Is(result.Err, errAborted) {
 		result.Err = fmt.Errorf("the upstream broke off: %w", broke)
 	}
-	result.Complete = result.Err == nil || r.terminal.Load()
+	result.finished = result.Err == nil || r.terminal.Load()
+	result.Complete = result.finished
+	if failure := r.failure.Load(); failure != nil && !errors.Is(result.Err, ErrStopped) {
+		result.Err = fmt.Errorf("%w: %s", ErrFailed, *failure)
+	}
 	return result
 }
 

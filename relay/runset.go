@@ -16,13 +16,13 @@ const cancelWait = 250 * time.Millisecond
 // A runSet holds the runs of one relay, so that Shutdown can wait for them.
 type runSet struct {
 	mu       sync.Mutex
-	runs     map[*run]struct{}
+	runs     map[string]*run // by mark
 	draining bool
 	drained  chan struct{} // closed when draining and no run is left
 }
 
 func newRunSet() *runSet {
-	return &runSet{runs: map[*run]struct{}{}, drained: make(chan struct{})}
+	return &runSet{runs: map[string]*run{}, drained: make(chan struct{})}
 }
 
 // add fails once draining has begun.
@@ -32,17 +32,24 @@ func (s *runSet) add(r *run) error {
 	if s.draining {
 		return ErrShutdown
 	}
-	s.runs[r] = struct{}{}
+	s.runs[r.job.spec.Mark] = r
 	return nil
 }
 
 func (s *runSet) remove(r *run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.runs, r)
+	delete(s.runs, r.job.spec.Mark)
 	if s.draining && len(s.runs) == 0 {
 		close(s.drained)
 	}
+}
+
+// find returns the run with a mark, or nil if it is another instance's.
+func (s *runSet) find(mark string) *run {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.runs[mark]
 }
 
 func (s *runSet) count() int {
@@ -53,14 +60,14 @@ func (s *runSet) count() int {
 
 func (s *runSet) list() []RunInfo {
 	s.mu.Lock()
-	runs := slices.Collect(maps.Keys(s.runs))
+	runs := slices.Collect(maps.Values(s.runs))
 	s.mu.Unlock()
 
 	slices.SortFunc(runs, func(a, b *run) int { return a.began.Compare(b.began) })
 	list := make([]RunInfo, len(runs))
 	for i, r := range runs {
 		list[i] = RunInfo{
-			LogID: LogID(r.ctx), Path: r.job.path, Started: r.began,
+			LogID: r.job.spec.Mark, Path: r.job.path, Started: r.began,
 			Ended: r.writeErr() != nil, Events: r.events.Load(), Bytes: r.bytes.Load(),
 		}
 	}
@@ -96,7 +103,7 @@ func (s *runSet) startDraining() {
 func (s *runSet) failAll(cause error) (failed int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for r := range s.runs {
+	for _, r := range s.runs {
 		r.fail(cause)
 	}
 	return len(s.runs)

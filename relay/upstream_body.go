@@ -23,7 +23,7 @@ func watchBodies(base http.RoundTripper, forGETs *transport.Policy) http.RoundTr
 		delimited := sse.Delimited(resp)
 		needsSettling := !delimited || forGETs != nil // an ordinary POST costs no second scan
 		if run := runOf(r.Context()); run != nil {
-			run.unfinished.heldTwice.Store(needsSettling)
+			run.unfinished.HeldTwice.Store(needsSettling)
 			resp.Body = &chargedBody{ReadCloser: resp.Body, run: run}
 		}
 		if !needsSettling {
@@ -47,8 +47,8 @@ type chargedBody struct {
 
 func (b *chargedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if full := b.run.unfinished.add(int64(n)); full != nil {
-		b.run.fail(full)
+	if full := b.run.unfinished.Add(int64(n)); full != nil {
+		b.run.fail(storeCause(full))
 		return 0, full
 	}
 	return n, err

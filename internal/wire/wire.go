@@ -31,6 +31,9 @@ const (
 	Stopped = "stopped"
 	// AISDKHeader marks the streams of Vercel's AI SDK, which a client that leaves must not stop.
 	AISDKHeader = "X-Vercel-Ai-Ui-Message-Stream"
+	// ContinuesHeader tells a follower that a turn continues a message whose beginning the
+	// stream lacks. The page must take that from its history.
+	ContinuesHeader = "Stitch-Continues"
 	// EndLine opens the comment that ends a complete stream. Its last Place follows.
 	EndLine = ":end "
 	// StreamParam is the query parameter that names a stream in its location.

@@ -27,6 +27,7 @@ func withChat(t *testing.T, test func(t *testing.T, near, far relay.Options)) {
 	withTwoInstances(t, func(t *testing.T, near, far relay.Options) {
 		near.AISDK.Path = "/run"
 		far.AISDK.Path = " run/ "
+		near.NoBuiltinProtocols, far.NoBuiltinProtocols = true, true // these turns are placeholders, with no finish chunk
 		test(t, near, far)
 	})
 }

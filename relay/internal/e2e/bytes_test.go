@@ -74,7 +74,7 @@ func TestWhichAnswersAreStored(t *testing.T) {
 		"no type":         {nil, 200, "Stitch-Offset", "text/html; charset=utf-8"},
 		"an event stream": {http.Header{"Content-Type": {"text/event-stream"}}, 200, "Stitch-Cursor", "text/event-stream"},
 		"another status":  {http.Header{"Content-Type": {"application/json"}}, 201, "", "application/json"},
-		"compressed":      {http.Header{"Content-Type": {"application/json"}, "Content-Encoding": {"br"}}, 200, "", "application/json"},
+		"a rare coding":   {http.Header{"Content-Type": {"application/json"}, "Content-Encoding": {"compress"}}, 200, "", "application/json"},
 	} {
 		runs := 0
 		s := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

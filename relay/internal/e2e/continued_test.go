@@ -97,6 +97,7 @@ func TestWhichTurnsAreChained(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			o, j := options(nil), newJob()
 			o.AISDK.Path = "/run"
+			o.NoBuiltinProtocols = true // these turns are placeholders, with no finish chunk
 			s := serve(t, j, o)
 			s.wholeTurn(j, turn, append(c.first, "[DONE]")...)
 			j.say("b")
@@ -118,6 +119,7 @@ func TestWhichTurnsAreChained(t *testing.T) {
 func TestAChainLeavesOutAnEarlierStop(t *testing.T) {
 	o, j := options(nil), newJob().say(startChunk)
 	o.AISDK.Path = "/run"
+	o.NoBuiltinProtocols = true // these turns are placeholders, with no finish chunk
 	s := serve(t, j, o)
 	assert.Equal(t, startChunk, s.do("POST", "", turn, ann...).next())
 	s.stop(ann...)
@@ -133,6 +135,7 @@ func TestAChainLeavesOutAnEarlierStop(t *testing.T) {
 func TestAnEarlierRunExpires(t *testing.T) {
 	o, j := options(relay.NewMemoryStore(0)), newJob()
 	o.AISDK.Path = "/run"
+	o.NoBuiltinProtocols = true // these turns are placeholders, with no finish chunk
 	o.Keep = 2 * time.Second
 	s := serve(t, j, o)
 	first := s.wholeTurn(j, turn, startChunk, "a", "[DONE]")
@@ -158,6 +161,7 @@ func TestAnEarlierRunExpires(t *testing.T) {
 func TestAHandlerCannotNameEarlierRuns(t *testing.T) {
 	o, j := options(nil), newJob()
 	o.AISDK.Path = "/run"
+	o.NoBuiltinProtocols = true // these turns are placeholders, with no finish chunk
 	s := serve(t, j, o)
 	first := s.wholeTurn(j, turn, "a")
 	j.steps <- func(w http.ResponseWriter) { w.Header().Set("Stitch-Earlier", first.id("1")) }

@@ -47,7 +47,7 @@ func TestTextThatIsNotSSE(t *testing.T) {
 }
 
 func TestLongTextAtTheEndIsClipped(t *testing.T) {
-	got := serve(t, newJob().write(strings.Repeat("x", 1<<20)+"\n").finish(), options(nil)).do("POST", "", "").wire()
+	got := serve(t, newJob().write(": SSE\n"+strings.Repeat("x", 1<<20)+"\n").finish(), options(nil)).do("POST", "", "").wire()
 	assert.Equal(t, strings.Repeat("x", 64<<10-1)+"\n⚡", got)
 }
 

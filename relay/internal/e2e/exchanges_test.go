@@ -101,6 +101,10 @@ func checkStep(t *testing.T, s *site, step exchange.Step, req *http.Request, ids
 	defer resp.Body.Close()
 
 	assert.Equal(t, want.Status, resp.StatusCode)
+	// The run's mark is random.
+	if location := resp.Header.Get("Content-Location"); location != "" {
+		resp.Header.Set("Content-Location", strings.TrimSuffix(location, "&stitch_run="+resp.Header.Get("Stitch-Run")))
+	}
 	for name, value := range want.Header {
 		assert.Equal(t, exchange.Fill(value, *stream), resp.Header.Get(name), name)
 	}

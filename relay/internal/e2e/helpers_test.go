@@ -73,7 +73,7 @@ func results(o *relay.Options) <-chan relay.Result {
 }
 
 func options(s relay.Store) relay.Options {
-	return relay.Options{Store: s, Logger: slog.New(slog.DiscardHandler), Owner: func(r *http.Request) string { return r.Header.Get("X-User") }}
+	return relay.Options{Store: s, Anonymous: true, Logger: slog.New(slog.DiscardHandler), Owner: func(r *http.Request) string { return r.Header.Get("X-User") }}
 }
 
 // A job is a handler that does as the test says, step by step.
@@ -185,7 +185,7 @@ func (r *reply) location() string { return r.Header.Get("Content-Location") }
 
 func (r *reply) id(n string) string {
 	_, stream, _ := strings.Cut(r.location(), "stitch_stream=")
-	return stream + "." + n
+	return stream[:min(len(stream), 32)] + "." + n
 }
 
 // next returns the data of the next event.

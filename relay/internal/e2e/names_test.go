@@ -57,7 +57,7 @@ func TestANameWithNoStreamIsIdleOnlyAfterOnEnd(t *testing.T) {
 		waiting := s.later("POST", "", "", "X-User", "1")
 		synctest.Wait()
 		follower := s.later("GET", "/chat/c/stream", "", "X-User", "1")
-		time.Sleep(time.Hour)
+		time.Sleep(5 * time.Second)
 
 		stopped := time.Now()
 		require.NoError(t, s.relay.Stop(t.Context(), "1", "c"))

@@ -46,14 +46,37 @@ func (s *stallingStore) Begin(ctx context.Context, run store.Run) (store.Produce
 	if err := s.await(ctx); err != nil {
 		return nil, "", err
 	}
-	return s.Backend.Begin(ctx, run)
+	producer, takenBy, err := s.Backend.Begin(ctx, run)
+	if producer == nil {
+		return nil, takenBy, err
+	}
+	return stallingProducer{producer, s}, "", nil
 }
 
-func (s *stallingStore) Read(ctx context.Context, id string, after int64) (store.Page, error) {
-	if err := s.await(ctx); err != nil {
+type stallingProducer struct {
+	store.Producer
+	store *stallingStore
+}
+
+func (p stallingProducer) Open(ctx context.Context, header http.Header) error {
+	if err := p.store.await(ctx); err != nil {
+		return err
+	}
+	return p.Producer.Open(ctx, header)
+}
+
+func (p stallingProducer) Stream() store.Stream { return stallingStream{p.Producer.Stream(), p.store} }
+
+type stallingStream struct {
+	store.Stream
+	store *stallingStore
+}
+
+func (s stallingStream) Read(ctx context.Context, after int64) (store.Page, error) {
+	if err := s.store.await(ctx); err != nil {
 		return store.Page{}, err
 	}
-	return s.Backend.Read(ctx, id, after)
+	return s.Stream.Read(ctx, after)
 }
 
 func TestHeartbeatsGoOnThroughAnOutage(t *testing.T) {
@@ -95,6 +118,18 @@ func TestOnlyWorkThatHasBegunWaitsOutAnOutage(t *testing.T) {
 		assert.Zero(t, j.runs.Load())
 
 		assert.Equal(t, "a ∎", s.do("POST", "", "").rest())
+	})
+}
+
+func TestWorkThatTheStoreLostInvitesNoRetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend, j := newStallingStore(), newJob()
+		j.steps <- func(http.ResponseWriter) { backend.downFor(23 * time.Second) }
+		s := serveOnPipes(t, j.say("a").finish(), options(store.Seal(backend)))
+		lost := s.do("POST", "", "", keyed...)
+		assert.Equal(t, 410, lost.StatusCode)
+		assert.Empty(t, lost.Header.Get("Retry-After"))
+		assert.EqualValues(t, 1, s.relay.Stats().Refusals["store_down"])
 	})
 }
 

@@ -3,7 +3,9 @@ package e2e
 import (
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -26,7 +28,7 @@ func TestRefusalsHarmNoOtherStream(t *testing.T) {
 		gone := s.do("GET", "", "", "X-User", "1", "Last-Event-ID", unknown+".1").text()
 		for _, r := range []*reply{
 			s.do("GET", "?stitch_stream="+unknown, "", "X-User", "1"),
-			s.do("GET", "", "", "X-User", "1", "Last-Event-ID", running.id("99")),
+			s.do("GET", "?stitch_stream="+running.id("")[:32]+"&stitch_run=another", "", "X-User", "1"),
 			s.do("GET", running.location(), "", "X-User", "2"),
 			s.do("DELETE", running.location(), ""),
 		} {
@@ -99,21 +101,22 @@ func TestAStoreThatIsDown(t *testing.T) {
 func TestARequestForAStreamIsRefusedBeforeItsHandlerRuns(t *testing.T) {
 	o, j := options(relay.NewMemoryStore(100)), newJob()
 	o.Name = func(r *http.Request) string { return r.URL.Query().Get("chat") }
-	o.ExpectStream = func(r *http.Request) bool { return r.URL.Query().Has("alt") }
+	o.ExpectStream = func(r *http.Request) bool { return r.URL.Query().Has("live") }
 	o.AISDK.Path = "/run/chat"
 	s := serve(t, j, o)
 	for _, r := range []*reply{
 		s.do("POST", "", "", keyed...),
 		s.do("POST", "?chat=c", "", "X-User", "1"),
 		s.do("POST", "/chat", ""),
-		s.do("POST", "?alt", ""),
+		s.do("POST", "?live", ""),
+		s.do("POST", "?alt=sse", ""),
 		s.do("POST", "", "", "Accept", "application/json, text/event-stream"),
 		s.do("POST", "", `{"model": "m", "stream": true}`, "Accept", "application/json"),
 	} {
 		assert.Equal(t, "relay: the store is full\n", r.text())
 	}
 	assert.Zero(t, j.runs.Load())
-	assert.EqualValues(t, 6, s.relay.Stats().Refusals["store_full"])
+	assert.EqualValues(t, 7, s.relay.Stats().Refusals["store_full"])
 
 	s = serve(t, echo, o)
 	for _, body := range []string{`{"stream": false}`, `{"options": {"stream": true}}`, `"stream": true`} {
@@ -121,21 +124,18 @@ func TestARequestForAStreamIsRefusedBeforeItsHandlerRuns(t *testing.T) {
 	}
 }
 
-func TestOneOwnerCannotFillTheStoreForOthers(t *testing.T) {
-	const size = 59 << 10
-	j := newJob()
-	s := serve(t, j, options(relay.NewMemoryStore(256<<10)))
-	for _, key := range []string{"a", "b", "c", "d"} {
-		j.say(strings.Repeat("x", size)).finish()
-		s.do("POST", "", "", "X-User", "greedy", "Idempotency-Key", key).text()
+func TestAnswersThatWereReadMakeRoom(t *testing.T) {
+	var runs atomic.Int32
+	s := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		runs.Add(1)
+		w.Header().Set("Content-Type", "text/event-stream")
+		io.WriteString(w, "data: "+strings.Repeat("x", 20<<10)+"\n\n")
+	}), options(relay.NewMemoryStore(256<<10)))
+	ask := func(key int) *reply { return s.do("POST", "", "", "X-User", "1", "Idempotency-Key", strconv.Itoa(key)) }
+	for key := range 50 {
+		require.True(t, strings.HasSuffix(ask(key).rest(), "x ∎"), key)
 	}
-	assert.Equal(t, 503, s.do("POST", "", "", "X-User", "greedy", "Idempotency-Key", "e").StatusCode)
-
-	for range 2 {
-		j.say(strings.Repeat("y", size/2)).say("end").finish()
-		assert.True(t, strings.HasSuffix(s.do("POST", "", "", "X-User", "modest").rest(), "y end ∎"))
-	}
-	assert.Equal(t, 410, s.do("POST", "", "", "X-User", "greedy", "Idempotency-Key", "a").StatusCode)
-	assert.Equal(t, 200, s.do("POST", "", "", "X-User", "greedy", "Idempotency-Key", "d").StatusCode)
-	assert.EqualValues(t, 6, j.runs.Load())
+	assert.Equal(t, 410, ask(0).StatusCode, "the key of one that had to go starts no second run")
+	assert.Equal(t, 200, ask(49).StatusCode)
+	assert.EqualValues(t, 50, runs.Load())
 }

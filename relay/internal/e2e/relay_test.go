@@ -46,7 +46,7 @@ func TestWhatAClientGets(t *testing.T) {
 			return "retry: 250\nevent: a\ndata:  prompt\ndata: \nid: " + r.id("1") + "\n\nevent: b\nid: " + r.id("2") + "\n\ndata: value\nid: " + r.id("3") + "\n\n" + r.endLine("3")
 		}
 		assert.Equal(t, "id: "+first.id("0")+"\n"+events(first), first.text())
-		assert.Regexp(t, `^\?a=%2f&b&stitch_stream=[0-9a-f]{32}$`, first.location())
+		assert.Regexp(t, `^\?a=%2f&b&stitch_stream=[0-9a-f]{32}&stitch_run=[0-9a-f]{12}$`, first.location())
 
 		again := s.do("GET", first.location(), "")
 		assert.Equal(t, "id: "+first.id("0")+"\n"+events(first), again.text())

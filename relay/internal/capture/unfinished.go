@@ -1,7 +1,7 @@
-package relay
+package capture
 
 import (
-	"fmt"
+	"errors"
 	"sync"
 	"sync/atomic"
 )
@@ -10,48 +10,49 @@ import (
 // events of other runs can never end an ordinary stream.
 const smallEvent = 256 << 10
 
-var errNoRoomForEvent = fmt.Errorf("%w: too many large events are on their way to it", ErrStoreLost)
+// ErrNoRoom means that the budget is spent.
+var ErrNoRoom = errors.New("too many large events are on their way to it")
 
-// An eventBudget bounds the memory of the events that handlers have begun to write,
+// A Budget bounds the memory of the events that handlers have begun to write,
 // all together. The store counts an event only once it is whole.
-type eventBudget struct {
+type Budget struct {
 	limit int64
 	used  atomic.Int64
 	// One event at a time is exempt, so that the largest that a stream may have fits, however low the limit is.
-	exempt atomic.Pointer[unfinishedEvent]
+	exempt atomic.Pointer[Unfinished]
 }
 
-// newEventBudget allows a third of what the store does, since a growing event takes
+// NewBudget allows a third of what the store does, since a growing event takes
 // several times its size: its buffer has room to spare, and leaves smaller ones as garbage.
-func newEventBudget(storeLimit int64) *eventBudget { return &eventBudget{limit: storeLimit / 3} }
+func NewBudget(storeLimit int64) *Budget { return &Budget{limit: storeLimit / 3} }
 
-// An unfinishedEvent is one run's part of the budget.
-type unfinishedEvent struct {
-	budget *eventBudget
-	// heldTwice is set for a run that keeps a second copy of each event.
-	heldTwice atomic.Bool
+// Unfinished is one run's part of the budget.
+type Unfinished struct {
+	Budget *Budget
+	// HeldTwice is set for a run that keeps a second copy of each event.
+	HeldTwice atomic.Bool
 
 	mu      sync.Mutex
 	size    int64
 	charged int64 // its part of budget.used
 }
 
-// set notes the event's size. After an error, the run must end.
-func (u *unfinishedEvent) set(size int64) error {
+// Set notes the event's size. After an error, the run must end.
+func (u *Unfinished) Set(size int64) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.resize(size)
 }
 
-// add is for bytes that are held on their way to the relay, until the next set.
-func (u *unfinishedEvent) add(more int64) error {
+// Add is for bytes that are held on their way to the relay, until the next Set.
+func (u *Unfinished) Add(more int64) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.resize(u.size + more)
 }
 
-func (u *unfinishedEvent) resize(size int64) error {
-	b, wasLarge := u.budget, u.size > smallEvent
+func (u *Unfinished) resize(size int64) error {
+	b, wasLarge := u.Budget, u.size > smallEvent
 	u.size = size
 	if size <= smallEvent {
 		if wasLarge { // ordinary writes touch nothing that runs share
@@ -61,7 +62,7 @@ func (u *unfinishedEvent) resize(size int64) error {
 		return nil
 	}
 	cost := size - smallEvent
-	if u.heldTwice.Load() {
+	if u.HeldTwice.Load() {
 		cost *= 2
 	}
 	if b.exempt.Load() == u || u.charge(cost) {
@@ -71,12 +72,15 @@ func (u *unfinishedEvent) resize(size int64) error {
 	if b.exempt.CompareAndSwap(nil, u) {
 		return nil
 	}
-	return errNoRoomForEvent
+	return ErrNoRoom
 }
 
 // charge makes cost the event's part of the budget, and reports whether that fits.
-func (u *unfinishedEvent) charge(cost int64) bool {
+func (u *Unfinished) charge(cost int64) bool {
 	more := cost - u.charged
 	u.charged = cost
-	return u.budget.used.Add(more) <= u.budget.limit || more <= 0
+	return u.Budget.used.Add(more) <= u.Budget.limit || more <= 0
 }
+
+// Release gives back all that the event holds.
+func (u *Unfinished) Release() { _ = u.Set(0) } // only growing can fail

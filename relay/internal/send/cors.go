@@ -1,4 +1,4 @@
-package relay
+package send
 
 import (
 	"net/http"
@@ -6,11 +6,12 @@ import (
 	"strings"
 )
 
-// allowedOrigins is Options.AllowOrigins, spelled as browsers spell an Origin header.
-type allowedOrigins []string
+// Origins is Options.AllowOrigins, spelled as browsers spell an Origin header.
+type Origins []string
 
-func newAllowedOrigins(typed []string) allowedOrigins {
-	var origins allowedOrigins
+// NewOrigins takes origins as people type them.
+func NewOrigins(typed []string) Origins {
+	var origins Origins
 	for _, origin := range typed {
 		origin = strings.TrimSuffix(strings.ToLower(strings.TrimSpace(origin)), "/")
 		switch scheme, _, _ := strings.Cut(origin, "://"); scheme {
@@ -26,28 +27,30 @@ func newAllowedOrigins(typed []string) allowedOrigins {
 	return origins
 }
 
-func (a allowedOrigins) allows(r *http.Request) bool {
+// Allows reports whether r comes from a page of one of the origins.
+func (a Origins) Allows(r *http.Request) bool {
 	return slices.Contains(a, r.Header.Get("Origin"))
 }
 
-// setHeader lets r's page read the response, if its origin is allowed.
-func (a allowedOrigins) setHeader(h http.Header, r *http.Request) {
-	if !a.allows(r) {
+// SetHeader lets r's page read the response, if its origin is allowed.
+func (a Origins) SetHeader(h http.Header, r *http.Request) {
+	if !a.Allows(r) {
 		return
 	}
 	h.Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))
 	h.Set("Access-Control-Allow-Credentials", "true")
 	h.Add("Vary", "Origin")
-	expose(h, "Retry-After")
+	Expose(h, "Retry-After")
 }
 
-func (a allowedOrigins) answerPreflight(w http.ResponseWriter, r *http.Request) {
+// AnswerPreflight answers an OPTIONS request for one of the relay's own URLs.
+func (a Origins) AnswerPreflight(w http.ResponseWriter, r *http.Request) {
 	defer w.WriteHeader(http.StatusNoContent)
-	if !a.allows(r) {
+	if !a.Allows(r) {
 		return
 	}
 	h := w.Header()
-	a.setHeader(h, r)
+	a.SetHeader(h, r)
 	h.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
 	// A resume repeats the first request's headers, whatever they were.
 	if names := r.Header.Values("Access-Control-Request-Headers"); names != nil {

@@ -3,7 +3,6 @@ package relay
 import (
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/stitch/stitch/internal/wire"
@@ -11,42 +10,6 @@ import (
 
 // keyParam is the query parameter by which a DELETE stops the run that has a key.
 const keyParam = "stitch_key"
-
-// shortLocation is never shortened, however large the rest of the header is.
-const shortLocation = 2 << 10
-
-// location is a stream's URL, relative to r. It has no path, so it works under any
-// prefix and behind any proxy. It repeats r's query, which may hold the credential;
-// but while it is longer than room, the longest parameter is left out.
-func location(r *http.Request, stream string, room int) string {
-	var pairs []string
-	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
-		name, _, _ := strings.Cut(pair, "=")
-		if pair != "" && name != wire.StreamParam && name != wire.AfterParam {
-			pairs = append(pairs, pair)
-		}
-	}
-	own := wire.StreamParam + "=" + stream
-	excess := len(r.URL.RawQuery) + len(own) - max(room, shortLocation)
-	if excess > 0 {
-		pairs = withoutLongest(pairs, excess)
-	}
-	return "?" + strings.Join(append(pairs, own), "&")
-}
-
-// withoutLongest leaves out at least excess bytes, and keeps the order of the rest.
-func withoutLongest(pairs []string, excess int) []string {
-	dropped := map[string]bool{}
-	longestFirst := func(a, b string) int { return len(b) - len(a) }
-	for _, pair := range slices.SortedStableFunc(slices.Values(pairs), longestFirst) {
-		if excess <= 0 {
-			break
-		}
-		dropped[pair] = true
-		excess -= len(pair) + len("&")
-	}
-	return slices.DeleteFunc(pairs, func(pair string) bool { return dropped[pair] })
-}
 
 // placeOf reads the place that a request asks for. Its Stream is "" if it asks for none.
 func placeOf(r *http.Request) (wire.Place, error) {
@@ -95,4 +58,10 @@ func rawParam(u *url.URL, name string) (value string, found bool) {
 		}
 	}
 	return value, found
+}
+
+// hasPlace reports whether a request says how much its client has, as one for a whole stream does not.
+func hasPlace(r *http.Request) bool {
+	_, hasCount := rawParam(r.URL, wire.AfterParam)
+	return hasCount || r.Header.Get("Last-Event-ID") != ""
 }

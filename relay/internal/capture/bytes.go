@@ -1,0 +1,88 @@
+package capture
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/stitch/stitch/internal/completion"
+	"github.com/stitch/stitch/internal/store"
+)
+
+var errShort = errors.New("the handler wrote less than its Content-Length")
+
+// Bytes records an answer that is no event stream, as it is. Its length is the one that
+// the handler has declared, or negative. The tracker is nil unless a protocol could claim it.
+func Bytes(c Config, length int64, tracker *completion.Answer) Recorder {
+	return &byteRecorder{Config: c, length: length, tracker: tracker}
+}
+
+type byteRecorder struct {
+	Config
+	length, stored int64
+	tracker        *completion.Answer
+}
+
+func (r *byteRecorder) Write(p []byte) error {
+	switch total := r.stored + int64(len(p)); {
+	case r.length >= 0 && total > r.length:
+		return http.ErrContentLength
+	case total > r.Limit:
+		return ErrTooLarge
+	}
+	// One chunk at a time, so that a store which is behind holds a large write up before it is copied.
+	for chunk := range slices.Chunk(p, store.MaxChunk) {
+		if err := r.take(chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *byteRecorder) take(chunk []byte) error {
+	if r.tracker == nil {
+		return r.store(chunk, Batch{Last: r.stored+int64(len(chunk)) == r.length})
+	}
+	n, err := r.tracker.See(chunk)
+	if err == nil {
+		err = r.Unfinished.Set(int64(r.tracker.Pending()))
+	}
+	// The bytes before a failure are still good.
+	return cmp.Or(r.store(chunk[:n], r.verdict()), err)
+}
+
+func (r *byteRecorder) verdict() Batch {
+	return Batch{Last: r.tracker.Terminated(), Failure: r.tracker.Failure()}
+}
+
+func (r *byteRecorder) store(p []byte, b Batch) error {
+	if len(p) > 0 {
+		b.Events, b.Size, b.Opaque = [][]byte{bytes.Clone(p)}, int64(len(p)), true
+		r.stored += b.Size
+	}
+	return r.Sink.Append(b)
+}
+
+func (r *byteRecorder) End() error {
+	switch {
+	case r.stored < r.length:
+		return errShort
+	case r.tracker == nil:
+		return nil
+	}
+	err := r.tracker.End() // it may find an error in a last line that has no line end
+	return cmp.Or(r.store(nil, r.verdict()), err)
+}
+
+func (r *byteRecorder) EndWith([]string) {}
+
+func (r *byteRecorder) Protocol() string {
+	if r.tracker == nil {
+		return ""
+	}
+	return r.tracker.Protocol()
+}
+
+func (r *byteRecorder) Close() { r.Unfinished.Release() }
