@@ -35,6 +35,8 @@ var (
 	ErrInstanceLost = errors.New("the run's instance was lost")
 )
 
+var errUnstored = errors.New("the handler finished, but its readers get no clean end")
+
 // A Result says how a run ended. See [Options.OnEnd].
 type Result struct {
 	// Stream is the stream's id, and Owner what [Options.Owner] returned. Either
@@ -57,8 +59,6 @@ type Result struct {
 	Events, Bytes int64
 	// Duration is the time from the run's start to the end of its stream.
 	Duration time.Duration
-
-	finished bool // the handler wrote all of its stream, whatever the store made of it
 }
 
 const (
@@ -83,7 +83,7 @@ func (r Result) Outcome() string {
 		return outcomeStopped
 	case errors.Is(r.Err, ErrFailed), errors.Is(r.Err, ErrSilent), errors.Is(r.Err, ErrInstanceLost):
 		return outcomeFailed
-	case r.Complete, r.finished:
+	case r.Complete, errors.Is(r.Err, errUnstored):
 		return outcomeComplete
 	case errors.Is(r.Err, ErrAbandoned):
 		return "abandoned"

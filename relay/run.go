@@ -196,7 +196,7 @@ func (r *run) supervise() {
 		r.onCutShort()
 	}
 	r.storeEnd()
-	if !r.result.finished || r.ctx.Err() != nil {
+	if !r.isSaving() {
 		return
 	}
 	// A finished stream's handler has no reader, even if it runs on.
@@ -255,7 +255,7 @@ func (r *run) storeEnd() {
 	// If the store cannot be told, the lease lapses and the stream is partial.
 	if err := r.producer.Finish(ctx, result.Complete); err != nil && result.Complete {
 		result.Complete = false
-		result.Err = cmp.Or(result.Err, storeCause(err))
+		result.Err = cmp.Or(result.Err, fmt.Errorf("%w: %w", errUnstored, storeCause(err)))
 	}
 	r.result = result
 }
@@ -276,8 +276,7 @@ func (r *run) resultSoFar() Result {
 	if broke := r.upstreamSummary().Err; broke != nil && errors.Is(result.Err, errAborted) {
 		result.Err = fmt.Errorf("the upstream broke off: %w", broke)
 	}
-	result.finished = result.Err == nil || r.terminal.Load()
-	result.Complete = result.finished
+	result.Complete = result.Err == nil || r.terminal.Load()
 	if failure := r.failure.Load(); failure != nil && !errors.Is(result.Err, ErrStopped) {
 		result.Err = fmt.Errorf("%w: %s", ErrFailed, *failure)
 	}

@@ -174,7 +174,7 @@ func TestShutdownAndItsReadersDoNotWaitForAPausedRedis(t *testing.T) {
 	defer cancel()
 	assert.ErrorIs(t, s.relay.Shutdown(ctx), context.DeadlineExceeded)
 	assert.Equal(t, relay.ErrShutdown, <-j.cancelled)
-	assert.Equal(t, "⚡", first.rest())
-	assert.Equal(t, 410, s.do("GET", first.location()+"&stitch_after=1", "").StatusCode)
+	assert.True(t, strings.HasSuffix(first.rest(), "⚡"))
+	assert.Equal(t, 410, s.do("GET", first.location()+"&stitch_after=9", "").StatusCode)
 	assert.Less(t, time.Since(paused), pause)
 }

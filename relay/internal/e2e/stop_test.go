@@ -157,7 +157,7 @@ func TestOnEnd(t *testing.T) {
 		first := s.do("POST", "", "", "X-User", "1")
 		first.text()
 		stream := strings.TrimSuffix(first.id(""), ".")
-		assert.Equal(t, relay.Result{Stream: stream, Owner: "1", Name: "chat", Complete: true, Events: 2, Bytes: 17, Duration: time.Minute}, <-ended)
+		assert.Equal(t, relay.Result{Stream: stream, Owner: "1", Name: "chat", Path: "/run", Complete: true, Events: 2, Bytes: 17, Duration: time.Minute}, <-ended)
 		assert.Equal(t, stream, inHandler)
 		assert.Equal(t, stream, inOnEnd)
 		assert.Empty(t, relay.StreamID(t.Context()))
@@ -189,7 +189,7 @@ func TestALogLineJoinsItsStreamAndOpensNothing(t *testing.T) {
 	first := serve(t, newJob().write("data: {").finish(), o).do("POST", "", "", "X-User", "secret")
 	id := <-ids
 	assert.Len(t, id, 12)
-	assert.NotContains(t, first.location(), id)
+	assert.NotContains(t, first.id("0"), id)
 	assert.Contains(t, log.String(), `msg="relay: stream left partial" cause="the handler returned in the middle of an event" stream=`+id+"\n")
 	assert.NotContains(t, log.String(), "secret")
 }

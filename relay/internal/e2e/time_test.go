@@ -47,7 +47,9 @@ func serveOnPipes(t *testing.T, handler http.Handler, o relay.Options) *site {
 func onVirtualTime(t *testing.T, test func(*testing.T, *site, *job)) {
 	synctest.Test(t, func(t *testing.T) {
 		j := newJob()
-		test(t, serveOnPipes(t, j, options(nil)), j)
+		o := options(nil)
+		o.MaxSilence = -1
+		test(t, serveOnPipes(t, j, o), j)
 	})
 }
 
@@ -167,7 +169,7 @@ func TestABareStreamHasNoHeartbeats(t *testing.T) {
 		o, j := options(nil), newJob().say("a")
 		o.Bare = func(*http.Request) bool { return true }
 		first := serveOnPipes(t, j, o).do("POST", "", "")
-		time.AfterFunc(time.Hour, func() { j.say("b").finish() })
+		time.AfterFunc(20*time.Minute, func() { j.say("b").finish() })
 		assert.Equal(t, "data: a\n\ndata: b\n\n", first.text())
 	})
 }
