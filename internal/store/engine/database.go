@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
@@ -25,37 +26,37 @@ const (
 
 // A database is a driver behind its batchers. Each method is a trip there.
 type database struct {
-	*health
+	*batch.Health
 
-	begins   *batcher[*driver.Run, string]
-	opens    *batcher[driver.Opening, driver.None]
-	appends  *batcher[driver.Addition, driver.Added]
-	renewals *batcher[driver.Renewal, driver.Renewed]
-	endings  *batcher[driver.Ending, driver.Finished]
-	releases *batcher[driver.Release, driver.None]
-	stops    *batcher[driver.RunID, bool]
-	claims   *batcher[driver.RunID, bool]
-	reads    *batcher[driver.Query, driver.Stream]
-	lookups  *batcher[driver.Lookup, []string]
+	begins   *batch.Batcher[*driver.Run, string]
+	opens    *batch.Batcher[driver.Opening, driver.None]
+	appends  *batch.Batcher[driver.Addition, driver.Added]
+	renewals *batch.Batcher[driver.Renewal, driver.Renewed]
+	endings  *batch.Batcher[driver.Ending, driver.Finished]
+	releases *batch.Batcher[driver.Release, driver.None]
+	stops    *batch.Batcher[driver.RunID, bool]
+	claims   *batch.Batcher[driver.RunID, bool]
+	reads    *batch.Batcher[driver.Query, driver.Stream]
+	lookups  *batch.Batcher[driver.Lookup, []string]
 
 	// An event that is larger than a page goes by these, and holds up no small ones.
-	largeAppends *batcher[driver.Addition, driver.Added]
-	largeReads   *batcher[driver.Query, driver.Stream]
+	largeAppends *batch.Batcher[driver.Addition, driver.Added]
+	largeReads   *batch.Batcher[driver.Query, driver.Stream]
 
 	undoing atomic.Int64 // Begins whose undo is on its way
 }
 
-func newDatabase(d driver.Driver, h *health) *database {
+func newDatabase(d driver.Driver, h *batch.Health) *database {
 	db := &database{
-		health: h, begins: newBatcher(h, d.Begin), opens: newBatcher(h, d.Open), appends: newBatcher(h, d.Append),
-		renewals: newBatcher(h, d.Renew), endings: newBatcher(h, d.Finish), releases: newBatcher(h, d.Release),
-		stops: newBatcher(h, d.Stop), claims: newBatcher(h, d.Claim), reads: newBatcher(h, d.Read), lookups: newBatcher(h, d.Find),
-		largeAppends: newBatcher(h, d.Append), largeReads: newBatcher(h, d.Read),
+		Health: h, begins: batch.New(h, d.Begin), opens: batch.New(h, d.Open), appends: batch.New(h, d.Append),
+		renewals: batch.New(h, d.Renew), endings: batch.New(h, d.Finish), releases: batch.New(h, d.Release),
+		stops: batch.New(h, d.Stop), claims: batch.New(h, d.Claim), reads: batch.New(h, d.Read), lookups: batch.New(h, d.Find),
+		largeAppends: batch.New(h, d.Append), largeReads: batch.New(h, d.Read),
 	}
-	db.begins.newestFirst = true
-	db.begins.window = beginWindow
-	db.largeAppends.window = largeWindow
-	db.largeReads.window = largeWindow
+	db.begins.NewestFirst = true
+	db.begins.Window = beginWindow
+	db.largeAppends.Window = largeWindow
+	db.largeReads.Window = largeWindow
 	return db
 }
 
@@ -86,34 +87,34 @@ func (db *database) begin(ctx context.Context, run *driver.Run) (takenBy string,
 		settled atomic.Bool // by the answer, or by the caller who leaves
 	)
 	answered := make(chan struct{})
-	c := &call[*driver.Run, string]{ctx: ctx, in: run}
-	c.done = func(id string, err error) {
+	c := &batch.Call[*driver.Run, string]{Ctx: ctx, In: run}
+	c.Done = func(id string, err error) {
 		holder, refusal = id, err
 		callerLeft := settled.Swap(true)
 		close(answered)
-		if begun := err == nil && id == ""; (begun && callerLeft) || (!begun && c.unsure.Load()) {
+		if begun := err == nil && id == ""; (begun && callerLeft) || (!begun && c.Unsure()) {
 			db.undo(run)
 		}
 	}
-	db.begins.start(c)
-	if gaveUp := db.await(ctx, answered); gaveUp != nil && !settled.Swap(true) {
+	db.begins.Start(c)
+	if gaveUp := db.Await(ctx, answered); gaveUp != nil && !settled.Swap(true) {
 		return "", false, gaveUp
 	}
-	return holder, c.unsure.Load(), refusal
+	return holder, c.Unsure(), refusal
 }
 
 // undo does not wait. If it fails, what the run took lapses.
 func (db *database) undo(run *driver.Run) {
 	db.undoing.Add(1)
-	db.endings.start(&call[driver.Ending, driver.Finished]{
-		ctx: db.open, in: driver.Ending{Run: run, Undo: true}, patience: longPatience,
-		done: func(driver.Finished, error) { db.undoing.Add(-1) },
+	db.endings.Start(&batch.Call[driver.Ending, driver.Finished]{
+		Ctx: db.Open, In: driver.Ending{Run: run, Undo: true}, Patience: longPatience,
+		Done: func(driver.Finished, error) { db.undoing.Add(-1) },
 	})
 }
 
 // find returns the run that has an id now.
 func (db *database) find(ctx context.Context, id string) (driver.RunID, store.Info, error) {
-	s, err := db.reads.do(ctx, driver.Query{ID: id, Header: true}, 0)
+	s, err := db.reads.Do(ctx, driver.Query{ID: id, Header: true}, 0)
 	if err == nil {
 		err = format(s.Format).check()
 	}
@@ -139,9 +140,9 @@ func (db *database) describe(ctx context.Context, run driver.RunID) (store.Info,
 
 // query returns a call about one run. The database knows a stream by its id, so
 // this is where the stream of a later run with that id is told apart, as ErrGone.
-func query(ctx context.Context, run driver.RunID, q driver.Query, done func(driver.Stream, error)) *call[driver.Query, driver.Stream] {
+func query(ctx context.Context, run driver.RunID, q driver.Query, done func(driver.Stream, error)) *batch.Call[driver.Query, driver.Stream] {
 	q.ID = run.ID
-	return &call[driver.Query, driver.Stream]{ctx: ctx, in: q, size: q.MaxBytes, done: func(s driver.Stream, err error) {
+	return &batch.Call[driver.Query, driver.Stream]{Ctx: ctx, In: q, Size: q.MaxBytes, Done: func(s driver.Stream, err error) {
 		done(onlyOf(run, s, err))
 	}}
 }
@@ -158,7 +159,7 @@ func onlyOf(run driver.RunID, s driver.Stream, err error) (driver.Stream, error)
 
 // read returns a page of one run, or else the size of an event that is too large for one.
 func (db *database) read(ctx context.Context, run driver.RunID, after int64) (page store.Page, oversize int, err error) {
-	s, err := db.reads.do(ctx, driver.Query{ID: run.ID, After: after, MaxBytes: store.PageBytes}, store.PageBytes)
+	s, err := db.reads.Do(ctx, driver.Query{ID: run.ID, After: after, MaxBytes: store.PageBytes}, store.PageBytes)
 	if s, err = onlyOf(run, s, err); err != nil {
 		return store.Page{}, 0, err
 	}
@@ -171,7 +172,7 @@ func (db *database) read(ctx context.Context, run driver.RunID, after int64) (pa
 }
 
 func (db *database) findOne(ctx context.Context, kind driver.LookupKind, digest string) (string, error) {
-	ids, err := db.lookups.do(ctx, driver.Lookup{Kind: kind, Digest: digest}, 0)
+	ids, err := db.lookups.Do(ctx, driver.Lookup{Kind: kind, Digest: digest}, 0)
 	switch {
 	case err != nil:
 		return "", err

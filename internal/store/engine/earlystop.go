@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
@@ -40,7 +41,7 @@ func (e *Engine) storeEarlyStop(ctx context.Context, id, owner string) error {
 	if takenBy, _, err := e.db.begin(ctx, run); err != nil || takenBy != "" {
 		return err
 	}
-	_, err := e.db.endings.do(ctx, driver.Ending{Run: run, Stopped: true}, 0)
+	_, err := e.db.endings.Do(ctx, driver.Ending{Run: run, Stopped: true}, 0)
 	return err
 }
 
@@ -49,7 +50,7 @@ func (e *Engine) storeEarlyStop(ctx context.Context, id, owner string) error {
 func (e *Engine) stoppedEarly(ctx context.Context, l *lease) bool {
 	answered := make(chan struct{})
 	q := driver.Query{ID: earlyStopID(l.run.ID, l.run.Owner)}
-	e.db.reads.start(&call[driver.Query, driver.Stream]{ctx: l.alive, in: q, done: func(_ driver.Stream, err error) {
+	e.db.reads.Start(&batch.Call[driver.Query, driver.Stream]{Ctx: l.alive, In: q, Done: func(_ driver.Stream, err error) {
 		if err == nil {
 			l.noteStop()
 		}
@@ -57,5 +58,5 @@ func (e *Engine) stoppedEarly(ctx context.Context, l *lease) bool {
 	}})
 	ctx, cancel := context.WithTimeout(ctx, briefWait)
 	defer cancel()
-	return e.db.await(ctx, answered) == nil && l.stopped.Load()
+	return e.db.Await(ctx, answered) == nil && l.stopped.Load()
 }

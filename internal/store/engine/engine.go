@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
+	"github.com/stitch/stitch/internal/store/notices"
 )
 
 // Lease is how long a stream outlives its producer's last sign of life. It covers
@@ -36,7 +38,7 @@ type Engine struct {
 	db         *database
 	flusher    *flusher
 	keeper     *leaseKeeper
-	notices    *notices
+	notices    *notices.Hub
 	caches     *tailCaches
 	large      *largeEvents
 	janitor    *janitor
@@ -50,17 +52,17 @@ type Engine struct {
 func New(d driver.Driver, lease time.Duration) *Engine {
 	e := &Engine{driver: d, lease: lease}
 	e.Shim.Finder = e
-	h := new(health)
-	h.open, e.cancel = context.WithCancelCause(context.Background())
+	h := new(batch.Health)
+	h.Open, e.cancel = context.WithCancelCause(context.Background())
 	e.db = newDatabase(d, h)
-	e.flusher = newFlusher(e.db)
-	e.keeper = newLeaseKeeper(e.db)
-	e.notices = newNotices(d, h)
+	e.flusher = &flusher{db: e.db}
+	e.keeper = &leaseKeeper{db: e.db}
+	e.notices = notices.New(d, h.NoteFailure)
 	e.caches = &tailCaches{db: e.db, notices: e.notices, byRun: map[driver.RunID]*tailCache{}}
 	e.large = &largeEvents{db: e.db, inUse: map[largeKey]*largeEvent{}}
 	e.janitor = &janitor{driver: d, db: e.db, keeper: e.keeper}
 	e.workers.Go(func() { e.keeper.run(lease) })
-	e.workers.Go(e.notices.run)
+	e.workers.Go(func() { e.notices.Run(h.Open) })
 	e.workers.Go(e.janitor.sweep)
 	e.workers.Go(e.janitor.reportLost)
 	return e
@@ -71,7 +73,7 @@ func (e *Engine) Close() {
 	for deadline := time.Now().Add(closeWait); !e.isIdle() && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
-	e.cancel(errClosed)
+	e.cancel(batch.ErrClosed)
 	done := make(chan struct{})
 	go func() {
 		e.workers.Wait()
@@ -136,7 +138,7 @@ func (e *Engine) produce(run *driver.Run, began time.Time, beginRepeated bool) *
 	e.keeper.add(s)
 	listen := time.AfterFunc(listenAfter, func() {
 		l.outbox.noteFollower() // one may have come unheard, and the answer to the next addition will tell
-		context.AfterFunc(l.alive, e.notices.subscribe(driver.Topic{ID: run.ID, Stops: true}, l))
+		context.AfterFunc(l.alive, e.notices.Subscribe(driver.Topic{ID: run.ID, Stops: true}, l))
 	})
 	go func() {
 		defer e.keeper.removeLease(s.run)
@@ -190,14 +192,14 @@ func (e *Engine) FindName(ctx context.Context, name string) (string, error) {
 
 // RunsNamed implements store.Backend.
 func (e *Engine) RunsNamed(ctx context.Context, name string) ([]string, error) {
-	return e.db.lookups.do(ctx, driver.Lookup{Kind: driver.RunsNamed, Digest: name}, 0)
+	return e.db.lookups.Do(ctx, driver.Lookup{Kind: driver.RunsNamed, Digest: name}, 0)
 }
 
 // LastOpened implements store.Backend.
 func (e *Engine) LastOpened(ctx context.Context, name string) (string, error) {
 	id, err := e.db.findOne(ctx, driver.LastOpened, name)
 	if err == nil {
-		_, err = e.db.reads.do(ctx, driver.Query{ID: id}, 0)
+		_, err = e.db.reads.Do(ctx, driver.Query{ID: id}, 0)
 	}
 	if err != nil {
 		return "", err
@@ -218,7 +220,7 @@ func (e *Engine) Ping(ctx context.Context) error {
 		defer close(answered)
 		err = e.driver.Ping(ctx)
 	}()
-	if gaveUp := e.db.await(ctx, answered); gaveUp != nil {
+	if gaveUp := e.db.Await(ctx, answered); gaveUp != nil {
 		return gaveUp
 	}
 	return err
@@ -226,5 +228,5 @@ func (e *Engine) Ping(ctx context.Context) error {
 
 // Stats implements store.Backend.
 func (e *Engine) Stats() store.Stats {
-	return store.Stats{Bytes: e.flusher.pending.Load(), Limit: maxPending, Failures: e.db.failures.Load()}
+	return store.Stats{Bytes: e.flusher.pending.Load(), Limit: maxPending, Failures: e.db.Failures.Load()}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
@@ -54,10 +55,10 @@ func (j *janitor) observer() *store.Observer {
 }
 
 func (j *janitor) noteFailure(doing string, err error) {
-	j.db.noteFailure(err)
+	j.db.NoteFailure(err)
 	o := j.observer()
 	j.mu.Lock()
-	due := o != nil && o.Failed != nil && j.db.open.Err() == nil && time.Since(j.warned) >= warnEvery
+	due := o != nil && o.Failed != nil && j.db.Open.Err() == nil && time.Since(j.warned) >= warnEvery
 	if due {
 		j.warned = time.Now()
 	}
@@ -69,9 +70,9 @@ func (j *janitor) noteFailure(doing string, err error) {
 
 // sweep runs until the engine is closed.
 func (j *janitor) sweep() {
-	for sleep(j.db.open, sweepEvery) {
-		for more := true; more && j.db.open.Err() == nil; {
-			ctx, cancel := context.WithTimeout(j.db.open, store.Patience)
+	for sleep(j.db.Open, sweepEvery) {
+		for more := true; more && j.db.Open.Err() == nil; {
+			ctx, cancel := context.WithTimeout(j.db.Open, store.Patience)
 			var err error
 			more, err = j.driver.Sweep(ctx)
 			cancel()
@@ -87,18 +88,9 @@ func (j *janitor) sweep() {
 // too, so after one it waits a round, in which they store the ends of their runs themselves.
 func (j *janitor) reportLost() {
 	wasUp := false
-	for sleep(j.db.open, lostEvery) {
+	for sleep(j.db.Open, lostEvery) {
 		for o := j.observer(); o != nil && o.Lost != nil; o = j.observer() {
-			var runs []driver.RunID
-			began := time.Now()
-			err := briefly(j.db.open, func(ctx context.Context) (err error) {
-				runs, err = j.driver.Lost(ctx)
-				return err
-			})
-			if err != nil {
-				j.noteFailure("looking for the runs of dead instances", err)
-			}
-			isUp := err == nil && time.Since(began) < answerWait
+			runs, isUp := j.findLost()
 			settled := wasUp && isUp
 			wasUp = isUp
 			if !settled || j.claimAll(runs, o.Lost) == 0 {
@@ -106,6 +98,17 @@ func (j *janitor) reportLost() {
 			}
 		}
 	}
+}
+
+// findLost reports false unless the database has answered in time.
+func (j *janitor) findLost() ([]driver.RunID, bool) {
+	ctx, cancel := context.WithTimeout(j.db.Open, batch.AnswerWait)
+	defer cancel()
+	runs, err := j.driver.Lost(ctx)
+	if err != nil {
+		j.noteFailure("looking for the runs of dead instances", err)
+	}
+	return runs, err == nil && ctx.Err() == nil
 }
 
 // claimAll reports the runs that fall to this process, and returns how many are no longer lost.
@@ -134,13 +137,13 @@ func (j *janitor) claimAll(runs []driver.RunID, report func(store.Lost)) (claime
 // claim reports whether a run is this process's to tell of. If the answer to a claim is
 // lost nobody can know, and a run is better told of twice than never.
 func (j *janitor) claim(run driver.RunID) (store.Lost, bool) {
-	info, err := j.db.describe(j.db.open, run)
-	if errors.Is(err, errClosed) {
+	info, err := j.db.describe(j.db.Open, run)
+	if errors.Is(err, batch.ErrClosed) {
 		return store.Lost{}, false
 	}
 	info.Mark, _ = markOf(run.Token)
 	info.Owner, info.State = run.Owner, store.Partial
-	c := &call[driver.RunID, bool]{ctx: j.db.open, in: run, patience: longPatience}
-	won, err := j.db.claims.wait(c)
-	return store.Lost{ID: run.ID, Info: info}, err == nil && (won || c.unsure.Load())
+	c := &batch.Call[driver.RunID, bool]{Ctx: j.db.Open, In: run, Patience: longPatience}
+	won, err := j.db.claims.Wait(c)
+	return store.Lost{ID: run.ID, Info: info}, err == nil && (won || c.Unsure())
 }

@@ -89,7 +89,7 @@ func (l *largeEvents) writer(key largeKey, memory pageFunc) func(context.Context
 func (l *largeEvents) borrow(ctx context.Context, key largeKey, from int, memory pageFunc) (piece []byte, release func(), err error) {
 	e := l.join(key, memory)
 	leave := func() { l.leave(key, e) }
-	if err = l.db.await(ctx, e.fetched); err == nil {
+	if err = l.db.Await(ctx, e.fetched); err == nil {
 		err = e.err
 	}
 	if err != nil {
@@ -117,14 +117,14 @@ func (l *largeEvents) join(key largeKey, memory pageFunc) *largeEvent {
 }
 
 func (l *largeEvents) fetch(key largeKey, memory pageFunc) *largeEvent {
-	ctx, cancel := context.WithCancel(l.db.open)
+	ctx, cancel := context.WithCancel(l.db.Open)
 	e := &largeEvent{fetched: make(chan struct{}), cancel: cancel}
 	if page, ok := memory(key.after); ok && len(page.Events) > 0 {
 		e.data = page.Events[0]
 		close(e.fetched)
 		return e
 	}
-	l.db.largeReads.start(query(ctx, key.run, driver.Query{After: key.after, MaxBytes: key.size}, func(s driver.Stream, err error) {
+	l.db.largeReads.Start(query(ctx, key.run, driver.Query{After: key.after, MaxBytes: key.size}, func(s driver.Stream, err error) {
 		defer close(e.fetched)
 		switch {
 		case err != nil:

@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
 var errLeaseLapsed = fmt.Errorf("%w: the database did not answer before its lease lapsed", store.ErrEnded)
 
-type renewalCall = call[driver.Renewal, driver.Renewed]
+type renewalCall = batch.Call[driver.Renewal, driver.Renewed]
 
 // What a run has to renew.
 const (
@@ -46,7 +47,7 @@ type lease struct {
 // newLease returns a lease that is no older than began, with the outbox that it rules.
 func newLease(db *database, run *driver.Run, began time.Time, f *flusher) *lease {
 	l := &lease{db: db, run: run, alert: make(chan struct{}, 1)}
-	l.alive, l.kill = context.WithCancelCause(db.open)
+	l.alive, l.kill = context.WithCancelCause(db.Open)
 	l.outbox = newOutbox(l.alive, run, f, l.notStored)
 	l.timer = time.AfterFunc(run.Lease-time.Since(began), func() { l.fail(errLeaseLapsed) })
 	return l
@@ -109,7 +110,7 @@ func (l *lease) renew(ctx context.Context) (unread time.Duration) {
 	ctx, cancel := untilEither(ctx, l.alive)
 	defer cancel()
 	began := time.Now()
-	renewed, err := l.db.renewals.do(ctx, driver.Renewal{Run: l.run, Position: l.outbox.position()}, 0)
+	renewed, err := l.db.renewals.Do(ctx, driver.Renewal{Run: l.run, Position: l.outbox.position()}, 0)
 	l.renewed(began, renewed, err)
 	if outage := l.outageAt.Load(); outage != nil {
 		return min(renewed.Unread, time.Since(*outage))
@@ -124,7 +125,7 @@ func (l *lease) renewal() *renewalCall {
 		return nil
 	}
 	renewal := driver.Renewal{Run: l.run, Position: l.outbox.position(), NameOnly: holds == holdsName}
-	return &renewalCall{ctx: l.db.open, in: renewal, done: func(renewed driver.Renewed, err error) {
+	return &renewalCall{Ctx: l.db.Open, In: renewal, Done: func(renewed driver.Renewed, err error) {
 		l.renewing.Store(false)
 		l.renewed(began, renewed, err)
 	}}
@@ -147,22 +148,22 @@ func (l *lease) renewed(began time.Time, renewed driver.Renewed, err error) {
 	}
 }
 
-// changed implements subscriber. The notice is of a stop or of a new follower, and of any run with this id.
-func (l *lease) changed(driver.Notice) {
+// Changed implements notices.Subscriber. The notice is of a stop or of a new follower, and of any run with this id.
+func (l *lease) Changed(driver.Notice) {
 	l.outbox.noteFollower()
-	l.check(listening)
+	l.Check(false)
 }
 
-// check implements subscriber.
-func (l *lease) check(reason checkReason) {
-	if reason != quiet && l.checks.Add(1) == 1 { // after quiet, the next renewal tells as much
+// Check implements notices.Subscriber.
+func (l *lease) Check(quiet bool) {
+	if !quiet && l.checks.Add(1) == 1 { // after quiet, the next renewal tells as much
 		l.askIfStopped()
 	}
 }
 
 func (l *lease) askIfStopped() {
 	covered := l.checks.Load()
-	l.db.reads.start(query(l.alive, idOf(l.run), driver.Query{}, func(s driver.Stream, _ error) {
+	l.db.reads.Start(query(l.alive, idOf(l.run), driver.Query{}, func(s driver.Stream, _ error) {
 		if s.Stopped {
 			l.noteStop()
 		}

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -12,70 +10,49 @@ import (
 // A leaseKeeper knows the runs of this process, from Begin until the database has been
 // told the last of them. It extends all their leases in one batch.
 type leaseKeeper struct {
-	db *database
-
-	mu      sync.Mutex
-	leases  map[driver.RunID]*lease
-	streams map[string]*localStream // by id, until the run's end is stored
-}
-
-func newLeaseKeeper(db *database) *leaseKeeper {
-	return &leaseKeeper{db: db, leases: map[driver.RunID]*lease{}, streams: map[string]*localStream{}}
+	db      *database
+	leases  sync.Map // of *lease, by driver.RunID
+	streams sync.Map // of *localStream, by id, until the run's end is stored
 }
 
 // run renews five times in a lease, until the engine is closed.
-func (k *leaseKeeper) run(lease time.Duration) {
-	for sleep(k.db.open, lease/5) {
-		k.mu.Lock()
-		leases := slices.Collect(maps.Values(k.leases))
-		k.mu.Unlock()
+func (k *leaseKeeper) run(term time.Duration) {
+	for sleep(k.db.Open, term/5) {
 		var calls []*renewalCall
-		for _, l := range leases {
-			if c := l.renewal(); c != nil {
+		for _, l := range k.leases.Range {
+			if c := l.(*lease).renewal(); c != nil {
 				calls = append(calls, c)
 			}
 		}
-		k.db.renewals.start(calls...)
+		k.db.renewals.Start(calls...)
 	}
 }
 
 func (k *leaseKeeper) add(s *localStream) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.leases[s.run] = s.lease
-	k.streams[s.run.ID] = s
+	k.leases.Store(s.run, s.lease)
+	k.streams.Store(s.run.ID, s)
 }
 
 // removeStream leaves a stream to the database. Its lease may still hold a name.
-func (k *leaseKeeper) removeStream(s *localStream) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.streams[s.run.ID] == s {
-		delete(k.streams, s.run.ID)
-	}
-}
+func (k *leaseKeeper) removeStream(s *localStream) { k.streams.CompareAndDelete(s.run.ID, s) }
 
-func (k *leaseKeeper) removeLease(run driver.RunID) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	delete(k.leases, run)
-}
+func (k *leaseKeeper) removeLease(run driver.RunID) { k.leases.Delete(run) }
 
 // stream returns nil unless this process writes a stream with the id.
 func (k *leaseKeeper) stream(id string) *localStream {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.streams[id]
+	found, _ := k.streams.Load(id)
+	s, _ := found.(*localStream)
+	return s
 }
 
 func (k *leaseKeeper) has(run driver.RunID) bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.leases[run] != nil
+	_, ok := k.leases.Load(run)
+	return ok
 }
 
 func (k *leaseKeeper) isIdle() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return len(k.leases) == 0
+	for range k.leases.Range {
+		return false
+	}
+	return true
 }

@@ -70,7 +70,7 @@ func (s *localStream) takeUnread() (unread time.Duration, readSince bool) {
 func (s *localStream) NoteResume() { s.resumes.Add(1) }
 
 func (s *localStream) Stop(ctx context.Context) error {
-	wasRunning, err := s.db.stops.do(ctx, s.run, 0)
+	wasRunning, err := s.db.stops.Do(ctx, s.run, 0)
 	if wasRunning {
 		s.lease.noteStop()
 	}

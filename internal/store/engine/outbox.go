@@ -243,9 +243,9 @@ func (o *outbox) take() *appendCall {
 		return nil
 	}
 	o.sending = true
-	c := &appendCall{ctx: o.alive}
-	c.in, c.size = o.nextAddition()
-	c.done = func(added driver.Added, err error) { o.settle(&c.in, c.size, added, err) }
+	c := &appendCall{Ctx: o.alive}
+	c.In, c.Size = o.nextAddition()
+	c.Done = func(added driver.Added, err error) { o.settle(&c.In, c.Size, added, err) }
 	return c
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
@@ -66,7 +67,7 @@ func (p *producer) open(ctx context.Context, header http.Header, f driver.Format
 	}
 	ctx, cancel := untilEither(ctx, p.lease.alive)
 	defer cancel()
-	_, err = p.db.opens.do(ctx, driver.Opening{Run: p.run, Format: f, Header: encoded}, len(encoded))
+	_, err = p.db.opens.Do(ctx, driver.Opening{Run: p.run, Format: f, Header: encoded}, len(encoded))
 	if errors.Is(err, store.ErrEnded) {
 		p.lease.failRefused(ctx)
 	}
@@ -117,7 +118,7 @@ func (p *producer) Finish(ctx context.Context, complete bool) error {
 	case <-p.cutOff:
 		return p.lease.err()
 	case <-ctx.Done():
-		return cmp.Or(failure, p.db.gaveUp(ctx.Err()))
+		return cmp.Or(failure, p.db.GaveUp(ctx.Err()))
 	}
 }
 
@@ -130,7 +131,7 @@ func (p *producer) Release(ctx context.Context) error {
 	p.releasing.once.Do(func() { close(p.releasing.asked) })
 	ctx, cancel := context.WithTimeout(ctx, store.Patience)
 	defer cancel()
-	if err := p.db.await(ctx, p.releasing.done); err != nil {
+	if err := p.db.Await(ctx, p.releasing.done); err != nil {
 		return err
 	}
 	return p.releasing.err
@@ -168,7 +169,7 @@ func (p *producer) finish() error {
 func (p *producer) storeEnd() error {
 	failure := p.lease.err()
 	ending := p.ending(failure)
-	final, err := p.db.endings.wait(&call[driver.Ending, driver.Finished]{ctx: p.db.open, in: ending, size: len(ending.Trailer), patience: longPatience})
+	final, err := p.db.endings.Wait(&batch.Call[driver.Ending, driver.Finished]{Ctx: p.db.Open, In: ending, Size: len(ending.Trailer), Patience: longPatience})
 	p.stream.resumes.Add(final.Resumes)
 	if final.Stopped {
 		p.lease.noteStop()
@@ -218,10 +219,10 @@ func (p *producer) isOpen() bool { return p.outbox.info().Header != nil }
 
 // release returns once the run's name is released, and the database has been told or given up on.
 func (p *producer) release() error {
-	if err := p.db.await(context.Background(), p.releasing.asked); err != nil {
+	if err := p.db.Await(context.Background(), p.releasing.asked); err != nil {
 		return err
 	}
 	p.lease.stopHoldingName()
-	_, err := p.db.releases.do(p.db.open, driver.Release{Run: p.run, Opened: p.isOpen()}, 0)
+	_, err := p.db.releases.Do(p.db.Open, driver.Release{Run: p.run, Opened: p.isOpen()}, 0)
 	return err
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
+	"github.com/stitch/stitch/internal/store/notices"
 )
 
 // A remoteStream is the store.Stream of a run that only the database knows: another process's, or one that has ended.
@@ -44,19 +45,19 @@ func (s *remoteStream) NoteResume() { s.note(driver.Query{Resumed: true}) }
 // note sends a query for what it writes. That goes by the id, so none is sent once the run is known to be over.
 func (s *remoteStream) note(q driver.Query) {
 	if c := s.caches.find(s.run); !s.ended && (c == nil || !c.isOver()) {
-		s.db.reads.start(query(s.db.open, s.run, q, func(driver.Stream, error) {}))
+		s.db.reads.Start(query(s.db.Open, s.run, q, func(driver.Stream, error) {}))
 	}
 }
 
 func (s *remoteStream) Stop(ctx context.Context) error {
-	_, err := s.db.stops.do(ctx, s.run, 0)
+	_, err := s.db.stops.Do(ctx, s.run, 0)
 	return err
 }
 
 // tailCaches has a tailCache for each remote stream that is watched.
 type tailCaches struct {
 	db      *database
-	notices *notices
+	notices *notices.Hub
 
 	mu    sync.RWMutex
 	byRun map[driver.RunID]*tailCache

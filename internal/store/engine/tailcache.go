@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
+	"github.com/stitch/stitch/internal/store/notices"
 )
 
 const (
@@ -43,10 +45,10 @@ type tailCache struct {
 	held     []driver.Notice
 }
 
-func newTailCache(db *database, run driver.RunID, n *notices) *tailCache {
-	open, cancel := context.WithCancel(db.open)
+func newTailCache(db *database, run driver.RunID, n *notices.Hub) *tailCache {
+	open, cancel := context.WithCancel(db.Open)
 	c := &tailCache{db: db, run: run, open: open}
-	unsubscribe := n.subscribe(driver.Topic{ID: run.ID}, c)
+	unsubscribe := n.Subscribe(driver.Topic{ID: run.ID}, c)
 	c.close = func() {
 		cancel()
 		unsubscribe()
@@ -70,8 +72,8 @@ func (c *tailCache) isOver() bool {
 	return c.over()
 }
 
-// changed implements subscriber.
-func (c *tailCache) changed(n driver.Notice) {
+// Changed implements notices.Subscriber.
+func (c *tailCache) Changed(n driver.Notice) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -86,15 +88,15 @@ func (c *tailCache) changed(n driver.Notice) {
 	}
 }
 
-// check implements subscriber.
-func (c *tailCache) check(reason checkReason) {
+// Check implements notices.Subscriber.
+func (c *tailCache) Check(quiet bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.known && !c.asked.IsZero() && time.Since(c.asked) > answerWait {
+	if c.known && !c.asked.IsZero() && time.Since(c.asked) > batch.AnswerWait {
 		c.known = false // so that readers meet the outage, and do not wait for ever
 		c.watchers.Wake()
 	}
-	if reason != quiet || !c.heard {
+	if !quiet || !c.heard {
 		c.ask()
 	}
 	c.heard = false
@@ -143,7 +145,7 @@ func (c *tailCache) ask() {
 	if _, ok := markOf(c.run.Token); ok && !c.woken { // a release with no marks would take it for a stop
 		q.Wake, c.woken = c.run.Token, true
 	}
-	c.db.reads.start(query(c.open, c.run, q, func(s driver.Stream, err error) { c.answered(q.After, s, err) }))
+	c.db.reads.Start(query(c.open, c.run, q, func(s driver.Stream, err error) { c.answered(q.After, s, err) }))
 }
 
 // learn takes the answer to a query.

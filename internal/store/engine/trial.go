@@ -22,19 +22,19 @@ func (e *Engine) Trial(ctx context.Context) error {
 	}
 	event := driver.Entry{End: 1, Data: []byte("data: trial\n")}
 	return cmp.Or(
-		errorOf(db.opens.do(ctx, driver.Opening{Run: run, Format: driver.Events, Header: []byte("{}")}, 0)),
-		errorOf(db.appends.do(ctx, driver.Addition{Run: run, Format: driver.Events, Entries: []driver.Entry{event}, Size: int64(len(event.Data))}, 0)),
-		errorOf(db.reads.do(ctx, driver.Query{ID: run.ID, Header: true, MaxBytes: tailWeight, Follow: true, Reader: true, Resumed: true}, 0)),
-		errorOf(db.renewals.do(ctx, driver.Renewal{Run: run, Position: 1}, 0)),
+		errorOf(db.opens.Do(ctx, driver.Opening{Run: run, Format: driver.Events, Header: []byte("{}")}, 0)),
+		errorOf(db.appends.Do(ctx, driver.Addition{Run: run, Format: driver.Events, Entries: []driver.Entry{event}, Size: int64(len(event.Data))}, 0)),
+		errorOf(db.reads.Do(ctx, driver.Query{ID: run.ID, Header: true, MaxBytes: tailWeight, Follow: true, Reader: true, Resumed: true}, 0)),
+		errorOf(db.renewals.Do(ctx, driver.Renewal{Run: run, Position: 1}, 0)),
 		errorOf(e.FindKey(ctx, run.Key)),
 		errorOf(e.FindName(ctx, run.Name)),
 		errorOf(e.RunsNamed(ctx, run.Name)),
 		errorOf(e.LastOpened(ctx, run.Name)),
-		errorOf(db.stops.do(ctx, idOf(run), 0)),
-		errorOf(db.endings.do(ctx, driver.Ending{Run: run, Opened: true, Complete: true, Position: 1}, 0)),
-		errorOf(db.releases.do(ctx, driver.Release{Run: run, Opened: true}, 0)),
+		errorOf(db.stops.Do(ctx, idOf(run), 0)),
+		errorOf(db.endings.Do(ctx, driver.Ending{Run: run, Opened: true, Complete: true, Position: 1}, 0)),
+		errorOf(db.releases.Do(ctx, driver.Release{Run: run, Opened: true}, 0)),
 		errorOf(e.driver.Lost(ctx)),
-		errorOf(db.claims.do(ctx, idOf(run), 0)),
+		errorOf(db.claims.Do(ctx, idOf(run), 0)),
 		errorOf(e.driver.Sweep(ctx)),
 	)
 }

@@ -1,4 +1,5 @@
-package engine
+// Package batch sends calls to a store's driver in batches, and again until they are answered.
+package batch
 
 import (
 	"cmp"
@@ -26,8 +27,8 @@ const (
 	minOverlapWait = 4 * time.Millisecond
 	maxOverlapWait = 128 * time.Millisecond
 
-	// A trip is given up after answerWait, and the time that its bytes take at slowestLink.
-	answerWait  = 3 * time.Second
+	// AnswerWait is when a trip is given up, plus the time that its bytes take at slowestLink.
+	AnswerWait  = 3 * time.Second
 	slowestLink = 1 << 20 // bytes a second
 
 	// The pause before a call is sent again doubles from the first of these to the second.
@@ -37,30 +38,31 @@ const (
 
 var errBusy = errors.New("the database is busy with the stream")
 
-// A call is one item for the driver, from its first attempt to its answer.
-type call[In, Out any] struct {
-	ctx      context.Context // once it has ended, the call is sent no more
-	in       In
-	size     int           // the bytes that it may carry, either way
-	patience time.Duration // for how long it is sent again; zero means store.Patience
-	// done is called once. It must not wait.
-	done func(Out, error)
+// A Call is one item for the driver, from its first attempt to its answer.
+type Call[In, Out any] struct {
+	Ctx      context.Context // once it has ended, the call is sent no more
+	In       In
+	Size     int           // the bytes that it may carry, either way
+	Patience time.Duration // for how long it is sent again; zero means store.Patience
+	// Done is called once. It must not wait.
+	Done func(Out, error)
 
-	// unsure says that an attempt which got no answer may have taken effect, or may yet.
-	unsure atomic.Bool
-
+	unsure    atomic.Bool
 	firstSent time.Time // zero if it never was
 	retries   int
 	answered  atomic.Bool
 }
 
-func (c *call[In, Out]) answer(out Out, err error) {
+// Unsure reports whether an attempt that got no answer may have taken effect, or may yet.
+func (c *Call[In, Out]) Unsure() bool { return c.unsure.Load() }
+
+func (c *Call[In, Out]) answer(out Out, err error) {
 	if !c.answered.Swap(true) {
-		c.done(out, err)
+		c.Done(out, err)
 	}
 }
 
-func (c *call[In, Out]) giveUp(err error) {
+func (c *Call[In, Out]) giveUp(err error) {
 	if !c.firstSent.IsZero() {
 		c.unsure.Store(true)
 	}
@@ -68,72 +70,73 @@ func (c *call[In, Out]) giveUp(err error) {
 	c.answer(zero, err)
 }
 
-// A batcher takes calls to one method of the driver. A batch is whatever came while the
+// A Batcher takes calls to one method of the driver. A batch is whatever came while the
 // last one was on its way, so a call on its own waits for nothing, and the cost of
 // each falls as the load rises. Calls that got no answer are sent again in batches
 // of their own, where they hold up no others.
-type batcher[In, Out any] struct {
-	*health
+type Batcher[In, Out any] struct {
+	health *Health
 	method func(context.Context, []In, driver.Answer[Out]) error
-	// newestFirst is for callers who soon give up. Served in order, a long queue would
+	// NewestFirst is for callers who soon give up. Served in order, a long queue would
 	// send each call just before its deadline, and so serve none.
-	newestFirst bool
-	// window bounds the calls that are out at once, retries aside.
-	window int
+	NewestFirst bool
+	// Window bounds the calls that are out at once, retries aside.
+	Window int
 
 	mu       sync.Mutex
-	queue    []*call[In, Out]
+	queue    []*Call[In, Out]
 	starting bool           // a worker is about to take from the queue
 	trips    int            // that are out
 	out      int            // their calls
 	newest   *trip[In, Out] // nil once it is back
 	overlap  alarm
-	retries  []*call[In, Out]
+	retries  []*Call[In, Out]
 	retry    alarm
 }
 
 type trip[In, Out any] struct {
-	calls []*call[In, Out]
+	calls []*Call[In, Out]
 	taken int // from the queue, with those that are then not sent
 	began time.Time
 	retry bool
 }
 
-func newBatcher[In, Out any](h *health, method func(context.Context, []In, driver.Answer[Out]) error) *batcher[In, Out] {
-	b := &batcher[In, Out]{health: h, method: method, window: math.MaxInt}
+// New returns a batcher for one method.
+func New[In, Out any](h *Health, method func(context.Context, []In, driver.Answer[Out]) error) *Batcher[In, Out] {
+	b := &Batcher[In, Out]{health: h, method: method, Window: math.MaxInt}
 	b.overlap = alarm{mu: &b.mu, ring: b.dispatch}
 	b.retry = alarm{mu: &b.mu, ring: b.sendRetries}
 	return b
 }
 
-// do makes a call and waits for its answer, for store.Patience at most.
-func (b *batcher[In, Out]) do(ctx context.Context, in In, size int) (Out, error) {
+// Do makes a call and waits for its answer, for store.Patience at most.
+func (b *Batcher[In, Out]) Do(ctx context.Context, in In, size int) (Out, error) {
 	ctx, cancel := context.WithTimeout(ctx, store.Patience)
 	defer cancel()
-	return b.wait(&call[In, Out]{ctx: ctx, in: in, size: size})
+	return b.Wait(&Call[In, Out]{Ctx: ctx, In: in, Size: size})
 }
 
-// wait makes a call that has no done, and waits for its answer or the end of its context.
-func (b *batcher[In, Out]) wait(c *call[In, Out]) (Out, error) {
+// Wait makes a call that has no Done, and waits for its answer or the end of its context.
+func (b *Batcher[In, Out]) Wait(c *Call[In, Out]) (Out, error) {
 	var (
 		out Out
 		err error
 	)
 	answered := make(chan struct{})
-	c.done = func(o Out, e error) {
+	c.Done = func(o Out, e error) {
 		out, err = o, e
 		close(answered)
 	}
-	b.start(c)
-	if gaveUp := b.await(c.ctx, answered); gaveUp != nil {
+	b.Start(c)
+	if gaveUp := b.health.Await(c.Ctx, answered); gaveUp != nil {
 		var zero Out
 		return zero, gaveUp
 	}
 	return out, err
 }
 
-// start makes calls, and does not wait.
-func (b *batcher[In, Out]) start(calls ...*call[In, Out]) {
+// Start makes calls, and does not wait.
+func (b *Batcher[In, Out]) Start(calls ...*Call[In, Out]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.queue = append(b.queue, calls...)
@@ -141,8 +144,8 @@ func (b *batcher[In, Out]) start(calls ...*call[In, Out]) {
 }
 
 // dispatch starts a worker for the queue, if its time has come. It and takeBatch are called with the lock held.
-func (b *batcher[In, Out]) dispatch() {
-	if b.starting || len(b.queue) == 0 || b.out >= b.window {
+func (b *Batcher[In, Out]) dispatch() {
+	if b.starting || len(b.queue) == 0 || b.out >= b.Window {
 		return
 	}
 	if b.newest != nil {
@@ -156,18 +159,18 @@ func (b *batcher[In, Out]) dispatch() {
 	go b.work()
 }
 
-func (b *batcher[In, Out]) takeBatch(queue *[]*call[In, Out], most int) []*call[In, Out] {
+func (b *Batcher[In, Out]) takeBatch(queue *[]*Call[In, Out], most int) []*Call[In, Out] {
 	calls := *queue
 	count := 0
 	for size := 0; count < min(len(calls), most, driver.MaxBatch) && size < batchBytes; count++ {
-		if b.newestFirst {
-			size += calls[len(calls)-1-count].size
+		if b.NewestFirst {
+			size += calls[len(calls)-1-count].Size
 		} else {
-			size += calls[count].size
+			size += calls[count].Size
 		}
 	}
 	first := 0
-	if b.newestFirst {
+	if b.NewestFirst {
 		first = len(calls) - count
 	}
 	batch := slices.Clone(calls[first : first+count])
@@ -175,9 +178,9 @@ func (b *batcher[In, Out]) takeBatch(queue *[]*call[In, Out], most int) []*call[
 	return batch
 }
 
-func (b *batcher[In, Out]) work() {
+func (b *Batcher[In, Out]) work() {
 	b.mu.Lock()
-	t := &trip[In, Out]{calls: b.takeBatch(&b.queue, b.window-b.out), began: time.Now()}
+	t := &trip[In, Out]{calls: b.takeBatch(&b.queue, b.Window-b.out), began: time.Now()}
 	t.taken = len(t.calls)
 	b.out += t.taken
 	b.starting = false
@@ -188,7 +191,7 @@ func (b *batcher[In, Out]) work() {
 	b.send(t)
 }
 
-func (b *batcher[In, Out]) send(t *trip[In, Out]) {
+func (b *Batcher[In, Out]) send(t *trip[In, Out]) {
 	t.calls = slices.DeleteFunc(t.calls, b.dropIfUnwanted)
 	if len(t.calls) == 0 {
 		b.conclude(t, nil)
@@ -197,14 +200,14 @@ func (b *batcher[In, Out]) send(t *trip[In, Out]) {
 	items := make([]In, len(t.calls))
 	var allowance time.Duration
 	for i, c := range t.calls {
-		items[i] = c.in
+		items[i] = c.In
 		// A link that is slower yet gets more time with each attempt.
-		allowance += time.Duration(c.size*min(1+c.retries, 4)) * time.Second / slowestLink
+		allowance += time.Duration(c.Size*min(1+c.retries, 4)) * time.Second / slowestLink
 		if c.firstSent.IsZero() {
 			c.firstSent = t.began
 		}
 	}
-	ctx, cancel := context.WithTimeout(b.open, answerWait+allowance)
+	ctx, cancel := context.WithTimeout(b.health.Open, AnswerWait+allowance)
 	defer cancel()
 	// A driver may stay in a read from a frozen server. Its answers still count if they come.
 	inTime := context.AfterFunc(ctx, func() { b.conclude(t, ctx.Err()) })
@@ -214,27 +217,27 @@ func (b *batcher[In, Out]) send(t *trip[In, Out]) {
 	}
 }
 
-func (b *batcher[In, Out]) dropIfUnwanted(c *call[In, Out]) bool {
+func (b *Batcher[In, Out]) dropIfUnwanted(c *Call[In, Out]) bool {
 	switch {
 	case c.answered.Load():
-	case b.open.Err() != nil:
-		c.giveUp(errClosed)
-	case c.ctx.Err() != nil:
-		c.giveUp(b.gaveUp(c.ctx.Err()))
+	case b.health.Open.Err() != nil:
+		c.giveUp(ErrClosed)
+	case c.Ctx.Err() != nil:
+		c.giveUp(b.health.GaveUp(c.Ctx.Err()))
 	}
 	return c.answered.Load()
 }
 
 // conclude ends a trip, and has its unanswered calls sent again.
-func (b *batcher[In, Out]) conclude(t *trip[In, Out], err error) {
+func (b *Batcher[In, Out]) conclude(t *trip[In, Out], err error) {
 	if err != nil {
-		b.noteFailure(err)
+		b.health.NoteFailure(err)
 	}
-	var again []*call[In, Out]
+	var again []*Call[In, Out]
 	for _, c := range t.calls {
 		switch {
 		case b.dropIfUnwanted(c):
-		case time.Since(c.firstSent) >= cmp.Or(c.patience, store.Patience):
+		case time.Since(c.firstSent) >= cmp.Or(c.Patience, store.Patience):
 			c.giveUp(fmt.Errorf("no answer from the database: %w", cmp.Or(err, errBusy)))
 		default:
 			c.unsure.CompareAndSwap(false, err != nil)
@@ -261,7 +264,7 @@ func (b *batcher[In, Out]) conclude(t *trip[In, Out], err error) {
 }
 
 // sendRetries is called with the lock held.
-func (b *batcher[In, Out]) sendRetries() {
+func (b *Batcher[In, Out]) sendRetries() {
 	for len(b.retries) > 0 {
 		go b.send(&trip[In, Out]{calls: b.takeBatch(&b.retries, driver.MaxBatch), retry: true})
 	}

@@ -1,4 +1,4 @@
-package engine
+package notices
 
 import (
 	"context"
@@ -22,7 +22,7 @@ var errSilent = errors.New("the connection for notices has fallen silent")
 type link struct {
 	node    string
 	changed chan struct{}
-	hears   bool // guarded by notices.mu
+	hears   bool // guarded by Hub.mu
 
 	mu      sync.Mutex
 	changes map[driver.Topic]bool // to join (true) or to leave
@@ -132,7 +132,7 @@ func (l *link) sendChanges(ctx context.Context, listener driver.Listener, dispat
 
 // briefly gives a call to the driver its deadline.
 func briefly(ctx context.Context, call func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, answerWait)
+	ctx, cancel := context.WithTimeout(ctx, callWait)
 	defer cancel()
 	return call(ctx)
 }
