@@ -1,4 +1,4 @@
-import type { Source } from "./source.js";
+import type { Failable, Source } from "./source.js";
 
 type Body = ReadableStream<Uint8Array>;
 
@@ -8,28 +8,29 @@ const { FinalizationRegistry: Registry, ReadableByteStreamController: hasByteStr
 /** As with fetch, a caller that lets go of a body has left it. */
 const dropped = Registry && new Registry<Source>((source) => source.leave());
 
-/** Returns a body that reads from the source. The source does not refer to it, so that it can be collected. */
+/** Returns a body that reads from the source. The source refers to it only weakly, so that it can be collected. */
 export function bodyOf(source: Source, onReconnecting: (reconnecting: boolean) => void): Body {
-  const body = new ReadableStream(
-    {
-      type: hasByteStreams && "bytes",
-      start: (controller) => source.onAbort(new WeakRef(controller)),
-      async pull(controller) {
-        const bytes = await source.read(onReconnecting);
-        if (bytes) {
-          controller.enqueue(bytes);
-          return;
-        }
-        controller.close();
-        controller.byobRequest?.respond(0);
-      },
-      cancel: () => source.leave(),
-    } as UnderlyingByteSource,
-    // With no queue, nothing is read ahead of the caller, and an error discards no event.
-    { highWaterMark: 0 },
-  );
-  dropped?.register(body, source);
-  return body;
+  // This lives as long as the body, and stands for it: Chromium may collect a stream's own object while it is being read.
+  const underlying: UnderlyingByteSource & Failable = {
+    type: (hasByteStreams && "bytes") as "bytes",
+    start(controller) {
+      underlying.fail = (reason) => controller.error(reason);
+      source.onAbort(new WeakRef(underlying));
+    },
+    async pull(controller) {
+      const bytes = await source.read(onReconnecting);
+      if (bytes) {
+        controller.enqueue(bytes);
+        return;
+      }
+      controller.close();
+      controller.byobRequest?.respond(0);
+    },
+    cancel: () => source.leave(),
+  };
+  dropped?.register(underlying, source);
+  // With no queue, nothing is read ahead of the caller, and an error discards no event.
+  return new ReadableStream(underlying, { highWaterMark: 0 });
 }
 
 /** Returns a 200 that has the body, and is otherwise like the original. */

@@ -5,6 +5,10 @@ import type { Bytes, Framer } from "./framer.js";
 import { discard } from "./remote.js";
 import type { Resumer } from "./resumer.js";
 
+export interface Failable {
+  fail?: (reason: unknown) => void;
+}
+
 /** The events or bytes of one stream, over as many connections as it takes. */
 export class Source {
   /** Held whole: in Node, a Request's signal goes deaf once the Request is collected. */
@@ -28,11 +32,11 @@ export class Source {
   }
 
   /** Makes an abort of the call leave the stream, and fail its body. */
-  onAbort(body: WeakRef<ReadableByteStreamController>): void {
+  onAbort(body: WeakRef<Failable>): void {
     const { signal } = this.#call;
     if (!signal) return;
     this.#onAbort = () => {
-      body.deref()?.error(abortReason(signal));
+      body.deref()?.fail?.(abortReason(signal));
       this.leave();
     };
     signal.addEventListener("abort", this.#onAbort);
