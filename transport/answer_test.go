@@ -36,7 +36,7 @@ func TestAnswers(t *testing.T) {
 		"404":                      final(p, r, status(404), transport.ErrExpired),
 		"410":                      final(p, r, status(410), transport.ErrExpired),
 		"another media type":       final(p, r, page, transport.ErrRejected),
-		"compressed":               final(p, r, clean(ev(2)).with("Content-Encoding", "br"), transport.ErrRejected),
+		"an unknown coding":        final(p, r, clean(ev(2)).with("Content-Encoding", "compress"), transport.ErrRejected),
 		"an error page that hangs": retried(p, conn{Fault: ssetest.Fault{Status: 503, Body: "wait", Cut: ssetest.Stall, At: 4}}),
 		"login page":               {conns: []conn{drop(ev(1)), redirect(302, "/login"), page}, want: ev(1), err: transport.ErrRejected},
 	}

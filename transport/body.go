@@ -2,266 +2,198 @@ package transport
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"io"
+	"maps"
 	"net/http"
-	"time"
 
+	"github.com/stitch/stitch/internal/completion"
+	"github.com/stitch/stitch/internal/frame"
+	"github.com/stitch/stitch/internal/reconnect"
+	"github.com/stitch/stitch/internal/relayclient"
 	"github.com/stitch/stitch/internal/sse"
 )
 
-// confirmTime bounds the second look at a last event that lacks its blank line.
-const confirmTime = 2 * time.Second
-
-// body is a stream as the caller sees it: whole events, from any number of
-// connections. It moves bytes and facts between its parts, and decides nothing
-// itself. All its work happens inside Read; only Close may run beside that.
+// A body is a stream as the caller sees it: whole units, from any number of connections.
+//
+//	session's connection ──> framer ──> resumer: which API? a repeat? the end? ──> caller
+//	    │ ends
+//	    └──> resumer ──> a new connection | io.EOF | an *Error
+//
+// It moves bytes and facts between those parts, and decides nothing itself. All its work
+// happens inside Read; only Close may run beside that.
 type body struct {
-	session
-	framer   framer
-	pass     *passthrough // set for a stream that passes by the framer
-	progress progress
-	recovery recovery
-	route    route
-	err      error // how the stream ends; returned once the ready bytes are out
+	first    *http.Response
+	session  *reconnect.Session
+	framer   frame.Framer
+	resumer  reconnect.Resumer
+	reporter reporter
+	stopper  *relayclient.Stopper // nil unless the answer is a relay's
+	nesting  nesting
+
+	unlabelled bool               // only its first bytes can show that this is an event stream
+	connErr    error              // how the connection ended, to be acted on once its units are out
+	outcome    *reconnect.Outcome // how the stream ends, once the framer's last bytes are out
+	err        error              // what Read has returned at that end
 }
 
-// resumeStream wraps an event stream that is no relay's.
-func resumeStream(c call, m matcher, resp *http.Response) *body {
-	b := new(body)
-	b.init(c)
-	b.framer.limit = c.policy.MaxEventSize
-	b.route = newRoute(&b.call, cmp.Or(m.expected(), m.rules), resp)
-	b.progress = newProgress(&b.call, m, &b.route)
-	b.recovery = recovery{policy: c.policy, cursor: string(b.progress.cursor.value)}
-	b.judge, b.trail = &b.progress.judge, &b.progress.trail
-	b.reporter.delivered(&b.progress)
-	b.wrap(resp, b)
-	return b
-}
-
-// Read hands out whole events, and reconnects when it must.
+// Read hands out whole units, and reconnects when it must.
 func (b *body) Read(p []byte) (int, error) {
-	if !b.claim.isTaken() && !b.begin() { // isTaken only saves the call of begin
-		return b.conn.body.Read(p)
+	if !b.nesting.isTaken() && !b.begin() { // isTaken only saves the call of begin
+		return b.session.Conn().Read(p)
 	}
-	for {
-		b.checkCaller()
-		if b.err != nil && !b.framer.hasBlocks() {
-			b.framer.discard()
-			b.finish(b.err)
-			return 0, b.err
-		}
-		if len(p) == 0 {
+	for b.err == nil {
+		pending := b.framer.Pending()
+		hadAll := !pending && (b.outcome != nil || b.resumer.HasHadAll())
+		switch canceled := b.canceled(); {
+		case canceled != nil && !hadAll:
+			b.finish(canceled)
+		case hadAll && b.outcome != nil && b.outcome.Foreign:
+			return b.session.Conn().Read(p)
+		case hadAll && b.outcome != nil:
+			b.finish(b.result())
+		case len(p) == 0:
 			return 0, nil
-		}
-		var n int
-		if b.framer.hasReady() {
-			n = b.framer.handOver(p)
-		} else {
-			n = b.advance(p)
-		}
-		if !b.framer.hasReady() {
-			b.reporter.delivered(&b.progress)
-		}
-		if n > 0 {
-			return n, nil
+		case b.unlabelled:
+			b.sniff()
+		case hadAll, !pending && b.connErr != nil:
+			b.disconnected(hadAll)
+		default:
+			n, err := b.framer.Read(p, b.session.Conn(), b.resumer)
+			if err != nil {
+				b.connErr, b.outcome = err, nil // the last bytes may spoil an end that was settled
+			}
+			if !b.framer.MidUnit() {
+				b.session.Silence.See(b.reporter.note(b.resumer))
+			}
+			if n > 0 {
+				return n, nil
+			}
 		}
 	}
+	return 0, b.err
 }
 
-// checkCaller ends a stream that the caller has given up on, unless it has had all of it.
-func (b *body) checkCaller() {
-	if b.err != nil && !b.framer.hasBlocks() {
+// begin reports whether the stream's work is this body's; see nesting.
+func (b *body) begin() bool {
+	if b.nesting.take() {
+		b.reporter.begin()
+	}
+	return b.nesting.isTaken()
+}
+
+// canceled returns the error for a caller that has given up, or nil. A cancel or a Close
+// can look just like a drop, so a connection that has ended gets the closer look.
+func (b *body) canceled() error {
+	if b.connErr == nil && !b.session.MayBeCanceled() {
+		return nil
+	}
+	return b.session.Canceled()
+}
+
+// sniff settles whether an unlabelled response is an event stream.
+func (b *body) sniff() {
+	b.unlabelled = false
+	if b.session.Conn().Opening() != sse.AsEvents {
+		b.settle(reconnect.Outcome{Foreign: true})
 		return
 	}
-	if err := b.left(); err != nil {
-		b.framer.discard()
-		b.err = err
+	b.reporter.note(b.resumer)
+}
+
+// disconnected leaves the stream with a new connection, or with an outcome.
+func (b *body) disconnected(hadAll bool) {
+	d := reconnect.Disconnect{Disconnect: completion.Disconnect{Err: b.connErr}}
+	d.Tail, d.Shape = b.framer.Tail(b.session.Conn().Delimited)
+	d.Retry, d.HasRetry = b.framer.Retry()
+	o := b.resumer.Resume(&d)
+	b.reporter.note(b.resumer)
+	switch canceled := b.session.Canceled(); {
+	case canceled != nil && !hadAll:
+		b.finish(canceled)
+	case !o.Resumed:
+		b.settle(o)
+	default:
+		if b.connErr = nil; o.Tail != reconnect.KeepTail {
+			b.framer.Restart()
+		}
 	}
 }
 
-// advance does the next thing that the stream needs, and returns the bytes put in p, if any.
-func (b *body) advance(p []byte) int {
-	b.conn.sawWork(b.progress.counts.signsOfWork())
+// settle gives the framer its last bytes.
+func (b *body) settle(o reconnect.Outcome) {
+	b.outcome = &o
+	if o.Reread != nil {
+		b.framer.Reread(o.Reread)
+	}
 	switch {
-	case b.framer.hasBlocks():
-		return b.frame(p)
-	case b.pass == nil && !b.needsFraming():
-		b.pass = newPassthrough(&b.progress)
-		b.pass.see(b.framer.release(), &b.progress)
-	case b.conn.ended(), b.recovery.hasHadAll(b.progress.end, b.progress.matcher.rules):
-		b.disconnected()
-	case b.pass != nil:
-		return b.passOn(p)
-	default:
-		return b.frame(p)
+	case o.Foreign:
+		b.session.Conn().StopTimeouts()
+		b.framer.Release()
+	case o.Tail == reconnect.KeepTail:
+		b.framer.KeepTail()
+	case o.Tail == reconnect.KeepDeferred:
+		b.framer.ReleaseDeferred()
 	}
-	return 0
 }
 
-// needsFraming reports whether anything is gained by holding back half an event.
-func (b *body) needsFraming() bool {
-	rules := b.progress.matcher.rules
-	return b.progress.awaitsEndMark() || rules.MayEnd != nil || b.progress.needsEachCursor() || b.route.exists(rules)
+// result returns the error for the outcome.
+func (b *body) result() error {
+	b.stopper.Disarm()
+	if b.outcome.Problem == nil {
+		b.copyTrailers()
+		return io.EOF
+	}
+	return newError(b.outcome.Problem, b.session.Request(), b.reporter.handedOver(), b.session.Attempts(), b.session.LastRefusal())
 }
 
-func (b *body) frame(p []byte) int {
-	n, err := b.framer.read(p, b.conn, &b.progress)
-	if err != nil {
-		b.endAtBadBlock(err)
-	}
-	return n
-}
-
-// endAtBadBlock takes an error of the framer's.
-func (b *body) endAtBadBlock(err error) {
-	if b.progress.falseEnd {
-		b.end(action{step: fail, problem: &problem{sentinel: ErrNotResumable, cause: errFalseEnd}})
-		return
-	}
-	b.end(b.recovery.onBadBlock(err, b.progress.snapshot()))
-}
-
-// passOn hands over bytes as they come, up to an event that shows the stream to need framing.
-func (b *body) passOn(p []byte) int {
-	n := b.conn.read(p)
-	seen := b.pass.see(p[:n], &b.progress)
-	if b.needsFraming() {
-		b.pass = nil
-		b.framer.load(p[seen:n])
-		return seen
-	}
-	b.pass.see(p[seen:n], &b.progress)
-	return n
-}
-
-// disconnected leaves the stream ended, or with a new connection.
-func (b *body) disconnected() {
-	_ = b.conn.close() // it has ended already
-	d := disconnect{err: b.conn.err, uptime: time.Since(b.conn.opened), tail: b.framer.tail()}
-	d.shape = sse.ShapeOf(&d.tail, b.conn.delimited)
-	if d.clean() && b.progress.seeTail(&d.tail, d.shape) {
-		b.progress.followRules()
-	}
-	if errors.Is(d.err, errNoEvents) && d.shape <= sse.CommentTail && b.progress.end == mayEndMark {
-		d.err = io.EOF // the server may stop here, and has, though it keeps the connection
-	}
-	now := b.progress.snapshot()
-	d.lastTail = d.tailLooksFinished() && isLastEvent(&d.tail, now.rules)
-	if now.end != terminalMark {
-		d.next, d.obstacle = b.route.plan(now)
-	}
-	if d.next == nil && b.call.followsFeed(now.rules) {
-		now.needsEndMark = true // a close that cannot be followed up must not pass for the end
-	}
-	if b.recovery.madeProgress(&d, now) {
-		b.retrier.reset()
-	}
-	d.attempts = b.retrier.attempts
-
-	switch a := b.recovery.onDisconnect(&d, now); a.step {
-	case reconnect, probe, confirm:
-		b.reconnect(d.next, a)
-	default:
-		if a.step == fail && d.tail.Kind == sse.Text && d.tailLooksFinished() {
-			_ = b.framer.acceptTail(&b.progress) // it may be the server's reason; text is never a conflict
+// copyTrailers gives the caller's response those of the last connection.
+func (b *body) copyTrailers() {
+	if last := b.session.Conn().Response; last != b.first && len(last.Trailer) > 0 {
+		if b.first.Trailer == nil {
+			b.first.Trailer = http.Header{}
 		}
-		b.end(a)
+		maps.Copy(b.first.Trailer, last.Trailer)
 	}
 }
 
-// reconnect makes attempts until one gives a connection, or the stream has ended.
-func (b *body) reconnect(next *resumption, why action) {
-	b.framer.discard()
-	b.route.commit(next)
-	if next.byLocation {
-		b.progress.useIDs()
-	}
-	b.reporter.disconnected(why.step)
-
-	now := b.progress.snapshot()
-	o := outage{
-		backoff:   newBackoff(b.call.policy, now.rules, defaultDelay),
-		probe:     why.step != reconnect,
-		immediate: why.step == confirm,
-		cursor:    now.cursor,
-		cause:     why.cause,
-	}
-	if retry, ok := b.framer.retry(); ok {
-		o.backoff = o.backoff.withRetry(retry)
-	}
-	var got answer
-	var a action
-	err := b.retrier.run(&o, func(ctx context.Context, cancel context.CancelFunc) bool {
-		if why.step == confirm {
-			cancel = cancelAfter(confirmTime, cancel)
-		}
-		retire := errors.Is(o.cause, errIdle) && b.conn.resp.ProtoMajor == 2
-		got = b.dialer.ask(ctx, cancel, next, now.rules, retire)
-		o.refused = got.refusal.response()
-		got.kind = b.retrier.weigh(got.kind, o.refused)
-		a = b.recovery.onAnswer(got, now)
-		b.retrier.noteRefusal(got.refusal)
-		o.cause = a.cause
-		return a.step == retry
-	})
-	if err != nil {
-		a = b.recovery.onAnswer(answer{kind: gotFatal, problem: b.retrier.exhausted(&o, err)}, now)
-	}
-
-	switch left := b.caller.err(); {
-	case a.step == adopt:
-		b.adopt(got.conn, now)
-	case left != nil:
-		b.err = left
-	default:
-		b.end(a)
-	}
+// finish frees what a stream that has ended with err holds, and reports it.
+func (b *body) finish(err error) {
+	b.err = err
+	b.framer.Discard()
+	_ = b.session.Conn().Close() // err says more than an error from here could
+	b.reporter.end(err, b.outcome != nil && b.outcome.Confirmed)
 }
 
-// adopt makes conn the stream's connection.
-func (b *body) adopt(conn *connection, now *snapshot) {
-	if b.err = b.switchTo(conn); b.err != nil {
-		return
+// Close ends the stream, and interrupts a Read in another goroutine.
+func (b *body) Close() error {
+	if !b.begin() {
+		return b.session.Conn().Close()
 	}
-	b.recovery.connected(now)
-	if b.framer.begun || now.duplicates > 0 { // or else there is nothing to repeat
-		fromStart := false
-		if b.progress.mayOpenWithState() {
-			found, read := conn.lookAhead(&b.progress.filter)
-			fromStart = b.recovery.onOpening(found, read, now)
-		}
-		b.progress.resumed(fromStart)
-	}
-	b.framer.restart()
+	err := b.session.Close()
+	b.stopper.Closed()
+	b.reporter.end(cmp.Or(reconnect.Canceled(b.session.Request()), http.ErrBodyReadAfterClose), false)
+	return err
 }
 
-// end takes a step that ends the stream.
-func (b *body) end(a action) {
-	if a.confirmed {
-		b.reporter.confirm()
+// Cursor returns the place that a stream has reached with the bytes that have been
+// read from resp.Body, or "" if it has none or Stitch did not wrap it. Save it once
+// you have dealt with all of those bytes, and send it as Last-Event-ID to go on
+// after a restart. A buffered reader is ahead of the events that it has given you;
+// [Events] gives each with its own cursor.
+func Cursor(resp *http.Response) string {
+	if b := bodyOf(resp); b != nil {
+		return b.reporter.handedOver().cursor
 	}
-	b.err = io.EOF
-	switch a.step {
-	case fail:
-		now := b.progress.snapshot()
-		b.err = &Error{
-			Cursor: now.cursor, Events: now.events, Attempts: b.retrier.attempts,
-			Response: b.retrier.refusal.response(), Err: a.problem.explain(b.call.req),
-		}
-	case finishWithWithheld:
-		b.framer.reread(a.saved)
-		b.progress.resumed(false)
-	case finishWithSavedTail:
-		b.framer.restoreTail(a.saved)
-		b.progress.endReplay()
-		fallthrough
-	case finishWithTail:
-		if err := b.framer.acceptTail(&b.progress); err != nil {
-			b.endAtBadBlock(err)
-		}
-	default:
+	return ""
+}
+
+type bodyKey struct{}
+
+// bodyOf goes by a mark on resp.Request, as middleware may hide the body's type.
+func bodyOf(resp *http.Response) *body {
+	if resp.Request == nil {
+		return nil
 	}
+	b, _ := resp.Request.Context().Value(bodyKey{}).(*body)
+	return b
 }

@@ -3,9 +3,7 @@ package transport
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 
 	"github.com/stitch/stitch/internal/failure"
 )
@@ -14,41 +12,19 @@ import (
 var (
 	// ErrNotResumable means that there was no safe way to ask for the rest.
 	ErrNotResumable = failure.ErrNotResumable
-	// ErrExhausted means that Policy.MaxAttempts attempts in a row made no progress.
-	ErrExhausted = errors.New("out of attempts")
+	// ErrExhausted means that too many attempts in a row made no progress; see Policy.MaxAttempts.
+	ErrExhausted = failure.ErrExhausted
 	// ErrRejected means that a reconnect failed in a way that trying again will not cure.
-	ErrRejected = errors.New("reconnect rejected")
+	ErrRejected = failure.ErrRejected
 	// ErrExpired means that the server no longer has the stream from the cursor on.
 	ErrExpired = failure.ErrExpired
 	// ErrStopped means that the owner of a relay's run stopped it. It is an ErrExpired too.
-	ErrStopped error = &reason{"stopped by its owner", ErrExpired}
+	ErrStopped = failure.ErrStopped
 	// ErrRestarted means that the resumed connection did not agree with what had come before.
-	ErrRestarted = errors.New("restarted with other content")
+	ErrRestarted = failure.ErrRestarted
 	// ErrEventTooLarge means that an event was over Policy.MaxEventSize.
-	ErrEventTooLarge = errors.New("event too large")
+	ErrEventTooLarge = failure.ErrEventTooLarge
 )
-
-// The ways in which a connection ends, besides an error of its own.
-var (
-	errIdle       = &reason{"the connection was silent for too long", os.ErrDeadlineExceeded}
-	errNoEvents   = &reason{"the server sent no event for too long", os.ErrDeadlineExceeded}
-	errCut        = &reason{"the connection ended early", io.ErrUnexpectedEOF}
-	errNoEndMark  = &reason{"the answer ended before its last event", io.ErrUnexpectedEOF}
-	errFalseEnd   = &reason{"the server gave up on the answer", io.ErrUnexpectedEOF}
-	errClosed     = &reason{"the server closed the stream", nil}
-	errNotYet     = &reason{"the run has sent no headers yet", nil}
-	errWrongPlace = &reason{"the relay did not answer from the place that was asked for", nil}
-)
-
-// A reason says what happened in the user's terms, and wraps the error that code would test for.
-type reason struct {
-	text string
-	is   error
-}
-
-func (r *reason) Error() string { return r.text }
-
-func (r *reason) Unwrap() error { return r.is }
 
 // Error is what Read returns when a stream ends partial, and RoundTrip when the rules
 // refuse a saved cursor. [errors.Is] finds one of the sentinels and the cause in
@@ -84,64 +60,16 @@ func (e *Error) Error() string {
 // Unwrap returns e.Err.
 func (e *Error) Unwrap() error { return e.Err }
 
-// A problem is why a stream ends partial, before it is put into words.
-type problem struct {
-	sentinel error
-	cause    error
-	remedy   failure.Remedy
+// A position is what a caller has had of a stream.
+type position struct {
+	cursor        string
+	events, bytes int64
+	complete      bool
 }
 
-func notResumable(why string, remedy failure.Remedy) *problem {
-	return &problem{ErrNotResumable, fmt.Errorf("it %w, as %s", ErrNotResumable, why), remedy}
+// newError is the one place where a problem is put into words that are safe to log.
+func newError(p *failure.Problem, req *http.Request, at position, attempts int, refusal *http.Response) *Error {
+	return &Error{Cursor: at.cursor, Events: at.events, bytes: at.bytes, Attempts: attempts, Response: refusal, Err: p.Explain(req.Header)}
 }
 
-func tooLarge(limit int) *problem {
-	return &problem{ErrEventTooLarge, fmt.Errorf("over %d bytes", limit), failure.MaxEventSize}
-}
-
-// userProblem is an error from one of the user's functions.
-func userProblem(err, fallback error) *problem {
-	return &problem{sentinelOf(err, fallback), err, failure.None}
-}
-
-// sentinelOf returns the sentinel that err wraps, or else fallback.
-func sentinelOf(err, fallback error) error {
-	for _, s := range []error{ErrStopped, ErrNotResumable, ErrExhausted, ErrRejected, ErrExpired, ErrRestarted, ErrEventTooLarge} {
-		if errors.Is(err, s) {
-			return s
-		}
-	}
-	return fallback
-}
-
-// after puts what ended the connection before the reason why it cannot be replaced.
-func (p *problem) after(cause error) *problem {
-	if _, own := errors.AsType[*reason](cause); !own {
-		cause = fmt.Errorf("the connection broke: %w", cause)
-	}
-	why := p.cause
-	if !errors.Is(why, p.sentinel) {
-		why = fmt.Errorf("it %w: %w", p.sentinel, why)
-	}
-	return &problem{p.sentinel, fmt.Errorf("%w; %w", cause, why), p.remedy}
-}
-
-// explain puts p into words that are safe to log.
-func (p *problem) explain(req *http.Request) error {
-	err := redact(p.cause, req)
-	if !errors.Is(err, p.sentinel) {
-		err = fmt.Errorf("%w: %w", p.sentinel, err)
-	}
-	return &failure.Error{What: err, Remedy: p.remedy}
-}
-
-// A statusError is an answer that is no stream. The server's own reason phrase
-// is left out, as text that nobody has checked.
-type statusError int
-
-func (s statusError) Error() string {
-	if s == http.StatusOK {
-		return "the server answered 200 with something other than a plain event stream"
-	}
-	return fmt.Sprintf("the server answered %d %s", int(s), http.StatusText(int(s)))
-}
+func isPartial(err error) bool { return errors.As(err, new(*Error)) }

@@ -9,7 +9,12 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/frame"
+	"github.com/stitch/stitch/internal/reconnect"
+	"github.com/stitch/stitch/internal/record"
+	"github.com/stitch/stitch/internal/relayclient"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
@@ -28,19 +33,23 @@ type Message struct {
 // Events yields the messages of an event stream, which Stitch need not have wrapped.
 // It takes over resp.Body, which must be unread, and closes it when the loop ends.
 //
-// An error is yielded once, and last. An answer that is no event stream gives an
-// [*Error] with its status and the start of its body, but 204 is an end. A stream
-// that stops inside an event gives an error too, unless that event is known to be its last.
+// It reads JSON lines too, if rules with a MediaType claim them or their type says so, as
+// application/x-ndjson does. Each line that is not blank is then a message's Data.
+//
+// An error is yielded once, and last. An answer that is neither gives an [*Error]
+// with its status and the start of its body, but 204 is an end. A stream that stops
+// inside an event gives an error too, unless that event is known to be its last.
 func Events(resp *http.Response) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
-		defer discard(resp)
 		var err error
-		switch {
+		switch d := newDispatcher(resp, yield); {
 		case resp.StatusCode == http.StatusNoContent:
-		case !isStream(resp) || sse.Encoded(resp.Header):
+			reconnect.Discard(resp)
+		case d == nil:
 			err = noStream(resp)
 		default:
-			err = newDispatcher(resp, yield).run(resp.Body)
+			defer reconnect.Discard(resp)
+			err = d.run(resp.Body)
 		}
 		if err != nil && !errors.Is(err, errLoopLeft) {
 			yield(Message{}, err)
@@ -53,99 +62,136 @@ var errLoopLeft = errors.New("the caller has left the loop")
 // requestOf allows for a response that was made by hand.
 func requestOf(resp *http.Response) *http.Request { return cmp.Or(resp.Request, new(http.Request)) }
 
+// noStream closes resp.
 func noStream(resp *http.Response) error {
-	req := requestOf(resp)
-	answer := *resp
-	if answer.Body == nil {
-		answer.Body = http.NoBody
-	}
-	refused := readRefusal(newConnection(&answer, nil, new(Policy)))
+	req, refused := requestOf(resp), reconnect.ReadRefusal(resp, 0)
 	cursor := request.Cursor(req)
-	why := &reason{statusError(resp.StatusCode).Error() + failure.Quote(refused.body, req.Header), ErrRejected}
+	why := &failure.Reason{Text: failure.Status(resp.StatusCode).Error() + failure.Quote(refused.Body, req.Header), Err: ErrRejected}
 	switch {
-	case wasStopped(resp):
-		why.is = ErrStopped
-	case cursor != "" && meansExpired(resp.StatusCode):
-		why.is = ErrExpired
+	case relayclient.WasStopped(resp):
+		why.Err = ErrStopped
+	case cursor != "" && reconnect.MeansExpired(resp.StatusCode):
+		why.Err = ErrExpired
 	}
-	return &Error{Cursor: cursor, Response: refused.response(), Err: userProblem(why, nil).explain(req)}
+	return newError(failure.FromUser(why, nil), req, position{cursor: cursor}, 0, refused.Response())
 }
 
-// A dispatcher turns a stream's blocks into messages.
+// A dispatcher is the frame.Inspector that turns a stream's units into messages.
 type dispatcher struct {
 	yield   func(Message, error) bool
-	wrapped *session     // nil if Stitch has not wrapped the stream
-	trail   *cursorTrail // what its reader knows of the cursors
-	limit   int
+	framer  frame.Framer
+	wrapped *body            // nil if Stitch has not wrapped the stream
+	trail   *reconnect.Trail // what that knows of the cursors
 
 	text   slab
-	events int64
+	at     position // the last message's
 	lastID string
-	cursor string // the last message's
 	name   string // the last type that was given, which the next message may share
 }
 
+// newDispatcher returns nil for a response that has no messages.
 func newDispatcher(resp *http.Response, yield func(Message, error) bool) *dispatcher {
-	d := &dispatcher{yield: yield, trail: new(cursorTrail), limit: DefaultMaxEventSize}
-	d.lastID = request.Cursor(requestOf(resp))
-	// A request that was made from another stream's context has that stream's mark.
-	if s := sessionOf(resp); s != nil && s.trail != nil && s.first.Request.URL == resp.Request.URL {
-		var had counts
-		d.lastID, had = s.reporter.handedOver()
-		d.events = had.events
-		d.wrapped = s
-		d.trail = s.trail
-		d.trail.wanted = true
-		d.limit = s.call.policy.MaxEventSize
+	if resp.StatusCode != http.StatusOK || resp.Body == nil || !decode.Response(resp) {
+		return nil
 	}
-	d.cursor = d.lastID
+	d := &dispatcher{yield: yield, at: position{cursor: request.Cursor(requestOf(resp))}}
+	format, limit := frame.Bytes, DefaultMaxEventSize
+	// A request that was made from another stream's context has that stream's mark.
+	if b := bodyOf(resp); b != nil && b.first.Request.URL == resp.Request.URL {
+		if b.unlabelled && b.begin() {
+			b.sniff()
+		}
+		if d.trail = b.resumer.Trail(); d.trail != nil {
+			d.trail.Wanted, d.at = true, b.reporter.handedOver()
+		}
+		if limit = b.reporter.voice.policy.MaxEventSize; b.outcome == nil || !b.outcome.Foreign {
+			d.wrapped, format = b, b.framer.Format()
+		}
+	}
+	switch {
+	case format == frame.Frames:
+		return nil
+	case format != frame.Bytes:
+	case sse.IsStream(resp.StatusCode, resp.Header):
+		format = frame.Events
+	case record.HasType(resp.Header.Get("Content-Type"), record.LinesTypes):
+		format = frame.Objects
+	default:
+		return nil
+	}
+	d.framer, d.lastID = frame.New(format, limit), d.at.cursor
 	return d
 }
 
 // run returns nil for a stream that has ended well.
-func (d *dispatcher) run(body io.Reader) error {
-	reader := sse.Reader{Limit: d.limit, Block: d.dispatch}
-	switch err := reader.Read(body); {
-	case errors.Is(err, sse.ErrBlockTooLarge):
-		return d.partial(tooLarge(d.limit))
-	case err != io.EOF: //nolint:errorlint // only a bare EOF is a clean end
+func (d *dispatcher) run(body io.Reader) (err error) {
+	defer d.framer.Discard()
+	for buf := make([]byte, 64<<10); err == nil || d.framer.Pending(); {
+		if _, readErr := d.framer.Read(buf, body, d); readErr != nil {
+			err = readErr
+		}
+	}
+	if problem, ok := err.(*failure.Problem); ok { //nolint:errorlint // the framer's own
+		return newError(problem, new(http.Request), d.at, 0, nil)
+	}
+	if err != io.EOF { //nolint:errorlint // only a bare EOF is a clean end
 		return err
 	}
-	switch tail := reader.Splitter.Rest(); {
-	case tail.Kind != sse.Fields:
+	tail, shape := d.framer.Tail(true)
+	isLines := d.framer.Format() != frame.Events
+	switch {
+	case !tail.IsEvent():
 		return nil
-	case bytes.HasSuffix(tail.Raw, []byte("\n\r")): // the scanner was waiting to see whether an LF follows
+	case bytes.HasSuffix(tail.Raw, []byte("\n\r")), // the scanner was waiting to see whether an LF follows
+		string(tail.Data) == sse.Done,
+		isLines && shape == sse.WholeTail,
+		d.wrapped != nil && d.wrapped.reporter.handedOver().complete:
+		tail.Data = tail.JoinedData()
 		return d.dispatch(&tail)
-	case string(tail.Data) == sse.Done, d.wrapped != nil && d.wrapped.reporter.isComplete():
-		return d.dispatch(&tail)
-	case tail.IsEvent():
-		return d.partial(&problem{sentinel: ErrNotResumable, cause: errCut})
 	}
-	return nil
+	return newError(&failure.Problem{Sentinel: ErrNotResumable, Cause: failure.ErrCut}, new(http.Request), d.at, 0, nil)
 }
 
-func (d *dispatcher) partial(p *problem) error {
-	return &Error{Cursor: d.cursor, Events: d.events, Err: p.explain(new(http.Request))}
-}
+// SeeStart implements frame.Inspector.
+func (*dispatcher) SeeStart([]byte) (hold bool) { return true }
 
-func (d *dispatcher) dispatch(b *sse.Block) error {
-	if len(b.Raw) > d.limit {
-		return sse.ErrBlockTooLarge
-	}
-	if !b.IsEvent() {
-		if b.ID != nil {
-			d.lastID = string(b.ID)
+// Take implements frame.Inspector. Nobody reads what the framer would keep.
+func (d *dispatcher) Take(b *sse.Block) (frame.Verdict, error) { return frame.Drop, d.dispatch(b) }
+
+// TakeBurst implements frame.Inspector.
+func (d *dispatcher) TakeBurst(scanner *sse.Scanner, buf []byte) (size int, err error) {
+	var room [sse.BurstEvents]sse.SimpleEvent
+	var b sse.Block
+	for {
+		rest := buf[size:]
+		events := scanner.Burst(rest, room[:])
+		if len(events) == 0 {
+			return size, nil
 		}
-		return nil
+		for i := range events {
+			b.ID, b.Type, b.Data = events[i].Fields(rest)
+			if err := d.dispatch(&b); err != nil {
+				return size, err
+			}
+		}
+		size += events[len(events)-1].End
 	}
+}
 
+// dispatch takes a block whose data is joined.
+func (d *dispatcher) dispatch(b *sse.Block) error {
 	if b.ID != nil {
 		d.lastID = d.text.keep(b.ID)
 	}
-	d.events++
-	cursor := d.trail.take(d.events, d.lastID)
-	d.cursor = cursor
-	if !d.yield(Message{Type: d.typeOf(b), Data: d.text.keep(b.JoinedData()), Cursor: cursor}, nil) {
+	if !b.IsEvent() {
+		return nil
+	}
+	d.at.events++
+	d.at.cursor = d.lastID
+	if cursor, ok := d.trail.Take(d.at.events); ok {
+		d.at.cursor = d.text.keep(cursor)
+	}
+	if !d.yield(Message{Type: d.typeOf(b), Data: d.text.keep(b.Data), Cursor: d.at.cursor}, nil) {
 		return errLoopLeft
 	}
 	return nil
@@ -178,31 +224,4 @@ func (s *slab) keep(p []byte) string {
 	from := s.text.Len()
 	s.text.Write(p)
 	return s.text.String()[from:]
-}
-
-// A cursorTrail holds the cursors of events that a body has handed over and Events has
-// yet to yield. It has only those that are not simply the last id. The rules cannot
-// be asked again for them, since they keep state.
-type cursorTrail struct {
-	wanted bool // set by Events
-	marks  []trailMark
-}
-
-type trailMark struct {
-	event  int64 // from 1
-	cursor string
-}
-
-func (t *cursorTrail) add(event int64, cursor []byte) {
-	t.marks = append(t.marks, trailMark{event, string(cursor)})
-}
-
-// take returns an event's cursor, or lastID if the trail has none for it.
-func (t *cursorTrail) take(event int64, lastID string) string {
-	if len(t.marks) == 0 || t.marks[0].event != event {
-		return lastID
-	}
-	cursor := t.marks[0].cursor
-	t.marks = t.marks[1:]
-	return cursor
 }

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -45,11 +46,19 @@ func TestExchanges(t *testing.T) {
 						server.onPOST = leave
 					}
 					client := &http.Client{Transport: overPipes(t, server)}
+					var stopFailed atomic.Bool
 					for range s.transports {
-						client = transport.Wrap(client, transport.Policy{Relayed: x.Client.Relayed, StopOnCancel: x.Client.Stops == nil || *x.Client.Stops})
+						client = transport.Wrap(client, transport.Policy{
+							Relayed: x.Client.Relayed, StopOnCancel: x.Client.Stops == nil || *x.Client.Stops,
+							OnStop: func(_ context.Context, err error) { stopFailed.Store(err != nil) },
+						})
+					}
+					req := request(t, "POST", nowhere+"run?q=1", "{}", "Authorization", "Bearer key").WithContext(ctx)
+					if own := x.Client.OwnStream; own != "" {
+						req.Header.Set("Stitch-Stream", exchange.Fill(own, streamID))
 					}
 
-					resp, err := client.Do(request(t, "POST", nowhere+"run?q=1", "{}", "Authorization", "Bearer key").WithContext(ctx))
+					resp, err := client.Do(req)
 					var got string
 					if err == nil {
 						defer resp.Body.Close()
@@ -64,6 +73,7 @@ func TestExchanges(t *testing.T) {
 					server.assertGaveUpInTime()
 					time.Sleep(10 * time.Minute) // for a request too many
 					server.assertPlayedAll()
+					assert.Equal(t, x.Result.Stop == "failed", stopFailed.Load())
 					assertResult(t, x, server.stream, resp, got, err)
 				})
 			})
@@ -209,6 +219,9 @@ func (p *player) next(r *http.Request) (step exchange.Step, stream string, ok bo
 	target := "/run?q=1"
 	if r.Method != "POST" {
 		target += "&stitch_stream=" + exchange.Fill(cmp.Or(step.Request.Stream, "$S"), p.stream)
+		if run := step.Request.Run; run != "" {
+			target += "&stitch_run=" + run
+		}
 		assert.Empty(t, body)
 	}
 	if after := step.Request.After; after != nil {
@@ -232,15 +245,19 @@ func (p *player) next(r *http.Request) (step exchange.Step, stream string, ok bo
 func (p *player) assertGaveUpInTime() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.times > 0 && p.exchange.Steps[p.step].Repeat != nil {
+	if p.times > 0 && p.exchange.Steps[p.step].Repeat != nil && p.exchange.Result.End != "left" {
 		assertBetween(p.t, p.exchange.Steps[p.step].Repeat, time.Since(p.began))
-		p.step++
+		p.step, p.times = p.step+1, 0
 	}
 }
 
 func (p *player) assertPlayedAll() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.times > 0 && p.exchange.Steps[p.step].Repeat != nil { // a stop goes on after its caller has left
+		assertBetween(p.t, p.exchange.Steps[p.step].Repeat, p.last.Sub(p.began))
+		p.step++
+	}
 	assert.Len(p.t, p.exchange.Steps, p.step, "requests are missing")
 }
 

@@ -103,7 +103,7 @@ func TestALineComesAsSoonAsItIsWhole(t *testing.T) {
 		}
 		body.Close()
 		synctest.Wait()
-		assert.Equal(t, []transport.Summary{{Protocol: "job", Events: 2}}, summaries)
+		assert.Equal(t, []transport.Summary{{Stream: summaries[0].Stream, Request: "GET http://api.invalid/", Protocol: "job", Events: 2}}, summaries)
 	})
 }
 

@@ -93,12 +93,12 @@ func TestLeaving(t *testing.T) {
 	for name, c := range map[string]struct {
 		policies []transport.Policy // from the inside out
 		text     string
-		stops    int
+		stops    int // each gets 10 s
 	}{
-		"in mid-answer":                   {[]transport.Policy{stops}, a, 1},
+		"in mid-answer":                   {[]transport.Policy{stops}, a, 3},
 		"at the terminal event":           {[]transport.Policy{stops}, a + fin, 0},
-		"the inner transport stops":       {[]transport.Policy{stops, plain}, a, 1},
-		"the outer one, which lets it be": {[]transport.Policy{knowsAPI, stops}, a, 1},
+		"the inner transport stops":       {[]transport.Policy{stops, plain}, a, 3},
+		"the outer one, which lets it be": {[]transport.Policy{knowsAPI, stops}, a, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

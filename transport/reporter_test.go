@@ -32,7 +32,7 @@ func TestSummary(t *testing.T) {
 		body.Close() // as an SDK does, before it has seen io.EOF
 		body.Close()
 		assert.Equal(t, []transport.Summary{
-			{Events: 4, Replayed: 2, Reconnects: 1, Downtime: (*times)[2].Sub((*times)[0]), Cursor: "3"},
+			{Stream: ends[0].Stream, Request: "GET " + nowhere, Events: 4, Replayed: 2, Reconnects: 1, Downtime: (*times)[2].Sub((*times)[0]), Cursor: "3"},
 		}, ends)
 	})
 }
@@ -124,7 +124,10 @@ func TestOnConnect(t *testing.T) {
 		})
 		_, err := readAll(t, transport.Wrap(client, policy), request(t, "GET", nowhere, "")) // two transports, one stream
 		require.NoError(t, err)
-		assert.Equal(t, []transport.Connection{{Number: 1}, {Number: 2, Downtime: (*times)[2].Sub((*times)[0])}}, made)
+		assert.Equal(t, []transport.Connection{
+			{Stream: made[0].Stream, Request: "GET " + nowhere, Number: 1},
+			{Stream: made[0].Stream, Request: "GET " + nowhere, Number: 2, Downtime: (*times)[2].Sub((*times)[0])},
+		}, made)
 	})
 }
 

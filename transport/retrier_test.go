@@ -35,7 +35,9 @@ func TestWaits(t *testing.T) {
 		retryAfter string
 		want       []float64
 	}{
-		"defaults":              {want: []float64{3, 6, 12, 24, 30, 30, 30, 30}},
+		"defaults":              {want: []float64{0, 0.375, 0.75, 1.5, 3, 6, 12, 24, 30, 30, 30, 30}},
+		"MaxAttempts of 2":      {policy: policy{MaxAttempts: 2}, want: []float64{0, 9}},
+		"MaxAttempts of 5":      {policy: policy{MaxAttempts: 5}, want: []float64{0, 3, 18, 24, 30}},
 		"Delay":                 {policy: policy{Delay: time.Second, MaxBackoff: 3 * time.Second, MaxAttempts: 3}, want: []float64{1, 2, 3}},
 		"at once":               {policy: policy{Delay: -1, MaxAttempts: 3}, want: []float64{0, 0.5, 1}},
 		"Rules.Delay":           {policy: policy{Rules: transport.Rules{Delay: time.Second}, MaxAttempts: 1}, want: []float64{1}},
@@ -44,11 +46,11 @@ func TestWaits(t *testing.T) {
 		"huge retry":            {policy: policy{MaxAttempts: 2}, retry: "99999999999999999999", want: []float64{300, 300}},
 		"negative retry":        {policy: policy{MaxAttempts: 1}, retry: "-1", want: []float64{3}},
 		"fractional retry":      {policy: policy{MaxAttempts: 1}, retry: "1.5", want: []float64{3}},
-		"Retry-After":           {policy: policy{MaxAttempts: 4}, retryAfter: "10", want: []float64{3, 10, 12, 24}},
-		"Retry-After, a day":    {policy: policy{MaxAttempts: 2}, retryAfter: "86400", want: []float64{3, 300}},
-		"Retry-After, overflow": {policy: policy{MaxAttempts: 2, Backoff: retryablehttp.DefaultBackoff}, retryAfter: "9223372037", want: []float64{3, 300}},
-		"Retry-After, a date":   {policy: policy{MaxAttempts: 2, MaxWait: time.Minute}, retryAfter: "Fri, 31 Dec 2100 23:59:59 GMT", want: []float64{3, 60}},
-		"Backoff": {want: []float64{3, 200, 300}, policy: policy{MaxAttempts: 3, Backoff: func(_, _ time.Duration, n int, _ *http.Response) time.Duration {
+		"Retry-After":           {policy: policy{MaxAttempts: 4}, retryAfter: "10", want: []float64{0, 10, 18, 24}},
+		"Retry-After, a day":    {policy: policy{MaxAttempts: 2}, retryAfter: "86400", want: []float64{0, 300}},
+		"Retry-After, overflow": {policy: policy{MaxAttempts: 2, Backoff: retryablehttp.DefaultBackoff}, retryAfter: "9223372037", want: []float64{0, 300}},
+		"Retry-After, a date":   {policy: policy{MaxAttempts: 2, MaxWait: time.Minute}, retryAfter: "Fri, 31 Dec 2100 23:59:59 GMT", want: []float64{0, 60}},
+		"Backoff": {want: []float64{0, 200, 300}, policy: policy{MaxAttempts: 3, Backoff: func(_, _ time.Duration, n int, _ *http.Response) time.Duration {
 			return time.Duration(n) * 200 * time.Second
 		}}},
 	} {
@@ -68,7 +70,7 @@ func TestWaits(t *testing.T) {
 				assert.Equal(t, 503, e.Response.StatusCode)
 				assertWaits(t, *times, tc.want...)
 				for i, a := range attempts {
-					assert.Equal(t, transport.Attempt{Number: i + 1, Cause: a.Cause, Wait: (*times)[i+1].Sub((*times)[i]), Cursor: "1", Status: 503 * min(i, 1)}, a)
+					assert.Equal(t, transport.Attempt{Stream: a.Stream, Request: "GET " + nowhere, Number: i + 1, Cause: a.Cause, Wait: (*times)[i+1].Sub((*times)[i]), Cursor: "1", Status: 503 * min(i, 1)}, a)
 				}
 				assert.ErrorIs(t, attempts[0].Cause, io.ErrUnexpectedEOF)
 			})
@@ -105,7 +107,7 @@ func TestBudget(t *testing.T) {
 				_, err := readAll(t, client, request(t, "GET", nowhere, ""))
 				if tc.exhausted {
 					partial(t, err, transport.ErrExhausted)
-					assert.Len(t, *times, 9)
+					assert.Len(t, *times, 13)
 					return
 				}
 				require.NoError(t, err)
@@ -160,9 +162,9 @@ func TestRetryConnect(t *testing.T) {
 		answers        []int // 0: a network error
 		waits          []float64
 	}{
-		"connects":      {retrying, "GET", accept, []int{0, 503, 200}, []float64{3, 6}},
-		"last response": {retrying, "GET", accept, []int{503, 503, 429}, []float64{3, 6}},
-		"last error":    {claimed, "GET", "", []int{0, 0, 0}, []float64{3, 6}},
+		"connects":      {retrying, "GET", accept, []int{0, 503, 200}, []float64{0, 9}},
+		"last response": {retrying, "GET", accept, []int{503, 503, 429}, []float64{0, 9}},
+		"last error":    {claimed, "GET", "", []int{0, 0, 0}, []float64{0, 9}},
 		"final":         {retrying, "GET", accept, []int{401}, nil},
 		"no stream":     {retrying, "GET", "", []int{503}, nil},
 		"POST":          {claimed, "POST", accept, []int{503}, nil},

@@ -21,12 +21,14 @@ func TestWhatGetsWrapped(t *testing.T) {
 		status                        int
 		wrapped                       bool
 	}{
-		"a stream":     {"GET", "text/event-stream", "", 200, true},
-		"loosely put":  {"POST", "Text/Event-Stream ; charset=utf-8", "identity", 200, true},
-		"HEAD":         {"HEAD", "text/event-stream", "", 200, false},
-		"not 200":      {"GET", "text/event-stream", "", 201, false},
-		"another type": {"GET", "application/json", "", 200, false},
-		"compressed":   {"GET", "text/event-stream", "gzip", 200, false},
+		"a stream":                     {"GET", "text/event-stream", "", 200, true},
+		"loosely put":                  {"POST", "Text/Event-Stream ; charset=utf-8", "identity", 200, true},
+		"HEAD":                         {"HEAD", "text/event-stream", "", 200, false},
+		"not 200":                      {"GET", "text/event-stream", "", 201, false},
+		"another type":                 {"GET", "application/json", "", 200, false},
+		"compressed":                   {"GET", "text/event-stream", "gzip", 200, true},
+		"a coding that does not exist": {"GET", "text/event-stream", "none", 200, true},
+		"one that is unknown":          {"GET", "text/event-stream", "compress", 200, false},
 	} {
 		var log bytes.Buffer
 		original := answer(tc.status, "Content-Type", tc.contentType, "Content-Encoding", tc.encoding, "Content-Length", "0")
@@ -37,7 +39,7 @@ func TestWhatGetsWrapped(t *testing.T) {
 		assert.Equal(t, tc.wrapped, resp.Body != http.NoBody, name)
 		assert.Equal(t, tc.wrapped, resp.ContentLength == -1, name)
 		assert.Equal(t, tc.wrapped, resp.Header.Get("Content-Length") == "", name)
-		assert.Equal(t, tc.encoding == "gzip", bytes.Contains(log.Bytes(), []byte("Accept-Encoding")), name)
+		assert.Equal(t, tc.encoding == "compress", bytes.Contains(log.Bytes(), []byte("Content-Encoding")), name)
 	}
 }
 

@@ -49,6 +49,7 @@ func newWorld(r *rand.Rand, cancel context.CancelFunc) *world {
 	w.greeting = strings.ReplaceAll(pick(r, "", "", bom, ": hi\n\n", bom+"retry: 5\n\n"), "\n", lineEnd)
 
 	count, idShare := r.IntN(pick(r, 5, 5, 30, 30, 30, 30, 30, 30, 30, 700)), pick(r, 1, 1, 1, 0.6, 0.2, 0.01)
+	var keyed []string // the content of the events with ids
 	for i := range count + 1 {
 		id, text := "", pick(r, "", "", "", "event: a\n", "event: b\n", ": beat\n")
 		// Equal events are common, except in the greeting, where that is a stated limit.
@@ -63,10 +64,14 @@ func newWorld(r *rand.Rand, cancel context.CancelFunc) *world {
 		if i == count {
 			text, payload = text+"event: fin\n", "{}"
 		}
+		if id != "" {
+			keyed = append(keyed, strings.NewReplacer(": beat\n", "", "id: "+id+"\n", "").Replace(text)+payload)
+		}
 		w.ids = append(w.ids, id)
 		w.blocks = append(w.blocks, strings.ReplaceAll(text+"data: "+payload+"\n\n", "\n", lineEnd))
 	}
-	w.hopeless = w.ids[0] == ""
+	// A replay of events that never vary cannot be told from ids that have begun again.
+	w.hopeless = w.ids[0] == "" || (w.replay != 0 && len(keyed) > 1 && keyed[0] == keyed[1])
 	return w
 }
 

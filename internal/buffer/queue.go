@@ -25,7 +25,7 @@ func (q *Queue) HasReady() bool { return q.ready > 0 }
 // Add holds p behind what is held already.
 func (q *Queue) Add(p []byte) {
 	if len(p) > cap(q.data)-len(q.data) {
-		q.move(len(q.data) + len(p))
+		q.move(max(len(q.data)+len(p), 2*len(q.data)))
 	}
 	q.data = append(q.data, p...)
 }

@@ -37,6 +37,16 @@ func IsCallers(u *url.URL, req *http.Request) bool {
 	return Same(u, req.URL)
 }
 
+// ContentLocation returns that of the response to req, or nil if it has none in req's origin.
+func ContentLocation(req *http.Request, resp *http.Response) *url.URL {
+	if ref := resp.Header.Get("Content-Location"); ref != "" {
+		if u, err := req.URL.Parse(ref); err == nil && Same(u, req.URL) {
+			return u
+		}
+	}
+	return nil
+}
+
 var publicHeaders = []string{"Accept", "User-Agent", "Last-Event-Id"}
 
 // PublicHeader returns the part of a request's header that another origin may see.

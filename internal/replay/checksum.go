@@ -32,33 +32,43 @@ func (c Checksum) sameType(other Checksum) bool { return (c^other)&typeBits == 0
 
 func (c Checksum) isEvent() bool { return c&typeBits != noDataType }
 
-// checksumOf takes b with its data joined. It also returns the hash of an event's
-// type, which is zero for the default.
-func checksumOf(key []byte, b *sse.Block) (sum, typeName Checksum) {
-	if !b.IsEvent() {
-		if len(key) > 0 {
-			return Hash(key) | noDataType, 0
-		}
-		return Hash(b.Raw) | noDataType, 0
-	}
-	return eventChecksum(key, b.Type, b.Data)
+// A digest is what a block is remembered by.
+type digest struct {
+	sum Checksum
+	// content leaves the key out, and typeName is zero for the default type. Both are for events.
+	content, typeName Checksum
 }
 
-// eventChecksum is checksumOf for a block that is known to be an event.
-func eventChecksum(key, typ, data []byte) (sum, typeName Checksum) {
-	sum = Hash(data)
+// digestOf takes b with its data joined.
+func digestOf(key []byte, b *sse.Block) digest {
+	switch {
+	case b.IsEvent():
+		return eventDigest(key, b.Type, b.Data)
+	case len(key) > 0:
+		return digest{sum: Hash(key) | noDataType}
+	}
+	return digest{sum: Hash(b.Raw) | noDataType}
+}
+
+// eventDigest is digestOf for a block that is known to be an event.
+func eventDigest(key, typ, data []byte) digest {
+	d := digest{content: Hash(data)}
+	var typeByte Checksum
+	if len(typ) > 0 && string(typ) != "message" {
+		d.typeName = Hash(typ)
+		d.content = d.content.then(^d.typeName)
+		typeByte = 1 + d.typeName%(noDataType-1)
+	}
+	d.sum = d.content
 	switch n := len(key); {
 	case n >= 4 && n <= 7:
 		// The usual id is short enough to stand for itself, above the type's byte.
 		head := Checksum(binary.LittleEndian.Uint32(key))
 		tail := Checksum(binary.LittleEndian.Uint32(key[n-4:]))
-		sum = sum.then((head | tail<<(8*(n-4))) << 8)
+		d.sum = d.sum.then((head | tail<<(8*(n-4))) << 8)
 	case n > 0:
-		sum = sum.then(Hash(key))
+		d.sum = d.sum.then(Hash(key))
 	}
-	if len(typ) == 0 || string(typ) == "message" {
-		return sum &^ typeBits, 0
-	}
-	typeName = Hash(typ)
-	return sum.then(^typeName)&^typeBits | (1 + typeName%(noDataType-1)), typeName
+	d.sum = d.sum&^typeBits | typeByte
+	return d
 }

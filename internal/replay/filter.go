@@ -1,5 +1,4 @@
 // Package replay recognises the blocks that a resumed connection sends again.
-// The rules are under "Replays" in docs/behaviour.md.
 //
 // A block's key is its id, or the cursor that an API's rules find in it. The
 // greeting is the id-less blocks that open a stream, before its first key.
@@ -52,8 +51,7 @@ func (f *Filter) FitsGreeting(b *sse.Block) bool {
 		return len(b.ID) == 0
 	}
 	greeting := &f.history.greeting
-	sum, _ := checksumOf(nil, &sse.Block{Type: b.Type, Data: b.JoinedData()})
-	return greeting.count > runWindow || slices.Contains(greeting.known, sum)
+	return greeting.count > runWindow || slices.Contains(greeting.known, eventDigest(nil, b.Type, b.JoinedData()).sum)
 }
 
 // IsFirstKey reports whether key is that of the stream's first block with one.
@@ -72,13 +70,13 @@ func (f *Filter) InReplay() bool { return f.match != nil && f.match.inReplay() }
 
 // Admit judges a block, whose data is joined, and remembers it if it is new.
 func (f *Filter) Admit(b *sse.Block, key []byte, movesCursor bool) Verdict {
-	sum, typeName := checksumOf(key, b)
+	d := digestOf(key, b)
 	if f.match != nil {
-		if verdict := f.advanceMatch(sum, typeName, key, movesCursor); verdict != New {
+		if verdict := f.advanceMatch(d.sum, d.typeName, key, movesCursor); verdict != New {
 			return verdict
 		}
 	}
-	f.history.remember(sum, typeName, key, movesCursor)
+	f.history.remember(d, key, movesCursor)
 	return New
 }
 
@@ -87,14 +85,14 @@ func (f *Filter) Admit(b *sse.Block, key []byte, movesCursor bool) Verdict {
 func (f *Filter) AdmitBurst(buf []byte, events []sse.SimpleEvent, cursor []byte) (lastID []byte) {
 	for i := range events {
 		id, typ, data := events[i].Fields(buf)
-		sum, typeName := eventChecksum(id, typ, data)
+		d := eventDigest(id, typ, data)
 		if h := &f.history; id == nil && h.count == 0 {
 			// This is all that remember would do, and a stream with no ids is faster without the call.
-			h.types.open(typeName, sum)
-			h.after.add(sum)
+			h.types.open(d.typeName, d.sum)
+			h.after.add(d.sum)
 			continue
 		}
-		f.history.remember(sum, typeName, id, id != nil && Differs(id, cursor))
+		f.history.remember(d, id, id != nil && Differs(id, cursor))
 		if id != nil {
 			lastID = id
 			cursor = id

@@ -16,6 +16,11 @@ type history struct {
 	firstKey Checksum
 	atCursor int64 // count, when the cursor last moved
 
+	// Until the events with a key have varied, alike counts those that have moved the cursor.
+	content Checksum
+	alike   int64
+	varied  bool
+
 	types    greetingTypes
 	greeting run      // the id-less blocks before the first key
 	between  eventSum // the id-less events from there to the cursor
@@ -23,7 +28,8 @@ type history struct {
 }
 
 // remember adds a block that is no duplicate. Its key may be empty.
-func (h *history) remember(sum, typeName Checksum, key []byte, movesCursor bool) {
+func (h *history) remember(d digest, key []byte, movesCursor bool) {
+	sum, typeName := d.sum, d.typeName
 	switch {
 	case !sum.isEvent():
 	case h.count == 0 && len(key) == 0:
@@ -36,6 +42,13 @@ func (h *history) remember(sum, typeName Checksum, key []byte, movesCursor bool)
 		return
 	}
 
+	if sum.isEvent() && !h.varied {
+		h.varied = h.alike > 0 && d.content != h.content
+		h.content = d.content
+		if movesCursor {
+			h.alike++
+		}
+	}
 	if h.count == 0 {
 		h.first = sum
 		h.firstKey = Hash(key)
@@ -63,6 +76,10 @@ func (h *history) remember(sum, typeName Checksum, key []byte, movesCursor bool)
 		h.after = run{known: h.after.known[:0]}
 	}
 }
+
+// isMonotonous reports whether the stream is notices that all read the same, such as
+// "changed". One whose ids have begun again would then look just like a replay.
+func (h *history) isMonotonous() bool { return !h.varied && h.alike > 1 }
 
 // oldest is the number of the oldest block that is still in recent.
 func (h *history) oldest() int64 { return h.count - int64(len(h.recent)) }

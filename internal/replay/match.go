@@ -83,6 +83,9 @@ func (m *match) advanceKeyed(sum Checksum, key []byte, movesCursor bool) Verdict
 	case m.next > 0 && m.next < h.oldest():
 		return m.passOlder(sum)
 	case m.next == 0 && h.count > 0 && sum == h.first && at <= 0:
+		if h.isMonotonous() {
+			return Conflict
+		}
 		m.fromStart = true
 		if h.oldest() > 0 {
 			return m.passOlder(sum)
@@ -94,8 +97,8 @@ func (m *match) advanceKeyed(sum Checksum, key []byte, movesCursor bool) Verdict
 		return Duplicate // it only says where the connection is
 	case m.beforeCursor():
 		return Conflict
-	case sum.isEvent() && !m.sawKey && h.count > 0 && Hash(key) == h.firstKey:
-		return Conflict // the first id, with other content
+	case sum.isEvent() && !m.sawKey && h.count > 0 && Hash(key) == h.firstKey && (movesCursor || sum.sameType(h.first)):
+		return Conflict // the first id with other content, and not another kind of event under the cursor's
 	}
 	return New
 }

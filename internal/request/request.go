@@ -23,6 +23,9 @@ func IsIdempotent(req *http.Request) bool {
 	return IsGET(req) || req.Method == "QUERY" || len(Values(req.Header, "Idempotency-Key")) > 0
 }
 
+// IsForwarded reports whether a reverse proxy is passing req on, for a client of its own.
+func IsForwarded(req *http.Request) bool { return req.RequestURI != "" }
+
 // HasBody reports whether req has a body to send.
 func HasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 

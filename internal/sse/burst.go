@@ -25,6 +25,9 @@ func (e *SimpleEvent) Fields(buf []byte) (id, typ, data []byte) {
 	return e.id.in(buf), e.typ.in(buf), buf[e.data.from:e.data.to:e.data.to]
 }
 
+// HasType reports whether the event has an event field.
+func (e *SimpleEvent) HasType() bool { return e.typ.to > 0 }
+
 // CanBurst is false when Burst is sure to find nothing, as inside a block.
 func (s *Scanner) CanBurst() bool { return s.open.searched == 0 && s.begun && !s.afterCR && !s.loneCR }
 

@@ -3,6 +3,8 @@ package sse
 import (
 	"net/http"
 	"strings"
+
+	"github.com/stitch/stitch/internal/request"
 )
 
 // MediaType is the media type of an event stream.
@@ -13,6 +15,12 @@ const MediaType = "text/event-stream"
 func IsMediaType(value string) bool {
 	name, _, _ := strings.Cut(value, ";")
 	return strings.EqualFold(strings.TrimSpace(name), MediaType)
+}
+
+// MediaTypeOf returns the name in a header's Content-Type, in lower case.
+func MediaTypeOf(h http.Header) string {
+	name, _, _ := strings.Cut(h.Get("Content-Type"), ";")
+	return strings.ToLower(strings.TrimSpace(name))
 }
 
 // Encoded reports whether a body with this header is compressed, and so cannot
@@ -44,6 +52,12 @@ func Accepts(h http.Header) bool {
 		}
 	}
 	return false
+}
+
+// AcceptsOnly reports whether a request's Accept header names an event stream and nothing else.
+func AcceptsOnly(h http.Header) bool {
+	accept := request.Get(h, "Accept")
+	return IsMediaType(accept) && !strings.Contains(accept, ",")
 }
 
 // MayAccept is false only for a request that names the types it wants, and no event stream.

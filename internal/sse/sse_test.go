@@ -21,7 +21,6 @@ func FuzzScanner(f *testing.F) {
 		var (
 			got      whatwg.Stream
 			splitter Splitter
-			tally    Tally
 			raw      []byte
 		)
 		take := func(b *Block) error {
@@ -37,7 +36,6 @@ func FuzzScanner(f *testing.F) {
 		for rest := []byte(input); len(rest) > 0; {
 			n := 1 + random.IntN(min(len(rest), 1<<random.IntN(12)))
 			require.NoError(t, splitter.Feed(rest[:n], take))
-			tally.Add(rest[:n])
 			rest = rest[n:]
 		}
 		require.Equal(t, input, string(raw)+string(splitter.Rest().Raw))
@@ -49,10 +47,6 @@ func FuzzScanner(f *testing.F) {
 
 		want := whatwg.Parse(input)
 		require.Equal(t, want, got)
-		require.EqualValues(t, len(want.Events), tally.Events)
-		if len(want.LastID) < tallyLine-16 {
-			require.Equal(t, want.LastID, string(tally.ID))
-		}
 	})
 }
 

@@ -67,3 +67,30 @@ func StartsField(text []byte) bool {
 	}
 	return false
 }
+
+// An Opening is what the first bytes of a body, or of a line, show it to be.
+type Opening uint8
+
+// The openings.
+const (
+	Undecided Opening = iota // white space so far, or a part of a field's name
+	AsEvents                 // a field or a comment
+	AsText
+)
+
+// OpeningOf judges start, which is all that has come so far.
+func OpeningOf(start []byte) Opening {
+	start = bytes.TrimLeft(bytes.TrimPrefix(start, []byte(bom)), " \t\r\n")
+	line := start[:min(len(start), len("event:"))]
+	end := bytes.IndexAny(line, "\r\n")
+	if end >= 0 {
+		line = line[:end]
+	}
+	switch name, _ := field(line); {
+	case end < 0 && (StartsField(line) || name != noField && !bytes.Contains(line, []byte(":"))):
+		return Undecided
+	case name != noField || line[0] == ':':
+		return AsEvents
+	}
+	return AsText
+}

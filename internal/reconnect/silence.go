@@ -1,0 +1,152 @@
+package reconnect
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/stitch/stitch/internal/failure"
+)
+
+const (
+	// A rhythm is known after this many heartbeats, each at least beatSpacing after the
+	// last: what comes closer together is padding, or a backlog.
+	rhythmBeats = 3
+	beatSpacing = time.Second
+	// Silence for missedBeats of its longest gaps is then a drop, but no sooner than these.
+	// A false alarm costs a stream that can resume one request, and any other its answer.
+	missedBeats             = 3
+	leastSilence            = time.Minute
+	leastUnresumableSilence = 10 * time.Minute
+	// feedSilence is when a feed with no heartbeats is asked again, if that loses nothing.
+	feedSilence = 5 * time.Minute
+)
+
+// Timeouts are the user's limits on silence. A negative Idle turns off those that Stitch finds for itself.
+type Timeouts struct{ Idle, Event time.Duration }
+
+// limit returns the longest that the user lets a server take to answer, or zero.
+func (t Timeouts) limit() time.Duration { return shortest(t.Idle, t.Event) }
+
+// shortest returns the shorter of two limits, or zero if neither is positive.
+func shortest(a, b time.Duration) time.Duration {
+	a, b = max(a, 0), max(b, 0)
+	return cmp.Or(min(a, b), a, b)
+}
+
+// Stakes say what a drop would cost a stream. They are asked only once a silence has become
+// long, from another goroutine, while the stream's own is blocked in Conn.Read.
+type Stakes interface {
+	CanResume() bool
+	// KeepsPlace reports whether resuming is sure to lose nothing.
+	KeepsPlace() bool
+}
+
+// Silence decides when a quiet connection is taken for dead. It follows one stream, through all its connections.
+type Silence struct {
+	timeouts Timeouts
+	promised time.Duration // by a relay
+	stakes   Stakes        // nil for a stream that nothing is learned of
+	isFeed   bool
+
+	seen     Counts
+	quiet    time.Duration // spent in reads since the last sign of work
+	lastBeat time.Time
+	// Heartbeats before the first event may be a gateway's, which stop once the model starts.
+	all, afterEvent rhythm
+}
+
+// Learn makes the stream's own heartbeats set its limit.
+func (s *Silence) Learn(stakes Stakes, isFeed bool) { s.stakes, s.isFeed = stakes, isFeed }
+
+// Promise takes a relay's word for the most time between its heartbeats. Zero means that it sends none.
+func (s *Silence) Promise(heartbeat time.Duration) { s.promised = heartbeat * 5 / 2 }
+
+// TimesEvents reports whether each heartbeat must be told from other events, and not only those that come alone.
+func (s *Silence) TimesEvents() bool { return s.timeouts.Event > 0 }
+
+// See takes the stream's counts, after each read.
+func (s *Silence) See(now *Counts) {
+	if now.work() != s.seen.work() {
+		s.quiet = 0
+	}
+	// A comment that comes with an event says nothing of what the server does when it has none.
+	if now.beats() != s.seen.beats() && now.content() == s.seen.content() {
+		s.lastBeat = time.Now()
+		s.all.beat(s.lastBeat)
+		if now.content() > 0 {
+			s.afterEvent.beat(s.lastBeat)
+		}
+	}
+	s.seen = *now
+}
+
+func (s *Silence) noteWait(since time.Time) {
+	if s.TimesEvents() {
+		s.quiet += time.Since(since)
+	}
+}
+
+// restart makes ready for a new connection. The time between two is no gap.
+func (s *Silence) restart() {
+	s.quiet = 0
+	s.all.last, s.afterEvent.last = time.Time{}, time.Time{}
+}
+
+func (s *Silence) expectsHeartbeats() bool {
+	return s.promised > 0 || (s.stakes != nil && s.timeouts.Idle == 0 && s.all.known())
+}
+
+// left returns how much longer a read that has waited so far may take, and the error if it
+// takes longer. That is nil if there is no limit.
+func (s *Silence) left(waited time.Duration) (time.Duration, error) {
+	if s == nil {
+		return 0, nil
+	}
+	idle := s.idleLimit(waited)
+	switch event := s.timeouts.Event - s.quiet; {
+	case s.TimesEvents() && (idle == 0 || event < idle):
+		return event - waited, failure.ErrNoEvents
+	case idle > 0:
+		return idle - waited, failure.ErrIdle
+	}
+	return 0, nil
+}
+
+// idleLimit returns zero if there is none. A limit that has been reached may give way to a longer one.
+func (s *Silence) idleLimit(waited time.Duration) time.Duration {
+	switch {
+	case s.stakes == nil || s.timeouts.Idle != 0:
+		return shortest(s.timeouts.Idle, s.promised)
+	case s.all.known():
+		if limit := s.all.limit(leastSilence); waited < limit || s.stakes.CanResume() {
+			return limit
+		}
+		if s.afterEvent.known() {
+			return s.afterEvent.limit(leastUnresumableSilence)
+		}
+	case s.isFeed && (waited < feedSilence || s.stakes.KeepsPlace()):
+		return feedSilence
+	}
+	return 0
+}
+
+// A rhythm is what a server's heartbeats have shown.
+type rhythm struct {
+	last    time.Time
+	gaps    int
+	longest time.Duration
+}
+
+func (r *rhythm) beat(now time.Time) {
+	if gap := now.Sub(r.last); !r.last.IsZero() && gap >= beatSpacing {
+		r.gaps++
+		r.longest = max(r.longest, gap)
+	} else if !r.last.IsZero() {
+		return
+	}
+	r.last = now
+}
+
+func (r *rhythm) known() bool { return r.gaps >= rhythmBeats-1 }
+
+func (r *rhythm) limit(least time.Duration) time.Duration { return max(missedBeats*r.longest, least) }

@@ -1,0 +1,138 @@
+package relayclient
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/stitch/stitch/internal/reconnect"
+	"github.com/stitch/stitch/internal/wire"
+)
+
+const (
+	// stopTime is how long a stop is tried.
+	stopTime = 30 * time.Second
+	// stopWait is how long a caller that leaves is held for it. A program may be about
+	// to exit, which would lose the stop, but a dead relay must not hang it.
+	stopWait = 500 * time.Millisecond
+)
+
+// A Stopper stops the run behind a relay's answer when its caller leaves. Once armed, it
+// is safe for concurrent use.
+type Stopper struct {
+	session  *reconnect.Session
+	location *Location
+	exempt   bool // the run has a stop route of its own
+	isOver   func() bool
+
+	onStop  func(error) // set if the stop is wanted
+	unwatch func() bool
+	once    sync.Once
+	done    <-chan struct{} // closed once the stop has had its result; nil if none was sent
+}
+
+// NewStopper is for a session that has been started. isOver reports whether the caller has had all that it waits for.
+func NewStopper(session *reconnect.Session, at *Location, isOver func() bool) *Stopper {
+	return &Stopper{session: session, location: at, exempt: hasStopRoute(session.Conn().Response), isOver: isOver}
+}
+
+// Arm makes the stop wanted, unless onStop is nil. It must come before the caller has the
+// response: one that cancels may never Read or Close.
+func (s *Stopper) Arm(onStop func(error)) {
+	if s != nil && onStop != nil && s.onStop == nil && !s.exempt {
+		s.onStop = onStop
+		s.unwatch = context.AfterFunc(s.session.Request().Context(), s.stop)
+	}
+}
+
+// Disarm notes that the answer has ended by itself, or is another transport's now. It returns what Arm was given.
+func (s *Stopper) Disarm() func(error) {
+	if s == nil || s.onStop == nil {
+		return nil
+	}
+	s.once.Do(func() {})
+	s.unwatch()
+	return s.onStop
+}
+
+// Closed takes a Close of the body.
+func (s *Stopper) Closed() {
+	if s != nil && s.onStop != nil {
+		s.unwatch()
+		s.stop()
+		await(s.done)
+	}
+}
+
+func (s *Stopper) stop() {
+	s.once.Do(func() {
+		if !s.isOver() {
+			s.done = inBackground(func() { s.onStop(s.location.stop(s.session)) })
+		}
+	})
+}
+
+func hasStopRoute(resp *http.Response) bool { return resp.Header.Get(wire.AISDKHeader) != "" }
+
+// stop sends the DELETE, and again as a resume would be, although the caller has left.
+func (l *Location) stop(callers *reconnect.Session) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(callers.Request().Context()), stopTime)
+	defer cancel()
+	session := callers.Detached(ctx)
+	got := session.Reconnect(&reconnect.Outage{
+		Pace: reconnect.Pace{Relay: true}, Request: l.request(ctx, http.MethodDelete), AnswerTime: questionTime,
+		Expect: func(resp *http.Response) (got reconnect.Result) {
+			if resp.StatusCode < http.StatusMultipleChoices || resp.StatusCode == http.StatusGone {
+				got.Kind = reconnect.NoContent
+			}
+			return got
+		},
+	})
+	if got.Problem == nil {
+		return nil
+	}
+	if timedOut := session.Canceled(); timedOut != nil {
+		return timedOut
+	}
+	return got.Problem.Cause
+}
+
+// stopUnanswered stops a run whose caller has left before the headers. proof is the answer
+// that showed the server to be a relay, if any has: elsewhere, a DELETE could destroy something.
+func (l *Location) stopUnanswered(callers *reconnect.Session, proof *http.Response, onStop func(error)) <-chan struct{} {
+	return inBackground(func() {
+		var err error
+		if proof == nil {
+			// A relay remembers a stop that has overtaken its POST.
+			proof, err = l.look(callers.Detached(context.WithoutCancel(callers.Request().Context())), func(resp *http.Response) bool {
+				return l.isMarked(resp) || (resp.StatusCode == http.StatusGone && resp.Header.Get(wire.RunHeader) != "")
+			})
+		}
+		switch {
+		case err != nil:
+			onStop(err)
+		case proof != nil && !hasStopRoute(proof):
+			onStop(l.stop(callers))
+		}
+	})
+}
+
+func inBackground(work func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	return done
+}
+
+func await(done <-chan struct{}) {
+	if done == nil {
+		return
+	}
+	select {
+	case <-done:
+	case <-time.After(stopWait):
+	}
+}

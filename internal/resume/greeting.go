@@ -1,0 +1,54 @@
+package resume
+
+import (
+	"slices"
+
+	"github.com/stitch/stitch/internal/frame"
+	"github.com/stitch/stitch/internal/replay"
+	"github.com/stitch/stitch/internal/sse"
+)
+
+const longestGreeting = 4
+
+// A greeting is the events with which a feed opens, before it has a cursor. If the next
+// connection opens with the same, they were no news, and the feed can go on.
+type greeting struct {
+	over    bool // there is a cursor, or what has come is content; set from the start for what is no feed
+	events  []greetingEvent
+	awaited int // how many of them the connection has yet to repeat
+}
+
+type greetingEvent struct{ typ, data replay.Checksum }
+
+// isAll reports whether the caller has had nothing else, heartbeats aside.
+func (g *greeting) isAll() bool { return !g.over }
+
+// await makes ready for a new connection.
+func (g *greeting) await() {
+	if !g.over {
+		g.awaited = len(g.events)
+	}
+}
+
+// take is given each block that is no heartbeat, until the greeting is over.
+func (g *greeting) take(b *sse.Block, setsCursor bool) (frame.Verdict, error) {
+	if !b.IsEvent() && !setsCursor {
+		return frame.Keep, nil
+	}
+	e := greetingEvent{replay.Hash(b.Type), replay.Hash(b.Data)}
+	if g.awaited > 0 {
+		if setsCursor || e != g.events[len(g.events)-g.awaited] {
+			return frame.Drop, errOtherGreeting
+		}
+		g.awaited--
+		return frame.Drop, nil
+	}
+	// A type that comes twice is the feed's content.
+	g.over = setsCursor || len(g.events) == longestGreeting || slices.ContainsFunc(g.events, func(known greetingEvent) bool { return known.typ == e.typ })
+	if g.over {
+		g.events = nil
+	} else {
+		g.events = append(g.events, e)
+	}
+	return frame.Keep, nil
+}
