@@ -3,6 +3,7 @@ package pgstore
 import (
 	"os"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 
@@ -78,6 +79,12 @@ func TestCheckRefusesInWords(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, warnings, 1)
 	assert.Contains(t, warnings[0], "autovacuum")
+	for settings, logged := range map[string]bool{"log_min_duration_statement = 100": true, "log_parameter_max_length = 0": false} {
+		server.Exec(t, "ALTER ROLE relay RESET ALL; ALTER ROLE relay SET log_min_duration_statement = 100; ALTER ROLE relay SET "+settings)
+		warnings, err = newStore(t, url, Options{}).Check(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, logged, strings.Contains(strings.Join(warnings, ""), "log_parameter_max_length"))
+	}
 
 	server.Exec(t, "UPDATE stitch_schema SET version = 2")
 	refused(url, Options{}, "have version 2, and this release knows version 1")

@@ -79,10 +79,15 @@ func (c *conn) send(statements []statement) error {
 	}
 	c.preparing = nil
 	if err != nil && !c.broken {
-		out.SendQuery(&pgproto3.Query{String: "ROLLBACK"})
-		c.broken = c.exchange(nil, 1) != nil
+		c.broken = c.sendAlone("ROLLBACK") != nil
 	}
 	return err
+}
+
+// sendAlone runs a command that cannot be part of a transaction.
+func (c *conn) sendAlone(sql string) error {
+	c.PgConn().Frontend().SendQuery(&pgproto3.Query{String: sql})
+	return c.exchange(nil, 1)
 }
 
 func (c *conn) execute(s statement) error {

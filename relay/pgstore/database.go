@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/time/rate"
 )
 
 // schemaVersion is that of sql/schema.sql.
@@ -32,10 +34,13 @@ type database struct {
 	*pool
 	// ready says that the tables exist, and are of a known version.
 	ready atomic.Bool
+	// wasFull says that a write has found the disk full since the last vacuum.
+	wasFull atomic.Bool
+	vacuums rate.Sometimes
 }
 
 func newDatabase(config *pgxpool.Config, o Options) *database {
-	return &database{pool: newPool(config, loadStatements(o))}
+	return &database{pool: newPool(config, loadStatements(o)), vacuums: rate.Sometimes{Interval: 10 * time.Second}}
 }
 
 // run makes the statements one transaction, in one round trip.
@@ -54,6 +59,8 @@ func (db *database) withConn(ctx context.Context, use func(*conn) error) error {
 		return use(c)
 	})
 	switch codeOf(err) {
+	case diskFull:
+		db.wasFull.Store(true)
 	case noSuchTable:
 		db.ready.Store(false)
 	case insufficientPrivilege:

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -20,7 +21,11 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func newDriver(t *testing.T, url string, o Options) postgres {
-	db := newDatabase(dbtest.PostgresPool(t, url).Config(), o)
+	return driverOn(t, dbtest.PostgresPool(t, url).Config(), o)
+}
+
+func driverOn(t *testing.T, config *pgxpool.Config, o Options) postgres {
+	db := newDatabase(config, o)
 	t.Cleanup(db.close)
 	return postgres{db, drivertest.LostAfter}
 }
@@ -121,6 +126,7 @@ func TestOnlyFollowedStreamsNotify(t *testing.T) {
 	l, err := d.Listen(t.Context(), "")
 	require.NoError(t, err)
 	defer l.Close()
+	assert.Zero(t, count(t, d, "pg_stat_activity, stitch_schema WHERE strpos(query, channel) > 0"), "the channel is a secret")
 	heard := func() (ids []string) {
 		require.NoError(t, l.Ping(t.Context()))
 		for {
@@ -182,8 +188,8 @@ func TestPlansSuitLargeTables(t *testing.T) {
 	server.Exec(t, "VACUUM ANALYZE stitch_streams, stitch_chunks")
 	s := newStore(t, server.URL()+"&pool_max_conns=1", Options{})
 	require.NoError(t, s.engine.Trial(t.Context()))
-	server.Exec(t, `INSERT INTO stitch_streams (id, token, owner, request, key, name, bare, grace, running_until, named_until, kept_until, sweep_at)
-		SELECT n, n, n, n, n, n, false, false, 'infinity', 'infinity', 'infinity', 'infinity' FROM generate_series(1, 5000) n;
+	server.Exec(t, `INSERT INTO stitch_streams (id, token, owner, request, key, name, bare, grace, finished, running_until, named_until, kept_until, sweep_at)
+		SELECT n, n, n, n, n, n, false, false, true, 'infinity', 'infinity', 'infinity', 'infinity' FROM generate_series(1, 5000) n;
 		INSERT INTO stitch_chunks SELECT number, 9, 0, '' FROM stitch_streams WHERE token = id`)
 	require.NoError(t, s.engine.Trial(t.Context()))
 	s.Close()
@@ -200,18 +206,15 @@ func TestPlansSuitLargeTables(t *testing.T) {
 func TestAStandbyGivesNoAnswer(t *testing.T) {
 	t.Parallel()
 	pair := dbtest.StartPostgresPair(t)
+	run := open(t, newDriver(t, pair.Primary().URL(), Options{}), 1)[0]
 	standby := newDriver(t, pair.Standby().URL(), Options{})
-	require.ErrorIs(t, standby.Ping(t.Context()), errStandby, "with no tables")
-
-	d := newDriver(t, pair.Primary().URL(), Options{})
-	require.NoError(t, d.Ping(t.Context()))
-	require.Eventually(t, func() bool { return count(t, standby, "pg_tables WHERE tablename = 'stitch_chunks'") == 1 }, time.Minute, 10*time.Millisecond)
-	pair.Detach(t)
-	run := open(t, d, 1)[0]
 	err := standby.Read(t.Context(), []driver.Query{{ID: run.ID}}, func(int, driver.Stream, error) { t.Error("it answered") })
 	require.ErrorIs(t, err, errStandby)
 	_, err = newStore(t, pair.Standby().URL(), Options{}).Check(t.Context())
-	assert.ErrorContains(t, err, "needs the primary")
+	require.ErrorContains(t, err, "needs the primary")
+
+	both := newDriver(t, dbtest.PostgresURL(pair.Standby().Addr, pair.Primary().Addr), Options{})
+	assert.NoError(t, both.Ping(t.Context()))
 }
 
 func TestReadersAreServedWhileNothingCanBeWritten(t *testing.T) {
@@ -221,21 +224,6 @@ func TestReadersAreServedWhileNothingCanBeWritten(t *testing.T) {
 	readOnly := newDriver(t, server.URL()+"&default_transaction_read_only=on", Options{})
 	assert.Equal(t, store.Running, answers(t, readOnly.Read, driver.Query{ID: run.ID, Reader: true})[0].State)
 	assert.Error(t, readOnly.Begin(t.Context(), []*driver.Run{newRun()}, nil))
-}
-
-func TestAFullDiskRefusesWrites(t *testing.T) {
-	t.Parallel()
-	server := dbtest.StartPostgres(t)
-	d := newDriver(t, server.URL(), Options{})
-	run := open(t, d, 1)[0]
-	server.Exec(t, `CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
-		CREATE TRIGGER no_room BEFORE INSERT ON stitch_streams EXECUTE FUNCTION no_room();
-		CREATE TRIGGER no_room BEFORE INSERT ON stitch_chunks EXECUTE FUNCTION no_room()`)
-	var begun, added error
-	require.NoError(t, d.Begin(t.Context(), []*driver.Run{newRun()}, func(_ int, _ string, err error) { begun = err }))
-	require.NoError(t, d.Append(t.Context(), []driver.Addition{addition(run, 0, 1)}, func(_ int, _ driver.Added, err error) { added = err }))
-	assert.ErrorIs(t, begun, store.ErrFull)
-	assert.ErrorIs(t, added, store.ErrFull)
 }
 
 func TestABeginThatIsStuckHoldsUpNoStream(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"github.com/stitch/stitch/internal/store/driver"
 	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/drivertest"
+	"github.com/stitch/stitch/internal/testsupport/storetest"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -56,8 +57,7 @@ func testFormatIsRead(t *testing.T, server *dbtest.Postgres) {
 	assert.Contains(t, joined.Body.String(), "a trailer")
 	assert.Equal(t, http.StatusNoContent, ask("Last-Event-ID", eventsID+".3").Code)
 
-	page, err := store.Unseal(streams).Read(t.Context(), bytesID, 5)
-	require.NoError(t, err)
+	page := storetest.Watch(t, store.Unseal(streams), bytesID).Page(t, 5)
 	assert.Equal(t, store.Page{
 		Progress: store.Progress{State: store.Partial, Count: 89, Stopped: true},
 		Events:   [][]byte{fixtureBytes[0].Data[5:], fixtureBytes[1].Data},
@@ -87,11 +87,12 @@ func testFormatIsWritten(t *testing.T, server *dbtest.Postgres) {
 		driver.Ending{Run: answer, Opened: true, Position: 89})
 	answers(t, d.Release, driver.Release{Run: events, Opened: true})
 
+	assert.Equal(t, 1, count(t, d, "written.stitch_streams WHERE complete AND resumes = 4 << 24"), "the length came later than the fixture")
 	for _, query := range []string{
 		"SELECT concat_ws(' ', table_name, column_name, data_type, is_nullable) FROM information_schema.columns WHERE table_schema = 'SCHEMA'",
 		"SELECT replace(indexdef, 'SCHEMA', '') FROM pg_indexes WHERE schemaname = 'SCHEMA'",
 		"SELECT version::text FROM SCHEMA.stitch_schema",
-		"SELECT (to_jsonb(s) - '{opened_at,read_at,kept_until,sweep_at}'::text[])::text FROM SCHEMA.stitch_streams s",
+		"SELECT (to_jsonb(s) - '{opened_at,read_at,kept_until,sweep_at,resumes}'::text[])::text FROM SCHEMA.stitch_streams s",
 		"SELECT c::text FROM SCHEMA.stitch_chunks c",
 	} {
 		in := func(schema string) []string {

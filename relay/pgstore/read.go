@@ -30,6 +30,19 @@ func (r *streamRow) stream(q driver.Query) (s driver.Stream, err error) {
 	if len(r.Chunks) > 0 {
 		s.Entries, s.Oversize, err = decodePage(r.Chunks, q.After, q.MaxBytes)
 	}
+	// A stream from whose middle a chunk was deleted ends there.
+	reached := q.After
+	for i, entry := range s.Entries {
+		width := int64(1)
+		if s.Format == driver.Bytes {
+			width = int64(len(entry.Data))
+		}
+		if entry.End-width > reached {
+			s.State, s.Count, s.Entries, s.Trailer = store.Partial, reached, s.Entries[:i], nil
+			break
+		}
+		reached = entry.End
+	}
 	return s, err
 }
 

@@ -206,8 +206,18 @@ func (p postgres) change(ctx context.Context, items int, answer driver.Answer[bo
 	return nil
 }
 
+// Sweep vacuums too after the disk was full. Autovacuum would come late, and leave the
+// space to the table that had it, so that an index that must grow would still find none.
 func (p postgres) Sweep(ctx context.Context) (more bool, err error) {
 	var rows []value[bool]
-	err = p.run(ctx, into(&rows, p.statement("sweep", driver.LostAfter+driver.LostFor)))
-	return err == nil && rows[0].Is, err
+	if err := p.run(ctx, into(&rows, p.statement("sweep", driver.LostAfter+driver.LostFor))); err != nil {
+		return false, err
+	}
+	if more = rows[0].Is; !more && p.wasFull.Load() {
+		p.vacuums.Do(func() {
+			p.wasFull.Store(false)
+			err = p.withConn(ctx, func(c *conn) error { return c.sendAlone(p.statement("vacuum").sql) })
+		})
+	}
+	return more, err
 }

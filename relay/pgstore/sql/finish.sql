@@ -11,6 +11,7 @@ WITH item AS (
         finished = true,
         running_until = '-infinity',
         complete = s.complete OR (whole AND item.complete),
+        resumes = resumes + CASE WHEN whole AND item.complete THEN (reached + 1) << 24 ELSE 0 END, -- see schema.sql
         trailer = CASE WHEN whole THEN item.trailer ELSE s.trailer END,
         stopped = s.stopped OR item.stopped,
         header = CASE WHEN opened THEN header END,
@@ -25,7 +26,8 @@ WITH item AS (
         FROM stitch_streams WHERE number = item.number FOR UPDATE SKIP LOCKED
     ) locked
     WHERE s.ctid = locked.ctid
-    RETURNING n, header IS NOT NULL OR s.stopped AS kept, s.complete, s.stopped, reached, resumes,
+    RETURNING n, header IS NOT NULL OR s.stopped AS kept, s.complete AND resumes >> 24 = reached + 1 AS complete,
+        s.stopped, reached, resumes % (1 << 24) AS resumes,
         CASE WHEN followed_until > now() THEN pg_notify((SELECT channel FROM stitch_schema), 'changed ' || s.id) END
 )
 SELECT n, true, kept, complete, stopped, reached, resumes FROM ended

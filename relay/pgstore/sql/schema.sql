@@ -26,7 +26,7 @@ CREATE TABLE stitch_streams (
     finished       boolean NOT NULL DEFAULT false,
     complete       boolean NOT NULL DEFAULT false,
     gone           boolean NOT NULL DEFAULT false,           -- its id is free, and it waits to be deleted
-    resumes        bigint NOT NULL DEFAULT 0,
+    resumes        bigint NOT NULL DEFAULT 0,                -- above its 24 bits: 1 + the length of a complete stream, or 0
     opened_at      timestamptz,
     read_at        timestamptz NOT NULL DEFAULT now(),       -- when it last had a reader
     followed_until timestamptz NOT NULL DEFAULT '-infinity', -- until then, each change sends a notification
