@@ -23,7 +23,7 @@ func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, store.Patience)
 	defer cancel()
 	d := s.driver
-	if err := s.engine.Ping(ctx); redis.IsPermissionError(err) {
+	if err := s.engine.Ping(ctx); redis.IsPermissionError(err) || (!d.layout.tagged && mentions(err, clusterCodes...)) {
 		return nil, explain(err, d.layout)
 	} else if err != nil {
 		return nil, fmt.Errorf("no answer from Redis: %w", err)
@@ -59,6 +59,9 @@ func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
 }
 
 var errCluster = errors.New("this Redis is a node of a Cluster, which needs a Cluster's client: redisstore.NewCluster, or --redis-mode cluster")
+
+// clusterCodes are what a Cluster's node answers to the client of a single server.
+var clusterCodes = []string{"MOVED ", "CLUSTERDOWN"}
 
 // allowedScript says whether a script may call a command. A service may forbid there what it allows outside.
 var allowedScript = redis.NewScript(`
@@ -125,17 +128,14 @@ func explain(err error, l layout) error {
 	if err == nil {
 		return nil
 	}
-	has := func(words ...string) bool {
-		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(err.Error(), word) })
-	}
 	switch {
-	case !l.tagged && has("MOVED ", "CLUSTERDOWN"):
+	case !l.tagged && mentions(err, clusterCodes...):
 		return errCluster
-	case !l.tagged && has("CROSSSLOT"):
+	case !l.tagged && mentions(err, "CROSSSLOT"):
 		return fmt.Errorf("this Redis has shards (%w); for a Cluster use redisstore.NewCluster or --redis-mode cluster, and for shards behind one address put a hash tag in the prefix, such as \"{stitch}:\"", err)
-	case has("NOPERM", "ACL", "The user executing the script"):
+	case mentions(err, "NOPERM", "ACL", "The user executing the script"):
 		return fmt.Errorf("the ACL of this Redis user forbids what the relay needs (%w); allow the keys ~%[2]s*, the channels &%[2]s*, and the commands in docs/redis.md", err, l.prefix)
-	case has("unknown command", "Unknown Redis command"):
+	case mentions(err, "unknown command", "Unknown Redis command"):
 		return fmt.Errorf("this Redis lacks a command that the relay needs (%w); docs/redis.md names the versions that work", err)
 	}
 	return fmt.Errorf("a trial stream in Redis failed: %w", err)

@@ -39,6 +39,7 @@ func documentedACL(t *testing.T) []string {
 }
 
 func TestTheDocumentedACLIsEnoughAndAllOfItIsChecked(t *testing.T) {
+	t.Parallel()
 	server := dbtest.StartRedis(t)
 	rules := documentedACL(t)
 	warnings, err := check(t, clientWithACL(t, server, rules...))
@@ -64,6 +65,7 @@ func TestTheDocumentedACLIsEnoughAndAllOfItIsChecked(t *testing.T) {
 }
 
 func TestCheckWarns(t *testing.T) {
+	t.Parallel()
 	for want, args := range map[string][]string{
 		"eviction policy is allkeys-lru": {"--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"},
 		"nearly full":                    {"--maxmemory", "1"},
@@ -76,12 +78,14 @@ func TestCheckWarns(t *testing.T) {
 }
 
 func TestCheckRefusesAClusterNode(t *testing.T) {
+	t.Parallel()
 	_, bus, _ := strings.Cut(program.FreeAddr(t), ":")
 	_, err := check(t, dbtest.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus).Client(t))
 	assert.ErrorContains(t, err, "NewCluster")
 }
 
 func TestCheckLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
 	client := dbtest.StartRedis(t).Client(t)
 	_, err := check(t, client)
 	require.NoError(t, err)
@@ -90,6 +94,7 @@ func TestCheckLeavesNothingBehind(t *testing.T) {
 
 // A node with every slot refuses scripts across slots, as a service does that has shards behind one address.
 func TestShardsBehindOneAddressNeedAHashTag(t *testing.T) {
+	t.Parallel()
 	_, bus, _ := strings.Cut(program.FreeAddr(t), ":")
 	client := dbtest.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus).Client(t)
 	require.NoError(t, client.Do(t.Context(), "cluster", "addslotsrange", 0, 16383).Err())

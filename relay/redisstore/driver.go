@@ -172,6 +172,12 @@ func parseStream(q driver.Query, reply []string) driver.Stream {
 // Sweep has nothing to do, since every key expires by itself.
 func (d *redisDriver) Sweep(context.Context) (bool, error) { return false, nil }
 
+// Ping fails where writes do, but for want of room. PING does not tell that a single server has become a replica.
 func (d *redisDriver) Ping(ctx context.Context) error {
-	return d.server.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error { return master.Ping(ctx).Err() })
+	return d.server.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+		if err := master.Ping(ctx).Err(); err != nil || d.server.cluster != nil {
+			return err
+		}
+		return master.Del(ctx, d.layout.prefix+"ping").Err()
+	})
 }

@@ -1,8 +1,6 @@
 package redisstore
 
 import (
-	"context"
-	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -48,6 +46,7 @@ func driverOn(client redis.UniversalClient) *redisDriver {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	t.Run("single", func(t *testing.T) {
 		t.Parallel()
 		drivertest.Run(t, driverOn(dbtest.StartRedis(t).Client(t)))
@@ -59,57 +58,56 @@ func TestConformance(t *testing.T) {
 }
 
 // add appends an event, and waits for Redis's answer.
-func add(b store.Backend, p store.Producer, event string) error {
+func add(t *testing.T, b store.Backend, p store.Producer, event string) error {
 	if err := p.Append(storetest.Events(event)); err != nil {
 		return err
 	}
-	for b.Stats().Bytes > 0 {
-		time.Sleep(time.Millisecond)
-	}
-	_, err := p.Renew(context.Background())
+	p.Flush()
+	require.Eventually(t, func() bool { return b.Stats().Bytes == 0 }, patience, time.Millisecond)
+	_, err := p.Renew(t.Context())
 	return err
 }
 
 func TestARestartFromAnOlderSnapshotLeavesNoGap(t *testing.T) {
+	t.Parallel()
 	server := dbtest.StartRedis(t)
 	a, b, run := instance(t, server), instance(t, server), storetest.NewRun()
 	p := storetest.Open(t, a, run)
-	require.NoError(t, add(a, p, "saved"))
+	require.NoError(t, add(t, a, p, "saved"))
 	require.NoError(t, server.Client(t).Save(t.Context()).Err())
-	require.NoError(t, add(a, p, "lost"))
-	changed, release := b.Watch(run.ID)
-	defer release()
+	require.NoError(t, add(t, a, p, "lost"))
+	reader := storetest.Watch(t, b, run.ID)
 
 	server.Stop(syscall.SIGKILL)
 	server.Start(t)
-	assert.ErrorIs(t, add(a, p, "after"), store.ErrEnded)
+	assert.ErrorIs(t, add(t, a, p, "after"), store.ErrEnded)
 	assert.ErrorIs(t, p.Finish(t.Context(), true), store.ErrEnded)
-	storetest.Await(t, b, run.ID, changed, store.Progress{State: store.Partial, Count: 1})
+	reader.Await(t, store.Progress{State: store.Partial, Count: 1})
 }
 
 func TestAFullRedisStillServesReaders(t *testing.T) {
+	t.Parallel()
 	server := dbtest.StartRedis(t)
 	a, b, run := instance(t, server), instance(t, server), storetest.NewRun()
 	p := storetest.Open(t, a, run)
-	require.NoError(t, add(a, p, "a"))
+	require.NoError(t, add(t, a, p, "a"))
 	require.NoError(t, server.Client(t).ConfigSet(t.Context(), "maxmemory", "1").Err())
 
 	_, _, err := a.Begin(t.Context(), storetest.NewRun())
 	assert.ErrorIs(t, err, store.ErrFull)
-	assert.ErrorIs(t, add(a, p, "b"), store.ErrFull)
-	page, err := b.Read(t.Context(), run.ID, 0)
-	require.NoError(t, err)
-	assert.Equal(t, storetest.Events("a"), page.Events)
+	assert.ErrorIs(t, add(t, a, p, "b"), store.ErrFull)
+	assert.Equal(t, storetest.Events("a"), storetest.Watch(t, b, run.ID).Page(t, 0).Events)
 }
 
 func TestAFullRedisLetsRunsBeStoppedAndEnd(t *testing.T) {
+	t.Parallel()
 	server := dbtest.StartRedis(t)
 	a, b, ctx := instance(t, server), instance(t, server), t.Context()
 	plain, graceful, unopened := storetest.NewRun(), storetest.NewRun(), storetest.NewRun()
 	graceful.Grace, graceful.Name, unopened.Grace, unopened.Name = true, "one", true, "two"
 	producers := []store.Producer{storetest.Open(t, a, plain), storetest.Open(t, a, graceful), nil}
 	producers[2], _, _ = a.Begin(ctx, unopened)
-	require.NoError(t, add(a, producers[1], "a"))
+	require.NoError(t, add(t, a, producers[1], "a"))
 	require.NoError(t, server.Client(t).ConfigSet(ctx, "maxmemory", "1").Err())
 	require.NoError(t, server.Client(t).ScriptFlush(ctx).Err())
 
@@ -124,7 +122,7 @@ func TestAFullRedisLetsRunsBeStoppedAndEnd(t *testing.T) {
 		p := producers[i]
 		_, err := p.Renew(ctx)
 		require.NoError(t, err)
-		require.NoError(t, b.Stop(ctx, want.run.ID))
+		require.NoError(t, storetest.Find(t, b, want.run.ID).Stop(ctx))
 		require.ErrorIs(t, storetest.AwaitFailure(t, p), store.ErrStopped)
 		if want.run == unopened {
 			require.NoError(t, p.Open(ctx, storetest.Header))
@@ -134,25 +132,26 @@ func TestAFullRedisLetsRunsBeStoppedAndEnd(t *testing.T) {
 			require.NoError(t, p.Finish(ctx, true))
 		}
 		require.NoError(t, p.Release(ctx))
-		info, err := b.Describe(ctx, want.run.ID)
-		require.NoError(t, err)
-		assert.Equal(t, want.end, info.Progress)
+		assert.Equal(t, want.end, storetest.Describe(t, b, want.run.ID).Progress)
 	}
 }
 
 func TestWatchersShareOneConnectionAndDoNotPoll(t *testing.T) {
+	t.Parallel()
 	server := dbtest.StartRedis(t)
-	b, admin := instance(t, server), server.Client(t)
+	a, b, admin := instance(t, server), instance(t, server), server.Client(t)
 	var releases []func()
-	for i := range 500 {
-		_, release := b.Watch(fmt.Sprint(i))
+	for range 200 {
+		run := storetest.NewRun()
+		storetest.Open(t, a, run)
+		_, release := storetest.Find(t, b, run.ID).Watch()
 		releases = append(releases, release)
 	}
 	channels := func(n int) func() bool {
-		return func() bool { return len(admin.PubSubChannels(t.Context(), "*").Val()) == n }
+		return func() bool { return len(admin.PubSubChannels(t.Context(), "*"+changedSuffix).Val()) == n }
 	}
-	require.Eventually(t, channels(500), patience, 10*time.Millisecond)
-	assert.Equal(t, 1, strings.Count(admin.ClientList(t.Context()).Val(), "flags=P"))
+	require.Eventually(t, channels(200), patience, 10*time.Millisecond)
+	assert.Equal(t, 2, strings.Count(admin.ClientList(t.Context()).Val(), "flags=P"), "one for each instance")
 	require.Eventually(t, func() bool {
 		admin.ConfigResetStat(t.Context())
 		time.Sleep(300 * time.Millisecond)

@@ -72,6 +72,7 @@ func faultyInstance(t *testing.T, server *dbtest.Redis, fault func([]byte) fault
 }
 
 func TestEveryCallMayLoseItsReply(t *testing.T) {
+	t.Parallel()
 	var seen sync.Map
 	clock := regexp.MustCompile(`\d{13}`)
 	firstTime := func(written []byte) fault {
@@ -85,6 +86,7 @@ func TestEveryCallMayLoseItsReply(t *testing.T) {
 }
 
 func TestALostSubscribeIsSentAgain(t *testing.T) {
+	t.Parallel()
 	server := dbtest.StartRedis(t)
 	run := storetest.NewRun()
 	var lost atomic.Bool
@@ -95,8 +97,7 @@ func TestALostSubscribeIsSentAgain(t *testing.T) {
 		return noFault
 	})
 	storetest.Open(t, instance(t, server), run)
-	_, release := b.Watch(run.ID)
-	defer release()
+	storetest.Watch(t, b, run.ID)
 	awaitSubscriber(t, server, "stitch:stream:"+run.ID+":changed")
 	assert.True(t, lost.Load())
 }
@@ -112,6 +113,7 @@ func refusal[In, Out any](t *testing.T, method func(context.Context, []In, drive
 }
 
 func TestAFormerMasterIsNotBelieved(t *testing.T) {
+	t.Parallel()
 	admin := dbtest.StartRedis(t).Client(t)
 	host, port, _ := net.SplitHostPort(program.FreeAddr(t))
 	require.NoError(t, admin.Do(t.Context(), "replicaof", host, port).Err())
@@ -122,6 +124,7 @@ func TestAFormerMasterIsNotBelieved(t *testing.T) {
 	run.Key, run.Name = "key", "name"
 	entries := []driver.Entry{{End: 2, Data: []byte("b")}}
 	for i, err := range []error{
+		d.Ping(t.Context()),
 		refusal(t, d.Begin, run),
 		refusal(t, d.Open, driver.Opening{Run: run}),
 		refusal(t, d.Append, driver.Addition{Run: run, Entries: entries}),
@@ -143,6 +146,7 @@ func TestAFormerMasterIsNotBelieved(t *testing.T) {
 }
 
 func TestAnEvictedStreamKeepsItsKey(t *testing.T) {
+	t.Parallel()
 	server := dbtest.StartRedis(t)
 	b, run := instance(t, server), storetest.NewRun()
 	run.Key = "key"
@@ -154,6 +158,7 @@ func TestAnEvictedStreamKeepsItsKey(t *testing.T) {
 }
 
 func TestANearlyFullRedisRefusesStreamsAndEndsNone(t *testing.T) {
+	t.Parallel()
 	b := instance(t, dbtest.StartRedis(t, "--maxmemory", "8mb"))
 	refused := 0
 	for range 150 {
@@ -173,6 +178,7 @@ func TestANearlyFullRedisRefusesStreamsAndEndsNone(t *testing.T) {
 }
 
 func TestTheLargestStreamFailsFirst(t *testing.T) {
+	t.Parallel()
 	b := instance(t, dbtest.StartRedis(t, "--maxmemory", "16mb"))
 	small, large := storetest.Open(t, b, storetest.NewRun()), storetest.Open(t, b, storetest.NewRun())
 	var err error

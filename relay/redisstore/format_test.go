@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
 	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/storetest"
 	"github.com/stitch/stitch/relay"
@@ -141,6 +142,7 @@ func load(t *testing.T, client redis.UniversalClient, fixture map[string]value) 
 }
 
 func TestFormat2IsReadAndWritten(t *testing.T) {
+	t.Parallel()
 	client, ctx := dbtest.StartRedis(t).Client(t), t.Context()
 	b, stored := instanceOn(t, client), fixture(t, "format-2.json")
 	header := http.Header{"Content-Type": {"application/x-ndjson"}}
@@ -154,15 +156,53 @@ func TestFormat2IsReadAndWritten(t *testing.T) {
 	require.NoError(t, client.FlushAll(ctx).Err())
 	meta := load(t, client, stored)
 	whole := store.Progress{State: store.Complete, Count: 14}
-	info, err := b.Describe(ctx, fixtureID)
-	require.NoError(t, err)
-	assert.Equal(t, store.Info{Progress: whole, Owner: "owner", Request: "request", ByByte: true, Header: header}, info)
-	page, err := b.Read(ctx, fixtureID, 5)
+	assert.Equal(t, store.Info{Progress: whole, Owner: "owner", Request: "request", ByByte: true, Header: header}, storetest.Describe(t, b, fixtureID))
+	page, err := storetest.Find(t, b, fixtureID).Read(ctx, 5)
 	require.NoError(t, err)
 	assert.Equal(t, store.Page{Progress: whole, Events: storetest.Events("1}\r\n", "\x00rest")}, page)
 
 	require.NoError(t, client.Del(ctx, meta+eventsSuffix).Err())
-	info, err = b.Describe(ctx, fixtureID)
-	require.NoError(t, err)
-	assert.Equal(t, store.Partial, info.State, "its chunks were evicted")
+	assert.Equal(t, store.Partial, storetest.Describe(t, b, fixtureID).State, "its chunks were evicted")
+}
+
+func TestARunningRunIsWritten(t *testing.T) {
+	t.Parallel()
+	client, ctx := dbtest.StartRedis(t).Client(t), t.Context()
+	d := driverOn(client)
+	run := &driver.Run{Token: "T", Lease: time.Minute, Run: store.Run{ID: "I", Owner: "O", Key: "K", Name: "N", Request: "R", Keep: time.Minute, MaxPerOwner: 1}}
+	answer(t, d.Begin, run)
+	answer(t, d.Finish, driver.Ending{Run: &driver.Run{Token: "U", Run: store.Run{ID: "I"}}, Undo: true})
+
+	got := map[string][]string{}
+	for _, key := range allKeys(t, client) {
+		assert.Positive(t, client.PTTL(ctx, key).Val(), key)
+		switch name := strings.TrimPrefix(key, "stitch:"); client.Type(ctx, key).Val() {
+		case "hash":
+			for _, field := range []string{"v", "token", "owner", "request", "key", "name"} {
+				got[name] = append(got[name], client.HGet(ctx, key, field).Val())
+			}
+		case "zset":
+			got[name] = client.ZRange(ctx, key, 0, -1).Val()
+		default:
+			got[name] = []string{client.Get(ctx, key).Val()}
+		}
+	}
+	assert.Equal(t, map[string][]string{
+		"stream:I": {"1", "T", "O", "R", "K", "N"}, "stream:I:lease": {"T"},
+		"key:K": {"I"}, "token:{stitch:key:K}": {"T"}, "owner:O": {"T"}, "unfinished": {"T O I"}, "undone:{I}:U": {""},
+		"name:N": {"I"}, "runs:{stitch:name:N}": {"I"}, "runs:{stitch:name:N}:leases": {"I", "I T"},
+	}, got)
+}
+
+func TestARunWithNoTokenIsStoppedByItsOwner(t *testing.T) {
+	t.Parallel()
+	client := dbtest.StartRedis(t).Client(t)
+	d := driverOn(client)
+	meta := load(t, client, fixture(t, "format-2.json"))
+	require.NoError(t, client.HDel(t.Context(), meta, "end").Err())
+	require.NoError(t, client.Set(t.Context(), meta+leaseSuffix, "lease", time.Minute).Err())
+	assert.Empty(t, answer(t, d.Read, driver.Query{ID: fixtureID}).Token)
+	assert.False(t, answer(t, d.Stop, driver.RunID{ID: fixtureID, Owner: "other"}))
+	assert.False(t, answer(t, d.Stop, driver.RunID{ID: fixtureID, Token: "earlier", Owner: "owner"}))
+	assert.True(t, answer(t, d.Stop, driver.RunID{ID: fixtureID, Owner: "owner"}))
 }

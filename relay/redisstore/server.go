@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -180,6 +181,7 @@ func (s server) send(ctx context.Context, to route, steps []step) []*redis.Cmd {
 var outageCodes = []string{
 	"LOADING ", "READONLY ", "MASTERDOWN ", "NOREPLICAS ", "CLUSTERDOWN ", "TRYAGAIN ",
 	"BUSY ", "MISCONF ", "UNBLOCKED ", "max number of clients",
+	"non local key", // while its slot moves, a script has touched a key that it had emptied
 }
 
 // isOutage reports whether a later attempt may succeed.
@@ -188,12 +190,11 @@ func (s server) isOutage(err error) bool {
 	if _, answered := errors.AsType[redis.Error](err); !answered {
 		return true
 	}
-	for _, code := range outageCodes {
-		if strings.Contains(err.Error(), code) {
-			return true
-		}
-	}
-	return s.isRedirect(err)
+	return mentions(err, outageCodes...) || s.isRedirect(err)
+}
+
+func mentions(err error, words ...string) bool {
+	return err != nil && slices.ContainsFunc(words, func(word string) bool { return strings.Contains(err.Error(), word) })
 }
 
 func (s server) isRedirect(err error) bool {
@@ -207,7 +208,7 @@ func translate(err, no error) error {
 		return nil
 	case errors.Is(err, redis.Nil):
 		return no
-	case strings.Contains(err.Error(), "OOM command not allowed"):
+	case mentions(err, "OOM command not allowed"):
 		return store.ErrFull
 	}
 	return err
