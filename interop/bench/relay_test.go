@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -140,7 +141,9 @@ func (s site) readAll(b *testing.B) (stream string) {
 	defer resp.Body.Close()
 	_, err = io.Copy(io.Discard, resp.Body)
 	require.NoError(b, err)
-	return strings.TrimPrefix(resp.Header.Get("Content-Location"), "?stitch_stream=")
+	query, err := url.ParseQuery(strings.TrimPrefix(resp.Header.Get("Content-Location"), "?"))
+	require.NoError(b, err)
+	return query.Get("stitch_stream")
 }
 
 // BenchmarkRelayResume shows that a resume costs by what is left, not by the stream's length.
