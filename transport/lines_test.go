@@ -226,7 +226,7 @@ func TestLinesBehindARelayHaveOneVerdict(t *testing.T) {
 		server := httptest.NewServer(relay.New(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", linesType)
 			io.WriteString(w, tc.sent)
-		}), relay.Options{Protocols: tc.relays, Answers: func(*http.Request) bool { return true }}))
+		}), relay.Options{Protocols: tc.relays, NoBuiltinProtocols: true, Answers: func(*http.Request) bool { return true }}))
 		defer server.Close()
 		var summaries []transport.Summary
 		connects := 0
