@@ -37,11 +37,11 @@ func Upstream(base *http.Transport, edit func(*transport.Policy)) http.RoundTrip
 	policy.OnEnd = reportingToRun(policy.OnEnd)
 	forGETs := withoutRepeats(policy)
 	once := sendOnce(base)
-	return &upstream{
+	return newStopping(&upstream{
 		forGETs: &forGETs,
 		gets:    transport.New(watchBodies(once, &forGETs), forGETs),
 		others:  transport.New(watchBodies(once, nil), policy),
-	}
+	}, once)
 }
 
 type upstream struct {
@@ -50,7 +50,7 @@ type upstream struct {
 }
 
 func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
-	ctx := withStopGrace(r.Context())
+	ctx := r.Context()
 	if r.Method != http.MethodGet {
 		return u.others.RoundTrip(r.WithContext(ctx))
 	}
@@ -102,25 +102,6 @@ func withoutRepeats(policy transport.Policy) transport.Policy {
 		})
 	}
 	return policy
-}
-
-// withStopGrace returns a context that outlasts a stop by the grace. The relay
-// cancels its handler at once, which would leave the upstream no way to write.
-func withStopGrace(handlers context.Context) context.Context {
-	run := runOf(handlers)
-	if run == nil || run.options.StopGrace <= 0 {
-		return handlers
-	}
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(handlers))
-	context.AfterFunc(handlers, func() {
-		cause := context.Cause(handlers)
-		if errors.Is(cause, ErrStopped) {
-			time.AfterFunc(run.options.StopGrace, func() { cancel(cause) })
-		} else {
-			cancel(cause)
-		}
-	})
-	return ctx
 }
 
 func reportingToRun(next func(context.Context, transport.Summary)) func(context.Context, transport.Summary) {

@@ -25,12 +25,23 @@ type Work struct {
 	id      atomic.Pointer[string] // set once the server has named a background response
 }
 
+// Asked reports whether req, whose body has this outline, asks for work in the background.
+func Asked(req *http.Request, outline []byte) bool {
+	var fields struct {
+		Background bool `json:"background"`
+	}
+	return createsResponse(req) && json.Unmarshal(outline, &fields) == nil && fields.Background
+}
+
+func createsResponse(req *http.Request) bool {
+	return req.Method == http.MethodPost && strings.HasSuffix(strings.TrimSuffix(req.URL.Path, "/"), "/responses")
+}
+
 // Watch wraps resp.Body, whose bytes must be decoded, to learn from its first events
 // whether req has started work in the background. It returns nil, and leaves resp
 // alone, for a request that cannot have.
 func Watch(req *http.Request, resp *http.Response) *Work {
-	creates := req.Method == http.MethodPost && strings.HasSuffix(strings.TrimSuffix(req.URL.Path, "/"), "/responses")
-	if !creates || !sse.IsStream(resp.StatusCode, resp.Header) {
+	if !createsResponse(req) || !sse.IsStream(resp.StatusCode, resp.Header) {
 		return nil
 	}
 	w := &Work{request: req}
