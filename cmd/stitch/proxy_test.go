@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -132,4 +133,29 @@ func TestProxyOffersNoConnectionWhoseBodyIsUnread(t *testing.T) {
 	io.WriteString(conn, "34")
 	io.ReadAll(answers)
 	assert.NotContains(t, server.Log(), "panic")
+}
+
+func postJSON(t *testing.T, url, body string) *http.Response {
+	req, _ := http.NewRequestWithContext(t.Context(), "POST", url, io.NopCloser(strings.NewReader(body)))
+	req.ContentLength = int64(len(body))
+	req.Header = http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {"k"}}
+	resp, err := http.DefaultClient.Do(req)
+	require.NoError(t, err)
+	t.Cleanup(func() { resp.Body.Close() })
+	return resp
+}
+
+func TestProxySendsAKeyedPOSTOnce(t *testing.T) {
+	var runs atomic.Int32
+	upstream := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/run" {
+			runs.Add(1)
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	defer upstream.Close()
+	_, url := listen(t, "proxy", "--to", upstream.URL)
+	readAll(t, postJSON(t, url+"/leaves-an-idle-connection", "{}"))
+	assert.Equal(t, http.StatusBadGateway, postJSON(t, url+"/run", "{}").StatusCode)
+	assert.EqualValues(t, 1, runs.Load())
 }

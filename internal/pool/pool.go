@@ -29,7 +29,8 @@ var errNotAgain = errors.New("the connection broke before the answer, and asking
 // connection of its own if its host has answered as closingServer.
 //
 // When a connection that was used before breaks ahead of the answer, net/http sends a
-// request with no body again. It does not for those that once picks. once may be nil.
+// GET again, or a request with an Idempotency-Key. It does not for those that once picks.
+// once may be nil.
 func New(base *http.Transport, once func(*http.Request) bool) http.RoundTripper {
 	fresh := base.Clone()
 	fresh.DisableKeepAlives = true

@@ -30,7 +30,7 @@ func Proxy(ctx context.Context, c Config, policy transport.Policy) error {
 	policy.OnAttempt = forward.attempt
 	policy.OnConnect = forward.connected
 	policy.OnEnd = func(ctx context.Context, summary transport.Summary) { reportProxyEnd(ctx, s, summary) }
-	var via http.RoundTripper = transport.New(pool.New(upstreamTransport(), nil), policy)
+	var via http.RoundTripper = keepingPrompts{transport.New(pool.New(upstreamTransport(), isRepeatedOnceKept), policy)}
 	if policy.StopOnCancel {
 		via = stopping{via}
 	}
