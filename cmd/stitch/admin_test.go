@@ -86,7 +86,7 @@ func TestLogsAndMetrics(t *testing.T) {
 			assert.NotZero(t, entry.Time)
 			if entry.Stream != "" {
 				stories[entry.Stream] = append(stories[entry.Stream], entry.Msg+" "+entry.End)
-				assert.NotContains(t, location, entry.Stream, "the id opens nothing")
+				assert.NotContains(t, location, "stitch_stream="+entry.Stream, "the id opens nothing")
 			}
 		}
 		assert.ElementsMatch(t, [][]string{{"reconnecting ", "stream ended complete"}, {"reconnecting ", "stream ended partial"}},

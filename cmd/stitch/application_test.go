@@ -99,8 +99,9 @@ func newApplication(t *testing.T) *application {
 }
 
 func TestAuthURL(t *testing.T) {
+	t.Parallel()
 	app := newApplication(t)
-	server, url, admin := listenWithAdmin(t, "relay", "--to", app.URL, "--auth-url", app.URL+"/auth", "--ai-sdk", "/api/chat", "--log-level", "debug")
+	server, url, admin := listenWithAdmin(t, "relay", "--to", app.URL, "--auth-url", app.URL+"/auth", "--ai-sdk", "/api/chat", "--log-level", "debug", "--anonymous")
 	as := func(token, method, target string) *http.Response {
 		return send(t, method, url+target, "Authorization", token+"-secret", "X-User", "ann", "X-Forwarded-Uri", "/public")
 	}
@@ -151,7 +152,7 @@ func TestOtherRoutesArePassedOn(t *testing.T) {
 	assert.Empty(t, app.asked)
 
 	for _, path := range []string{"/chat", "/jobs/7"} {
-		relayed := send(t, "POST", url+path+"?end")
+		relayed := send(t, "POST", url+path+"?end", "Authorization", "ann")
 		assert.NotEmpty(t, relayed.Header.Get("Stitch-Cursor"), path)
 		readAll(t, relayed)
 	}
@@ -178,6 +179,7 @@ func TestTheInnerAddressStaysHidden(t *testing.T) {
 }
 
 func TestTheApplicationAndItsOperatorLearnOfEachEnd(t *testing.T) {
+	t.Parallel()
 	app := newApplication(t)
 	server, url, admin := listenWithAdmin(t, "relay", "--to", app.URL, "--auth-url", app.URL+"/auth", "--on-end", app.URL+"/ended?secret",
 		"--abandon", "300ms", "--terminal-data", "bye", "--terminal-path", "/chat", "--log-format", "json", "--log-level", "debug")
@@ -207,7 +209,9 @@ func TestTheApplicationAndItsOperatorLearnOfEachEnd(t *testing.T) {
 			tc.then(resp)
 		}
 		path, _, _ := strings.Cut(tc.target, "?")
-		assert.Equal(t, webhook.Notice{Run: run, Path: path, Outcome: tc.outcome, Events: 1, Bytes: 10, User: "ann"}, <-app.notices)
+		notice := <-app.notices
+		assert.Equal(t, webhook.Notice{Run: run, Path: path, Outcome: tc.outcome, Cause: notice.Cause, Events: 1, Bytes: 10, User: "ann"}, notice)
+		assert.Equal(t, tc.outcome == "complete", notice.Cause == "", notice.Cause)
 		awaitLog(t, server, `"msg":"stream ended","stream":"`+run)
 	}
 	const request = `"path":"/chat","headers":{"x-request-id":"r\"1"}`
@@ -237,6 +241,7 @@ func TestARunThatDiesBeforeItsHeadersCanBeFound(t *testing.T) {
 }
 
 func TestAnUpstreamThatIsStillSavingIsNotCut(t *testing.T) {
+	t.Parallel()
 	saved := make(chan error, 1)
 	proceed := make(chan struct{})
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -322,6 +327,7 @@ func TestAClientCannotChooseItsAddress(t *testing.T) {
 }
 
 func TestADrainSaysWhatItLost(t *testing.T) {
+	t.Parallel()
 	hanging := start(t, ssetest.Script{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		io.Copy(io.Discard, r.Body)
 		<-r.Context().Done()

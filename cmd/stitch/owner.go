@@ -2,41 +2,44 @@ package main
 
 import (
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/stitch/stitch/relay"
 )
 
-// credentialHeaders are the default of --owner-header. Each holds a secret, so the
-// same value is the same client, whichever of them it comes in.
-var credentialHeaders = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}
-
 // ownerFlags say what in a request tells one client from another.
-type ownerFlags struct {
-	headers []string
-	cookie  string
+type ownerFlags struct{ relay.Credentials }
+
+func (f *ownerFlags) add(flags *pflag.FlagSet, o *relay.Options) {
+	flags.StringSliceVar(&f.Headers, "owner-header", relay.CredentialHeaders(), "the `names` of the headers that hold a client's credential")
+	flags.StringVar(&f.Cookie, "owner-cookie", "", "the `name` of a cookie that is part of the credential too")
+	flags.BoolVar(&o.Anonymous, "anonymous", false, "with --auth-url or an --owner- flag, relay requests with no owner too; whoever has such a stream's URL can read it")
 }
 
-func (f *ownerFlags) add(flags *pflag.FlagSet) {
-	flags.StringSliceVar(&f.headers, "owner-header", slices.Clone(credentialHeaders), "the `names` of the headers that hold a client's credential")
-	flags.StringVar(&f.cookie, "owner-cookie", "", "the `name` of a cookie that is part of the credential too")
-}
-
-// settle checks the parsed flags. A name that no request can have would make all clients one owner.
-func (f *ownerFlags) settle(flags *pflag.FlagSet) (err error) {
-	if f.headers, err = headerNames("--owner-header", f.headers); err != nil {
+// settle checks the parsed flags. With none of them, the relay's own default stands.
+func (f *ownerFlags) settle(flags *pflag.FlagSet, o *relay.Options) (err error) {
+	if !flags.Changed("owner-header") && !flags.Changed("owner-cookie") {
+		return nil
+	}
+	if f.Headers, err = headerNames("--owner-header", f.Headers); err != nil {
 		return err
 	}
-	f.cookie = strings.TrimSpace(f.cookie)
-	if flags.Changed("owner-cookie") && !token.MatchString(f.cookie) {
+	f.Cookie = strings.TrimSpace(f.Cookie)
+	switch {
+	case flags.Changed("owner-cookie") && !token.MatchString(f.Cookie):
 		return usagef("--owner-cookie wants the name of one cookie, with no value")
+	case len(f.Headers) == 0 && f.Cookie == "" && !o.Anonymous:
+		return usagef("with an empty --owner-header no request has an owner, so none would be relayed: add --owner-cookie or --anonymous")
 	}
+	o.Owner = f.Owner
 	return nil
 }
 
-// headerNames checks a flag's list, and returns it with no empty name.
-func headerNames(flag string, typed []string) (names []string, err error) {
+// headerNames checks a flag's list, and returns it with no empty name. The result is not nil.
+func headerNames(flag string, typed []string) ([]string, error) {
+	names := []string{}
 	for _, name := range typed {
 		switch name = strings.TrimSpace(name); {
 		case token.MatchString(name):
@@ -46,65 +49,4 @@ func headerNames(flag string, typed []string) (names []string, err error) {
 		}
 	}
 	return names, nil
-}
-
-// of returns the credentials themselves; the relay stores only their digest.
-// Instances that share a store must agree on this text, whatever their versions.
-// No header's value has a line end or another control character, so those can part them.
-func (f *ownerFlags) of(r *http.Request) string {
-	var owner strings.Builder
-	named, anybody := f.needsNames(r), false
-	for _, name := range f.headers {
-		for _, value := range r.Header.Values(name) {
-			if named {
-				owner.WriteString("\x01" + name + ":")
-			}
-			owner.WriteString(value + "\n")
-			anybody = anybody || !isBlankCredential(name, value)
-		}
-	}
-	for _, value := range f.cookieValues(r) {
-		owner.WriteString("\x00" + value + "\n")
-		anybody = true
-	}
-	if !anybody {
-		return ""
-	}
-	return owner.String()
-}
-
-// needsNames reports whether r's values alone would leave open which header each
-// came in, where that matters: user 42 is not team 42.
-func (f *ownerFlags) needsNames(r *http.Request) bool {
-	isOwn := func(name string) bool { return !slices.Contains(credentialHeaders, name) }
-	notOnce := func(name string) bool { return len(r.Header.Values(name)) != 1 }
-	return len(f.headers) > 1 && slices.ContainsFunc(f.headers, isOwn) && slices.ContainsFunc(f.headers, notOnce)
-}
-
-// isBlankCredential knows what a page sends for a visitor who has no token.
-func isBlankCredential(header, value string) bool {
-	return value == "" || (header == "Authorization" && strings.EqualFold(value, "Bearer"))
-}
-
-// mayHaveNames is false without the cookie, where the owner may be a header that all visitors share.
-func (f *ownerFlags) mayHaveNames(r *http.Request) bool {
-	return f.cookie == "" || len(f.cookieValues(r)) > 0
-}
-
-// cookieValues has them all, since a sibling domain can put a cookie of the same name first.
-// It takes them as they were sent. Request.Cookies skips a value with a quote, a
-// backslash or UTF-8 in it, which browsers send and other servers accept.
-func (f *ownerFlags) cookieValues(r *http.Request) (values []string) {
-	if f.cookie == "" {
-		return nil
-	}
-	for _, line := range r.Header.Values("Cookie") {
-		for pair := range strings.SplitSeq(line, ";") {
-			name, value, _ := strings.Cut(strings.Trim(pair, " \t"), "=")
-			if strings.Trim(name, " \t") == f.cookie && value != "" && value != `""` {
-				values = append(values, value)
-			}
-		}
-	}
-	return values
 }

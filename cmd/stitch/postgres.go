@@ -4,21 +4,15 @@ import (
 	"cmp"
 	"context"
 	"strings"
-	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/pflag"
 
 	"github.com/stitch/stitch/relay/pgstore"
 )
 
-const (
-	// These apply unless the URL says otherwise. pgx would open a connection for each
-	// core, and wait for two minutes on a primary that has vanished.
-	postgresConnections = 8
-	postgresConnectTime = 3 * time.Second
-)
+// postgresConnections applies unless the URL says otherwise. pgx would open one for each core.
+const postgresConnections = 8
 
 type postgresFlags struct {
 	url     string
@@ -52,20 +46,13 @@ func (f *postgresFlags) connect(ctx context.Context) (_ database, closeClient fu
 	if !strings.Contains(f.url, "pool_max_conns") {
 		config.MaxConns = postgresConnections
 	}
-	// The store sends a failed call again, so a ping before it would only cost a trip.
-	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
-	conn := config.ConnConfig
-	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, postgresConnectTime)
-	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "stitch")
-	if conn.ValidateConnect == nil {
-		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
+	params := config.ConnConfig.RuntimeParams
+	params["application_name"] = cmp.Or(params["application_name"], "stitch")
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, nil, err
 	}
-	// Closing waits for a server that does not answer, and the exit must not.
-	return pgstore.New(pool, f.options), func() { go pool.Close() }, nil
+	return pgstore.New(pool, f.options), pool.Close, nil
 }
 
 const postgresSQLHelp = `Usage: stitch postgres-sql [flags]

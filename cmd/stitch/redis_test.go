@@ -53,6 +53,7 @@ func TestRelayRefusesARedisThatCannotWork(t *testing.T) {
 }
 
 func TestADrainKeepsItsDeadlineWithRedisPaused(t *testing.T) {
+	t.Parallel()
 	redis := dbtest.StartRedis(t)
 	upstream, _ := thinking(t)
 	server, url := listen(t, "relay", "--to", upstream.URL, "--redis", "redis://"+redis.Addr, "--drain", "1s")

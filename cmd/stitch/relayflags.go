@@ -1,7 +1,6 @@
 package main
 
 import (
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -28,7 +27,7 @@ func (f *relayFlags) add(flags *pflag.FlagSet) {
 	f.store.add(flags)
 	flags.String("auth-url", "", "ask this `URL` who sent each request, in place of --owner-header")
 	flags.StringVar(&f.UserHeader, "auth-user-header", "X-User", "the `name` of the header in which --auth-url names the user")
-	f.owner.add(flags)
+	f.owner.add(flags, o)
 	flags.StringSliceVar(&o.AllowOrigins, "allow-origin", nil, "let pages from these `origins` read, resume and stop streams")
 	flags.StringVar(&o.AISDK.Path, "ai-sdk", "", "serve resume and stop routes for the AI SDK's chats at this `path`, such as /api/chat")
 	flags.Func("overlap", "the `action` for a second run in one chat: allow, replace or refuse (default allow)", setChoice(&o.Overlap,
@@ -37,6 +36,7 @@ func (f *relayFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&o.LogHeaders, "log-header", []string{"X-Request-Id", "traceparent"}, "log the request headers with these `names` with each run")
 	flags.Func("keep", "the `time` that a finished stream can be read (default 10m)", setPositiveDuration(&o.Keep))
 	flags.Func("abandon", "the `time` that a stream runs on with no reader (default 2m)", setPositiveDuration(&o.Abandon))
+	flags.Func("max-silence", "the `time` that an upstream may send nothing before its run fails; 0 is no limit (default 30m)", setLimit(&o.MaxSilence))
 	flags.Func("stop-grace", "the `time` that a stopped stream's upstream may still write (default 0)", setOptionalDuration(&o.StopGrace))
 	flags.Func("max-stream-size", "the largest stream, in `bytes` (default 64M)", setSize(&o.MaxStreamSize))
 	flags.Func("max-request-size", "the largest request body, in `bytes` (default 32M)", setSize(&o.MaxRequestSize))
@@ -57,13 +57,10 @@ func (f *relayFlags) settle(flags *pflag.FlagSet) error {
 	if f.TerminalPaths != nil && !flags.Changed("terminal-type") && !flags.Changed("terminal-data") {
 		return usagef("--terminal-path needs --terminal-type or --terminal-data")
 	}
-	o.Owner = f.owner.of
-	// Google's SDKs fail on any line that is not data.
-	o.Bare = func(r *http.Request) bool { return r.Header.Get("X-Goog-Api-Client") != "" }
-	// Google's APIs ask for a stream so, where others have "stream": true in the body.
-	o.ExpectStream = func(r *http.Request) bool { return r.URL.Query().Get("alt") == "sse" }
-
-	for _, settle := range []func(*pflag.FlagSet) error{f.owner.settle, f.settleChat, f.settleHooks, f.settleLog, f.store.settle} {
+	if err := f.owner.settle(flags, o); err != nil {
+		return err
+	}
+	for _, settle := range []func(*pflag.FlagSet) error{f.settleChat, f.settleHooks, f.settleLog, f.store.settle} {
 		if err := settle(flags); err != nil {
 			return err
 		}
@@ -83,7 +80,6 @@ func (f *relayFlags) settleChat(flags *pflag.FlagSet) error {
 	if !strings.HasPrefix(chat.Path, "/") || strings.ContainsAny(chat.Path, "?#") {
 		return usagef("--ai-sdk wants the path that chats are posted to, such as /api/chat")
 	}
-	chat.Allow = f.owner.mayHaveNames
 	return nil
 }
 
@@ -123,14 +119,13 @@ func optionalURL(flags *pflag.FlagSet, name string) (*url.URL, error) {
 
 func (f *relayFlags) settleLog(flags *pflag.FlagSet) error {
 	names, err := headerNames("--log-header", f.Options.LogHeaders)
-	secret := slices.Concat(credentialHeaders, f.owner.headers, []string{"Cookie", "Proxy-Authorization", "Last-Event-Id", wire.StreamHeader})
+	secret := slices.Concat(relay.CredentialHeaders(), f.owner.Headers, []string{"Cookie", "Proxy-Authorization", "Last-Event-Id", wire.StreamHeader})
 	for _, name := range names {
 		if slices.Contains(secret, name) && flags.Changed("log-header") {
 			return usagef("--log-header: %s holds a credential, and is not logged", name)
 		}
 	}
 	f.Options.LogHeaders = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(secret, name) })
-	f.Options.LogRuns = true
 	return err
 }
 

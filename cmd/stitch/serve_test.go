@@ -36,6 +36,7 @@ func send(t *testing.T, method, url string, header ...string) *http.Response {
 }
 
 func TestRelayDrainsOnSIGTERM(t *testing.T) {
+	t.Parallel()
 	for drain, wantCode := range map[string]int{"1m": exitComplete, "10ms": exitFailed} {
 		proceed := make(chan struct{})
 		upstream := start(t, ssetest.Script{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -88,6 +89,7 @@ func thinking(t *testing.T) (upstream *ssetest.Server, finish func()) {
 }
 
 func TestReadersGetTheDrainToo(t *testing.T) {
+	t.Parallel()
 	const moreThanSocketsHold = 120
 	events := make([]ssetest.Event, moreThanSocketsHold)
 	for i := range events {
@@ -109,6 +111,7 @@ func TestReadersGetTheDrainToo(t *testing.T) {
 }
 
 func TestAnHTTP10ClientSeesEveryBreak(t *testing.T) {
+	t.Parallel()
 	for _, command := range []string{"proxy", "relay"} {
 		for _, fate := range []string{"finishes", "upstream dies", "outlasts the drain", "is killed"} {
 			upstream, finish := thinking(t)
@@ -165,6 +168,7 @@ func TestAServerRefusesWrongFlags(t *testing.T) {
 		"--abandon\" flag: want a time above 0": {"relay", "--to", url, "--abandon", "0s"},
 		"--memory\" flag: want a size":          {"relay", "--to", url, "--memory", "0"},
 		"must be at least 1":                    {"relay", "--to", url, "--max-per-owner", "0"},
+		"add --owner-cookie or --anonymous":     {"relay", "--to", url, "--owner-header", ""},
 		"--redis wants":                         {"relay", "--to", url, "--redis", "redis://:secret@127.0.0.1:x"},
 	} {
 		assertRefused(t, cause, args...)

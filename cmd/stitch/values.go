@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"math"
@@ -39,6 +40,15 @@ func setPositiveDuration(field *time.Duration) func(string) error {
 		if *field, err = parseDuration(text); err == nil && *field == 0 {
 			return errors.New(`want a time above 0, since 0 could mean "at once" or "never"`)
 		}
+		return err
+	}
+}
+
+// setLimit is for a field whose zero means its default, and a negative value no limit. A given zero is no limit.
+func setLimit(field *time.Duration) func(string) error {
+	return func(text string) error {
+		d, err := parseDuration(text)
+		*field = cmp.Or(d, -1)
 		return err
 	}
 }

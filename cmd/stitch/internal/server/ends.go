@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -29,15 +28,15 @@ type runEnds struct {
 	metrics *metrics
 	log     *slog.Logger
 	bytes   prometheus.Counter
-	anyCut  atomic.Bool // by the drain
 
 	hook              *webhook.Hook // nil without --on-end
+	ownersAreUsers    bool          // and not credentials
 	notices, failures prometheus.Counter
 }
 
-func newRunEnds(m *metrics, log *slog.Logger, hook *webhook.Hook) *runEnds {
-	m.expectEnds(endComplete, endPartial, "stopped", "abandoned", "shutdown", "store_lost", "owner_limit")
-	e := &runEnds{metrics: m, log: log, hook: hook}
+func newRunEnds(m *metrics, log *slog.Logger, hook *webhook.Hook, ownersAreUsers bool) *runEnds {
+	m.expectEnds(endComplete, endPartial, endFailed, "stopped", "abandoned", "shutdown", "store_lost", "owner_limit")
+	e := &runEnds{metrics: m, log: log, hook: hook, ownersAreUsers: ownersAreUsers}
 	e.bytes = m.add.NewCounter(counter("stream_bytes_total", "Bytes stored for the streams that have ended."))
 	if hook != nil {
 		e.notices = m.add.NewCounter(counter("webhook_calls_total", "Ends that --on-end was to be told of."))
@@ -52,19 +51,22 @@ func newRunEnds(m *metrics, log *slog.Logger, hook *webhook.Hook) *runEnds {
 func (e *runEnds) ended(ctx context.Context, result relay.Result) {
 	e.bytes.Add(float64(result.Bytes))
 	e.metrics.streamEnded(result.Outcome(), result.Events, result.Duration)
-	if errors.Is(result.Err, relay.ErrShutdown) && !result.Complete {
-		e.anyCut.Store(true)
+	if e.hook == nil {
+		return
 	}
-	v := visitOf(ctx)
-	settled := e.notify(webhook.Notice{
-		Run: relay.LogID(ctx), Path: v.path, Name: result.Name, User: v.user,
-		Outcome: noticeOutcome(result), Events: result.Events, Bytes: result.Bytes,
-	})
-	if result.Name != "" {
+	if settled := e.notify(ctx, result); result.Name != "" {
 		select {
 		case <-settled:
 		case <-time.After(saveTime):
 		}
+	}
+}
+
+// lost is the relay's OnLost. Nobody knows how long such a run took.
+func (e *runEnds) lost(ctx context.Context, result relay.Result) {
+	e.metrics.streams.WithLabelValues(result.Outcome()).Inc()
+	if e.hook != nil {
+		e.notify(ctx, result)
 	}
 }
 
@@ -73,16 +75,19 @@ func noticeOutcome(result relay.Result) string {
 	case endComplete, "stopped", "abandoned":
 		return outcome
 	}
-	return "failed"
+	return endFailed
 }
 
 // notify returns a channel that is closed once the notice has been taken, or given up.
-func (e *runEnds) notify(notice webhook.Notice) <-chan struct{} {
-	settled := make(chan struct{})
-	if e.hook == nil {
-		close(settled)
-		return settled
+func (e *runEnds) notify(ctx context.Context, result relay.Result) <-chan struct{} {
+	notice := webhook.Notice{
+		Run: relay.LogID(ctx), Path: result.Path, Name: result.Name,
+		Outcome: noticeOutcome(result), Cause: result.Cause(), Events: result.Events, Bytes: result.Bytes,
 	}
+	if e.ownersAreUsers {
+		notice.User = result.Owner
+	}
+	settled := make(chan struct{})
 	e.notices.Inc()
 	e.hook.Send(notice, func(err error) {
 		if err != nil {
@@ -96,11 +101,7 @@ func (e *runEnds) notify(notice webhook.Notice) <-chan struct{} {
 
 // drain waits for the relay's runs and then for their notices. Its error says what was lost.
 func (e *runEnds) drain(deadline context.Context, rl *relay.Relay) error {
-	var lost error
-	// Shutdown's own error would also count a run whose stream is whole.
-	if rl.Shutdown(deadline) != nil && (slices.ContainsFunc(rl.Runs(), isStreaming) || e.anyCut.Load()) {
-		lost = errStreamsCut
-	}
+	lost := shutDown(deadline, rl)
 	if e.hook != nil {
 		deadline, cancel := orLittleMore(deadline, lastNoticeTime)
 		defer cancel()
@@ -111,4 +112,19 @@ func (e *runEnds) drain(deadline context.Context, rl *relay.Relay) error {
 	return lost
 }
 
-func isStreaming(run relay.RunInfo) bool { return !run.Ended }
+// shutDown looks at the runs just before the relay cuts them. Shutdown's own error would
+// also count a run whose stream is whole, and that only waits for its notice.
+func shutDown(deadline context.Context, rl *relay.Relay) error {
+	ctx, cut := context.WithCancelCause(context.WithoutCancel(deadline))
+	defer cut(nil)
+	defer context.AfterFunc(deadline, func() {
+		if slices.ContainsFunc(rl.Runs(), func(run relay.RunInfo) bool { return !run.Ended }) {
+			cut(errStreamsCut)
+		}
+		cut(nil)
+	})()
+	if rl.Shutdown(ctx) != nil && errors.Is(context.Cause(ctx), errStreamsCut) {
+		return errStreamsCut
+	}
+	return nil
+}

@@ -63,7 +63,7 @@ func (f forwarder) handler(via http.RoundTripper) http.Handler {
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// The visit's cookies go with the final answer, since ReverseProxy clears the header after a 1xx.
+		// Renewed cookies go with the final answer, since ReverseProxy clears the header after a 1xx.
 		delete(w.Header(), "Set-Cookie")
 		proxy.ServeHTTP(w, r)
 	})
@@ -77,7 +77,7 @@ func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 			r.Out.Header[name] = values
 		}
 	}
-	auth.RenewCookies(r.Out, visitOf(r.In.Context()).setCookies)
+	auth.RenewCookies(r.Out, renewedCookies(r.In.Context()))
 	r.SetURL(f.server.Upstream)
 	if f.forApplication {
 		request.NoteOrigin(r.Out.Header, r.In)
@@ -92,12 +92,9 @@ func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 
 func (f forwarder) answered(resp *http.Response) error {
 	f.server.metrics.answers.WithLabelValues(strconv.Itoa(resp.StatusCode)).Inc()
-	addCookies(resp.Header, visitOf(resp.Request.Context()).setCookies)
+	addCookies(resp.Header, renewedCookies(resp.Request.Context()))
 	if f.forApplication {
 		hideUpstream(resp, f.server.Upstream)
-	}
-	if f.mayStream != nil && sse.IsStream(resp.StatusCode, resp.Header) && sse.Encoded(resp.Header) {
-		f.log(resp.Request.Context(), slog.LevelWarn, "the upstream compressed a stream, which will not resume")
 	}
 	return nil
 }
@@ -133,7 +130,7 @@ func (f forwarder) unanswered(w http.ResponseWriter, r *http.Request, err error)
 		}
 		f.log(r.Context(), slog.LevelWarn, "the upstream failed", attrs...)
 	}
-	addCookies(w.Header(), visitOf(r.Context()).setCookies)
+	addCookies(w.Header(), renewedCookies(r.Context()))
 	http.Error(w, "stitch: the upstream did not answer", http.StatusBadGateway)
 }
 

@@ -13,6 +13,7 @@ import (
 const (
 	endComplete = "complete"
 	endPartial  = "partial"
+	endFailed   = "failed"
 	endLeft     = "client_left"
 )
 

@@ -44,23 +44,23 @@ func Relay(ctx context.Context, c Config, rc RelayConfig) error {
 		hook = webhook.New(rc.OnEnd, upstreamTransport())
 		defer hook.Close()
 	}
-	ends := newRunEnds(s.metrics, s.Log, hook)
+	ends := newRunEnds(s.metrics, s.Log, hook, rc.AuthURL != nil)
 
 	options := rc.Options
-	options.Logger = s.EndLog
-	options.OnEnd = ends.ended
+	options.Logger, options.LogRuns = s.EndLog, true
+	options.OnEnd, options.OnLost = ends.ended, ends.lost
 	options.Answers = rc.Answers.cover
 	options.Protocols = rc.protocols()
-	removeUser := func(http.Header) {}
+	withLogin := func(next http.Handler) http.Handler { return next }
 	if rc.AuthURL != nil {
-		service := auth.New(rc.AuthURL, rc.UserHeader, upstreamTransport())
-		options.Authenticate = authenticating(service, s.metrics)
-		removeUser = service.RemoveUser
+		login := newLogin(auth.New(rc.AuthURL, rc.UserHeader, upstreamTransport()), s.metrics)
+		options.Authenticate, options.LogOwner = login.authenticate, true
+		withLogin = login.around
 	}
 
 	forward := forwarder{server: s, forApplication: true, preserveHost: rc.PreserveHost, logHeaders: options.LogHeaders, logID: relay.LogID}
 	rl := relay.New(rc.upstream(forward), options)
-	handler := withVisit(rl)
+	var handler http.Handler = rl
 	if rc.Paths != nil {
 		// Its other routes need no store, so an outage must not take the instance out of the balancer.
 		s.health.worksWithoutStore = true
@@ -73,10 +73,7 @@ func Relay(ctx context.Context, c Config, rc RelayConfig) error {
 		defer stop()
 		go s.health.watchStore(watching, rl.Ping, s.Log)
 	}
-	return s.serve(ctx, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		removeUser(r.Header)
-		handler.ServeHTTP(w, r)
-	}), func(deadline context.Context) error { return ends.drain(deadline, rl) })
+	return s.serve(ctx, withLogin(handler), func(deadline context.Context) error { return ends.drain(deadline, rl) })
 }
 
 func (c *RelayConfig) relayedPaths() Prefixes {
@@ -87,7 +84,8 @@ func (c *RelayConfig) relayedPaths() Prefixes {
 	return paths
 }
 
-// protocols returns the relay's: the policy's own, and then its Terminal rule.
+// protocols returns the relay's: the policy's own, the built-in ones, and then its
+// Terminal rule. As Options.Terminal, that rule would come before the built-in ones.
 func (c *RelayConfig) protocols() []transport.Protocol {
 	terminal := &transport.Rules{Terminal: c.Policy.Rules.Terminal}
 	return append(slices.Clip(c.Policy.Protocols), func(r *http.Request) *transport.Rules {

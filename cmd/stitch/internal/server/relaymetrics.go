@@ -18,6 +18,8 @@ func newRelayCollector(rl *relay.Relay, h *health) prometheus.Collector {
 		put("stitch_streams_running", gauge, float64(stats.Running), "Runs under way on this instance.")
 		put("stitch_readers", gauge, float64(stats.Readers), "Clients being sent a stream.")
 		put("stitch_resumes_total", counter, float64(stats.Resumes), "Resumes, joins and follows served.")
+		put("stitch_unowned_total", counter, float64(stats.Unowned), "Streams that were not relayed, since their request had no owner.")
+		put("stitch_streams_lost_total", counter, float64(stats.Lost), "Runs that died with another instance, and were found by this one.")
 		put("stitch_request_memory_bytes", gauge, float64(stats.RequestMemory), "Request bodies held.")
 		for reason, count := range stats.Refusals {
 			out <- prometheus.MustNewConstMetric(refusals, counter, float64(count), reason)
