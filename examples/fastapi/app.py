@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import sqlite3
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -17,19 +18,13 @@ HOOK_SECRET = os.environ["HOOK_SECRET"].encode()
 app = FastAPI()
 app.include_router(router)
 
-
-class Answer(BaseModel):
-    user: str
-    text: str = ""
-    outcome: str = "running"
+db = sqlite3.connect(os.environ.get("ANSWERS_DB", "answers.db"), isolation_level=None)
+db.execute("CREATE TABLE IF NOT EXISTS answers (run PRIMARY KEY, user, text, outcome)")
 
 
-answers: dict[str, Answer] = {}  # by run; stands in for your database
-
-
-async def save(run: str, outcome: str) -> None:
-    await asyncio.sleep(1.5)  # a slow write
-    answers[run].outcome = outcome
+def settle(run: str, outcome: str) -> None:
+    """A complete answer stays so, whatever is said of its run later."""
+    db.execute("UPDATE answers SET outcome = ? WHERE run = ? AND outcome != 'complete'", (outcome, run))
 
 
 async def model(question: str) -> AsyncIterator[str]:
@@ -44,12 +39,12 @@ async def model(question: str) -> AsyncIterator[str]:
 async def chat(
     user: User, question: Annotated[str, Body(embed=True)], stitch_run: Annotated[str, Header()]
 ) -> AsyncIterator[ServerSentEvent]:
-    answer = answers[stitch_run] = Answer(user=user)
+    db.execute("INSERT INTO answers VALUES (?, ?, '', 'running')", (stitch_run, user))
     async for word in model(question):
-        answer.text += word
+        db.execute("UPDATE answers SET text = text || ? WHERE run = ?", (word, stitch_run))
         yield ServerSentEvent(data=word)
+    settle(stitch_run, "complete")
     yield ServerSentEvent(raw_data="[DONE]")
-    await save(stitch_run, "complete")
 
 
 @app.post("/report", response_class=EventSourceResponse)
@@ -59,8 +54,9 @@ async def report(user: User) -> AsyncIterator[ServerSentEvent]:
 
 
 @app.get("/answers")
-async def history(user: User) -> list[Answer]:
-    return [answer for answer in answers.values() if answer.user == user]
+async def history(user: User) -> list[dict[str, str]]:
+    rows = db.execute("SELECT text, outcome FROM answers WHERE user = ?", (user,))
+    return [{"text": text, "outcome": outcome} for text, outcome in rows]
 
 
 class End(BaseModel):
@@ -72,5 +68,4 @@ class End(BaseModel):
 async def ended(end: End, caller: Annotated[HTTPBasicCredentials, Depends(HTTPBasic())]) -> None:
     if not secrets.compare_digest(caller.password.encode(), HOOK_SECRET):
         raise HTTPException(403)
-    if end.run in answers and end.outcome != "complete":
-        await save(end.run, end.outcome)
+    settle(end.run, end.outcome)

@@ -37,6 +37,13 @@ func (s site) ask(t *testing.T, client *http.Client, path, token, question strin
 	return resp
 }
 
+// tellFailed sends the application a notice, as the relay would, and returns the status.
+func (s site) tellFailed(t *testing.T, answer *http.Response, password string) int {
+	req := s.request(t, "POST", "/ended", "", fmt.Sprintf(`{"run":%q,"outcome":"failed"}`, answer.Header.Get("Stitch-Run")))
+	req.SetBasicAuth("relay", password)
+	return send(t, plain, req).StatusCode
+}
+
 func locationOf(t *testing.T, resp *http.Response) string {
 	location := resp.Header.Get("Content-Location")
 	require.NotEmpty(t, location)
@@ -164,9 +171,8 @@ func TestAnswers(t *testing.T) {
 	})
 
 	run("it looks whole with no terminal flag", func(t *testing.T, user string) {
-		addr := program.FreeAddr(t)
-		program.Serve(t, addr, d.command.Relay(addr, d.app.url(""), "--auth-url", d.app.url("/auth")))
-		resp := site(addr).ask(t, s.resuming(t, user, plain.Transport), "/chat", s.login(t, user), "a stitch crash")
+		relay, _ := d.anotherRelay(t, "--auth-url", d.app.url("/auth"))
+		resp := relay.ask(t, s.resuming(t, user, plain.Transport), "/chat", s.login(t, user), "a stitch crash")
 		assert.Equal(t, []string{`"a "`, `"stitch "`}, mustRead(t, resp, all))
 	})
 
@@ -176,11 +182,12 @@ func TestAnswers(t *testing.T) {
 		assert.Equal(t, http.StatusNoContent, s.do(t, "GET", locationOf(t, resp)+"&stitch_after=2", s.login(t, user)).StatusCode)
 	})
 
-	run("it is saved after the last event", func(t *testing.T, user string) {
+	run("a complete one stays complete", func(t *testing.T, user string) {
 		resp := s.ask(t, plain, "/chat", s.login(t, user), "thanks")
 		require.Equal(t, answerTo("thanks"), mustRead(t, resp, 2))
 		// Some SDKs leave at the last event, and their client takes that for a stop.
 		assert.Equal(t, http.StatusNoContent, s.do(t, "DELETE", locationOf(t, resp), s.login(t, user)).StatusCode)
+		require.Equal(t, http.StatusOK, s.tellFailed(t, resp, hookSecret))
 		assert.Equal(t, savedAnswer{"thanks ", "complete"}, s.saved(t, user))
 	})
 
@@ -192,15 +199,9 @@ func TestAnswers(t *testing.T) {
 		assert.Equal(t, "stopped", saved.Outcome)
 		assert.True(t, strings.HasPrefix(saved.Text, "a stitch "), saved.Text)
 
-		notice := fmt.Sprintf(`{"run":%q,"outcome":"failed"}`, resp.Header.Get("Stitch-Run"))
-		notify := func(password string) int {
-			req := s.request(t, "POST", "/ended", "", notice)
-			req.SetBasicAuth("relay", password)
-			return send(t, plain, req).StatusCode
-		}
-		assert.Equal(t, http.StatusForbidden, notify("a guess"))
+		assert.Equal(t, http.StatusForbidden, s.tellFailed(t, resp, "a guess"))
 		assert.Equal(t, saved, s.saved(t, user), "neither the model nor an outsider may change it")
-		require.Equal(t, http.StatusOK, notify(hookSecret))
+		require.Equal(t, http.StatusOK, s.tellFailed(t, resp, hookSecret))
 		assert.Equal(t, savedAnswer{saved.Text, "failed"}, s.saved(t, user), "the model must have stopped")
 	})
 

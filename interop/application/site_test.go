@@ -21,36 +21,60 @@ import (
 
 const (
 	hookSecret = "the-hooks-secret"
-	patience   = 30 * time.Second
+	// patience outlasts the minute in which a dead instance is noticed.
+	patience = 90 * time.Second
 )
 
 var example = filepath.Join(program.Root(), "examples", "fastapi")
 
 // A deployment is the application behind a relay, behind a default nginx.
 type deployment struct {
-	guide             *guide.Page
-	command           release.Command
-	app, relay, nginx site
+	guide                    *guide.Page
+	command                  release.Command
+	app, relay, nginx        site
+	appProcess, relayProcess *process
+}
+
+// A process can be started again, at the same address.
+type process struct {
+	*program.Server
+	at   site
+	line string
+	env  []string
+}
+
+func (p *process) start(t *testing.T) *process {
+	cmd := exec.Command("sh", "-c", p.line)
+	cmd.Dir, cmd.Env = example, p.env
+	p.Server = program.Serve(t, string(p.at), cmd)
+	return p
 }
 
 // deploy runs the guide's commands, with more routes for the application and more flags for the relay.
 func deploy(t *testing.T, flags ...string) *deployment {
-	bin := filepath.Dir(program.Python(t))
 	page := guide.Read(t, "backend.md", nil)
 	d := &deployment{guide: page, command: release.Current(t), app: site(page.Addr("8000")), relay: site(page.Addr("8485"))}
 	lines := strings.SplitN(page.Block(t, "uvicorn app:app"), "\n", 3)
 	hook, commands := lines[1], lines[2] // the first makes a secret, and the test has its own
 	uvicorn, relay, _ := strings.Cut(strings.TrimSuffix(commands, " &\n"), " &\n")
-	start := func(at site, line string) {
-		cmd := exec.Command("sh", "-c", hook+"; exec "+line)
-		cmd.Dir = example
-		cmd.Env = []string{"HOOK_SECRET=" + hookSecret, "PATH=" + bin + ":" + filepath.Dir(string(d.command)) + ":" + os.Getenv("PATH")}
-		program.Serve(t, string(at), cmd)
+	env := []string{
+		"HOOK_SECRET=" + hookSecret,
+		"ANSWERS_DB=" + filepath.Join(t.TempDir(), "answers.db"),
+		"PATH=" + filepath.Dir(program.Python(t)) + ":" + filepath.Dir(string(d.command)) + ":" + os.Getenv("PATH"),
 	}
-	start(d.app, strings.Replace(uvicorn, "app:app", "whole_site:app", 1))
-	start(d.relay, relay+" "+strings.Join(flags, " "))
+	start := func(at site, line string) *process {
+		return (&process{at: at, line: hook + "; exec " + line, env: env}).start(t)
+	}
+	d.appProcess = start(d.app, strings.Replace(uvicorn, "app:app", "whole_site:app", 1))
+	d.relayProcess = start(d.relay, relay+" "+strings.Join(flags, " "))
 	d.nginx = site(program.DefaultNginx(t, string(d.relay)))
 	return d
+}
+
+// anotherRelay starts one with only these flags in front of the application.
+func (d *deployment) anotherRelay(t *testing.T, flags ...string) (site, *program.Server) {
+	addr := program.FreeAddr(t)
+	return site(addr), program.Serve(t, addr, d.command.Relay(addr, d.app.url(""), flags...))
 }
 
 // A site is an address at which the application can be reached.

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"os/exec"
 	"regexp"
@@ -68,12 +69,14 @@ func (g productionGuide) startNginx(t *testing.T) string {
 	return g.Addr(balancerPort)
 }
 
+var balancers = map[string]func(productionGuide, *testing.T) string{
+	"haproxy": func(g productionGuide, t *testing.T) string { return g.startHAProxy(t, "") },
+	"nginx":   productionGuide.startNginx,
+}
+
 func TestTheGuideWorks(t *testing.T) {
 	program.Find(t, "curl", "apt-get install curl")
-	for name, balance := range map[string]func(productionGuide, *testing.T) string{
-		"haproxy": func(g productionGuide, t *testing.T) string { return g.startHAProxy(t, "") },
-		"nginx":   productionGuide.startNginx,
-	} {
+	for name, balance := range balancers {
 		t.Run(name, func(t *testing.T) {
 			model := startModel(t, &model{words: 40, pace: 50 * time.Millisecond})
 			g, _ := followGuide(t, model.url)
@@ -95,14 +98,45 @@ func TestTheGuideWorks(t *testing.T) {
 	}
 }
 
+func TestTheGuidesBalancersSayWhoAsked(t *testing.T) {
+	for name, balance := range balancers {
+		t.Run(name, func(t *testing.T) {
+			g, _ := followGuide(t, startHandler(t, func(w http.ResponseWriter, r *http.Request) {
+				fmt.Fprint(w, r.Header["X-Forwarded-For"], r.Header["X-Forwarded-Host"], r.Header["X-Forwarded-Proto"], r.Header["Forwarded"])
+			}))
+			addr := balance(g, t)
+			req, _ := http.NewRequestWithContext(t.Context(), "GET", "http://"+addr, nil)
+			req.Header = http.Header{"X-Forwarded-For": {"192.0.2.7"}, "X-Forwarded-Host": {"evil.example"}, "X-Forwarded-Proto": {"https"}, "Forwarded": {"for=192.0.2.7"}}
+			resp, err := http.DefaultClient.Do(req)
+			require.NoError(t, err)
+			defer resp.Body.Close()
+			told, err := io.ReadAll(resp.Body)
+			require.NoError(t, err)
+			assert.Equal(t, "[127.0.0.1, 127.0.0.1] ["+addr+"] [http] []", string(told))
+		})
+	}
+}
+
+// The container's variables must be the command's. Here they name loopback.
+func TestTheGuidesContainerIsSetByItsVariables(t *testing.T) {
+	g := readGuide(t, nil)
+	variables := regexp.MustCompile(`STITCH_\w+=\S+`).FindAllString(strings.ReplaceAll(g.Block(t, "FROM "), "0.0.0.0", "127.0.0.1"), -1)
+	relay := &instance{addr: g.Addr("8485"), admin: g.Addr("9485"), args: []string{"relay"}, env: append(variables, "STITCH_TO="+g.Addr(serverPort))}
+	relay.start(t)
+	assert.Contains(t, relay.Log(), `"msg":"listening on`)
+	assert.NotContains(t, relay.Log(), "warning")
+}
+
 func TestTheGuideAlertsOnMetricsThatExist(t *testing.T) {
 	g := readGuide(t, nil)
 	flags := strings.Fields(strings.ReplaceAll(g.Block(t, "--on-end "), "'", ""))
 	metrics := startStitch(t, "relay", g.Addr(serverPort), flags...).metrics(t)
 	series := regexp.MustCompile(`(stitch_\w+_(?:total|up))(\{\w+="\w+"\})?`).FindAllString(g.Text, -1)
 	require.NotEmpty(t, series)
-	for reason := range strings.SplitSeq(regexp.MustCompile(`reason=~"(.*?)"`).FindStringSubmatch(g.Text)[1], "|") {
-		series = append(series, `stitch_refusals_total{reason="`+reason+`"}`)
+	for _, choice := range regexp.MustCompile(`(stitch_\w+\{\w+=)~"(.*?)"`).FindAllStringSubmatch(g.Text, -1) {
+		for value := range strings.SplitSeq(choice[2], "|") {
+			series = append(series, choice[1]+`"`+value+`"}`)
+		}
 	}
 	for _, name := range series {
 		assert.Contains(t, metrics, "\n"+name)
