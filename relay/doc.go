@@ -2,8 +2,7 @@
 //
 //	http.Handle("/generate", relay.New(handler, relay.Options{}))
 //
-// The handler runs once, apart from its connection. Its events are stored as
-// they come, and every client reads from the store, the first one too. A client
+// The handler runs once, apart from its connection, and its events are kept. A client
 // that loses its connection asks for the rest, and the handler knows nothing of
 // it. Stitch's clients and a browser's EventSource do so by themselves.
 //
@@ -17,8 +16,8 @@
 // A stream ends complete or partial. The reader of a partial stream gets what
 // was stored and then a broken connection, never a clean end.
 //
-// An owner is whoever [Options.Owner] says is asking. Only a stream's owner can
-// read or stop it.
+// Only a stream's owner can read or stop it. That is the credential that started
+// it, or whoever [Options.Owner] says is asking.
 //
 // A stream can be found in three ways:
 //
@@ -48,16 +47,15 @@
 // so copy any that your router recycles.
 //
 // Mount the relay on a pattern with no method, since resumes are GETs and stops
-// are DELETEs. Put authentication, CORS and compression outside it, so that
+// are DELETEs. Put authentication and CORS outside it, so that
 // those requests pass through them too.
 //
 // The relay numbers the events itself. The handler's own ids, retry fields and
 // comments are left out.
 //
 // A handler that returns has finished its stream. To fail, it panics with
-// [net/http.ErrAbortHandler], or returns before the last event that
-// [Options.Protocols] or [Options.Terminal] knows. A handler that forwards a model's
-// answer wants the first of those, and [Upstream].
+// [net/http.ErrAbortHandler], or returns before the last event of a known API
+// or of [Options.Terminal]. A handler that forwards to another server wants [Upstream].
 //
 // Call [Relay.Shutdown] before the server's own Shutdown.
 package relay

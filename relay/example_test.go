@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -134,6 +135,46 @@ func Example_owner() {
 	// 410
 }
 
+// A login that is a cookie owns its streams. A request that lacks it is not relayed.
+func ExampleCredentials() {
+	rl := relay.New(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+	}), relay.Options{
+		Owner:  relay.Credentials{Cookie: "session"}.Owner,
+		Logger: slog.New(slog.DiscardHandler),
+	})
+	server := httptest.NewServer(rl)
+	defer server.Close()
+
+	for _, cookie := range []string{"session=7f3a", "theme=dark"} {
+		resp := send("", "POST", server.URL, "", "Cookie", cookie)
+		resp.Body.Close()
+		fmt.Println(cookie, "can resume:", resp.Header.Get("Content-Location") != "")
+	}
+	fmt.Println(rl.Stats().Unowned, "passed through")
+	// Output:
+	// session=7f3a can resume: true
+	// theme=dark can resume: false
+	// 1 passed through
+}
+
+// A model that hangs does not hold its readers for ever.
+func ExampleResult_Outcome() {
+	rl := relay.New(http.HandlerFunc(model), relay.Options{
+		MaxSilence: 100 * time.Millisecond,
+		OnEnd:      func(_ context.Context, r relay.Result) { fmt.Println(r.Outcome()+":", r.Cause()) },
+	})
+	server := httptest.NewServer(rl)
+	defer server.Close()
+
+	answer := send("ann", "POST", server.URL, "a story")
+	_ = rl.Shutdown(context.Background())
+	show(answer)
+	// Output:
+	// failed: the handler was silent for too long
+	// 200 Once (partial)
+}
+
 // A request with a key is safe to send again: it joins the first run.
 func Example_keys() {
 	var runs atomic.Int32
@@ -258,7 +299,7 @@ func ExampleUpstream() {
 
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport = relay.Upstream(nil, nil)
-	rl := relay.New(proxy, relay.Options{Protocols: protocol.All()})
+	rl := relay.New(proxy, relay.Options{})
 
 	server := httptest.NewServer(rl)
 	defer server.Close()
