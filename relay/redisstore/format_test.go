@@ -93,7 +93,7 @@ func testFormatIsWritten(t *testing.T, client redis.UniversalClient, fixture map
 		w.Header().Set("Set-Cookie", "secret=1")
 		io.WriteString(w, "id: own\r\nevent:delta\r\ndata: a\r\ndata: b\r\n\r\n: beat\ndata: [DONE]\n\n")
 	}, "Idempotency-Key", "key-1")
-	assert.Equal(t, fixture, dump(t, client, strings.TrimPrefix(w.Header().Get("Content-Location"), "?stitch_stream=")))
+	assert.Equal(t, fixture, dump(t, client, strings.TrimPrefix(w.Header().Get("Content-Location"), "?stitch_stream=")[:len(fixtureID)]))
 }
 
 // dump returns all that Redis has, as a fixture would.

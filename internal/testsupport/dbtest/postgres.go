@@ -34,10 +34,7 @@ type Postgres struct {
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
 	p := &Postgres{Addr: program.FreeAddr(t), dir: unprivilegedDir(t), settings: settings}
-	initdb := p.command(t, "initdb", "--pgdata=data", "--username=postgres", "--no-sync", "--locale=C", "--encoding=UTF8",
-		"--auth=scram-sha-256", "--pwfile="+writeForAll(t, p.dir, "password", PostgresPassword))
-	out, err := initdb.CombinedOutput()
-	require.NoError(t, err, string(out))
+	p.makeData(t)
 	p.Start(t)
 	return p
 }

@@ -14,3 +14,5 @@ func unprivilegedDir(t testing.TB) string {
 	t.Skip("it needs Unix")
 	return ""
 }
+
+func handOver(testing.TB, string) {}

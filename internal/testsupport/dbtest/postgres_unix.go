@@ -3,8 +3,11 @@
 package dbtest
 
 import (
+	"cmp"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"syscall"
 	"testing"
 
@@ -30,8 +33,16 @@ func unprivilegedDir(t testing.TB) string {
 	dir, err := os.MkdirTemp("", "stitch-postgres")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) }) // at worst a temporary directory stays
-	if os.Geteuid() == 0 {
-		require.NoError(t, os.Chown(dir, nobody, nobody))
-	}
+	handOver(t, dir)
 	return dir
+}
+
+// handOver gives a directory, and all in it, to the user of such a command.
+func handOver(t testing.TB, dir string) {
+	t.Helper()
+	if os.Geteuid() == 0 {
+		require.NoError(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+			return cmp.Or(err, os.Lchown(path, nobody, nobody)) //nolint:gosec // the test has just made it
+		}))
+	}
 }

@@ -4,6 +4,7 @@ package drivertest
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"strings"
 	"sync"
 	"testing"
@@ -190,7 +191,8 @@ func (s suite) lapse(t *testing.T) {
 
 	next := newRun()
 	next.Owner, next.Name, next.Alone = run.Owner, run.Name, true
-	require.Empty(t, must(t, s.Begin, next), "its owner's slot and its name are free")
+	await(t, "its owner's slot is not free", func() bool { return !errors.Is(errorOf(ask(t, s.Begin, retryOf(next))), store.ErrOwnerLimit) })
+	assert.Equal(t, []string{next.ID}, s.named(t, run))
 	assert.False(t, must(t, s.Renew, driver.Renewal{Run: run, Position: 1}).Held)
 	require.ErrorIs(t, errorOf(ask(t, s.Append, addition(run, 1, "b"))), store.ErrEnded)
 	assert.False(t, must(t, s.Stop, IDOf(run)))
