@@ -9,9 +9,9 @@
 // themselves. Call [Store.Check] at start, to learn of a database that will not do
 // before a client does. It works behind PgBouncer in transaction mode.
 //
-// An event is committed before any reader sees it. Handlers and readers wait through
-// a restart or a failover of up to 10 s. If a promoted standby lacks the last writes,
-// the streams that lost some are partial or unknown: never shorter yet complete.
+// Handlers and readers go on through a restart or a failover of up to 10 s. If a promoted
+// standby lacks the last writes, the streams that lost some are partial or unknown: never
+// shorter yet complete.
 //
-// docs/postgres.md says what PostgreSQL needs, and describes the tables.
+// docs/postgres.md says what PostgreSQL needs.
 package pgstore

@@ -9,9 +9,8 @@
 // Cluster. Call [Store.Check] at start, to learn of a Redis that will not do before
 // a client does.
 //
-// An event is stored before any reader sees it. Handlers and readers wait through
-// a restart or a failover of up to 10 s. If Redis loses data, the streams that
-// lost some are partial or unknown: never shorter yet complete.
+// Handlers and readers go on through a restart or a failover of up to 10 s. If Redis loses
+// data, the streams that lost some are partial or unknown: never shorter yet complete.
 //
-// docs/redis.md says what Redis needs, and describes the stored formats.
+// docs/redis.md says what Redis needs.
 package redisstore
