@@ -99,9 +99,9 @@ func (c *call) connectBy(offer completion.Offer) (*http.Response, error) {
 	var err error
 	switch certain := offer.Certain(); {
 	case c.retriesConnect(rules, byProtocol):
-		resp, err = c.sendWithRetries(rules)
+		resp, err = c.sendWithRetries(rules, offer)
 	case c.retriesConnect(certain, certain != &c.Rules): // the stream may be another service's
-		resp, err = c.sendWithRetries(certain)
+		resp, err = c.sendWithRetries(certain, offer)
 	default:
 		resp, err = c.send()
 	}
@@ -130,9 +130,20 @@ func (c *call) retriesConnect(rules *Rules, byProtocol bool) bool {
 		(c.Endless || byProtocol || sse.Accepts(c.req.Header))
 }
 
-func (c *call) sendWithRetries(rules *Rules) (*http.Response, error) {
+func (c *call) sendWithRetries(rules *Rules, offer completion.Offer) (*http.Response, error) {
 	session := reconnect.NewSession(&c.settings, c.base, c.req, c.newVoice(rules.Name))
-	return c.asCallers(session.Connect(c.first(), reconnect.Pace{Delay: rules.Delay}, c.NoContent == NoContentRetry))
+	return c.asCallers(session.Connect(c.first(), reconnect.Pace{Delay: rules.Delay}, func(resp *http.Response) reconnect.Kind {
+		switch {
+		case resp.StatusCode == http.StatusNoContent && c.NoContent == NoContentRetry:
+			return reconnect.Transient
+		case resp.StatusCode != http.StatusOK || resp.Body == nil || !sse.AcceptsOnly(c.req.Header):
+		case sse.IsStream(resp.StatusCode, resp.Header), relayclient.IsBytes(resp):
+		case record.HasType(resp.Header.Get("Content-Type"), record.LinesTypes), offer.ForRecords(resp.Header) != nil:
+		case !session.OpensAsEvents(resp):
+			return reconnect.Rejected // a page in place of the stream, as a balancer gives during a deploy
+		}
+		return reconnect.Stream
+	}))
 }
 
 // send sends the first request once.

@@ -32,7 +32,7 @@ func TestSimulation(t *testing.T) {
 	for from := uint64(0); from < *simRuns && !t.Failed(); from += batch {
 		synctest.Test(t, func(t *testing.T) {
 			for seed := *simSeed + from; seed < *simSeed+min(from+batch, *simRuns); seed++ {
-				outcome, problem := simulate(seed)
+				outcome, problem := simulate(seed, flaw{})
 				require.NoError(t, problem, "to see it again: -sim.seed=%d -sim.runs=1", seed)
 				outcomes[outcome]++
 			}
@@ -41,7 +41,7 @@ func TestSimulation(t *testing.T) {
 	t.Log(outcomes)
 }
 
-func simulate(seed uint64) (outcome string, problem error) {
+func simulate(seed uint64, f flaw) (outcome string, problem error) {
 	r := rand.New(rand.NewPCG(seed, 0))
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -51,7 +51,7 @@ func simulate(seed uint64) (outcome string, problem error) {
 	policy := w.policy
 	policy.OnEnd = func(_ context.Context, s transport.Summary) { ends = append(ends, s) }
 	req, _ := http.NewRequestWithContext(ctx, w.method, nowhere, nil)
-	resp, err := transport.New(w, policy).RoundTrip(req)
+	resp, err := f.plant(w, policy).RoundTrip(req)
 	if err != nil {
 		return "", err
 	}

@@ -11,8 +11,8 @@ import (
 
 // Connect makes the first connection by req, and retries it as it would a reconnect.
 // The last answer is returned as it came, so that an SDK's own error mapping works.
-// retries204 says that a 204 is a failure too.
-func (s *Session) Connect(req *http.Request, pace Pace, retries204 bool) (*http.Response, error) {
+// expect sorts an answer that is no error: whatever the caller may have wanted is a Stream.
+func (s *Session) Connect(req *http.Request, pace Pace, expect func(*http.Response) Kind) (*http.Response, error) {
 	resp, err := send(s.Dialer.base, req, Limit{Time: s.settings.limit()})
 	result := func(kind Kind) Result {
 		r := Result{Kind: kind, Problem: &failure.Problem{Cause: err}, unread: resp}
@@ -21,7 +21,7 @@ func (s *Session) Connect(req *http.Request, pace Pace, retries204 bool) (*http.
 		}
 		return r
 	}
-	first := s.budget.count(result(s.sortFirst(resp, err, retries204)), pace)
+	first := s.budget.count(result(s.sortFirst(resp, err, expect)), pace)
 	if first.Kind != Transient || s.caller.err() != nil {
 		return resp, err
 	}
@@ -39,7 +39,7 @@ func (s *Session) Connect(req *http.Request, pace Pace, retries204 bool) (*http.
 			return result(Fatal)
 		}
 		resp, err = send(WithoutRetries(s.Dialer.base), again, limit)
-		return result(s.sortFirst(resp, err, retries204))
+		return result(s.sortFirst(resp, err, expect))
 	})
 	if canceled := s.Canceled(); canceled != nil {
 		Discard(resp)
@@ -48,8 +48,7 @@ func (s *Session) Connect(req *http.Request, pace Pace, retries204 bool) (*http.
 	return resp, err
 }
 
-// sortFirst takes all that the caller may have wanted for a Stream.
-func (s *Session) sortFirst(resp *http.Response, err error, retries204 bool) Kind {
+func (s *Session) sortFirst(resp *http.Response, err error, expect func(*http.Response) Kind) Kind {
 	switch {
 	case s.caller.err() != nil:
 		return Fatal
@@ -58,10 +57,15 @@ func (s *Session) sortFirst(resp *http.Response, err error, retries204 bool) Kin
 			return Transient
 		}
 		return Fatal
-	case resp.StatusCode == http.StatusNoContent && retries204:
-		return Transient
-	case resp.StatusCode == http.StatusOK && !sse.IsStream(resp.StatusCode, resp.Header) && sse.AcceptsOnly(s.Request().Header):
-		return Rejected
 	}
-	return Stream
+	return expect(resp)
+}
+
+// OpensAsEvents reads as much of resp's body as that takes to tell, and puts it back.
+func (s *Session) OpensAsEvents(resp *http.Response) bool {
+	conn := newConn(resp, nil, &s.Silence)
+	opening := conn.Opening()
+	conn.StopTimeouts()
+	resp.Body = conn
+	return opening == sse.AsEvents
 }
