@@ -327,12 +327,12 @@ func TestAQuietFeedGoesOn(t *testing.T) {
 func TestNoRerun(t *testing.T) {
 	policy := transport.Policy{NoRerun: true}
 	sentOnce := func(first conn, err error) scenario {
-		return scenario{policy: policy, conns: []conn{first}, want: first.text, err: err, cursors: once}
+		return scenario{policy: policy, rules: endAtClose, conns: []conn{first}, want: first.text, err: err, cursors: once}
 	}
 	claimed := policy
 	claimed.Protocols = []transport.Protocol{protocol.ForPath("", transport.Rules{Close: transport.CloseReconnect})}
 	run(t, map[string]scenario{
-		"a drop resumes from a cursor": {policy: policy, conns: []conn{drop(ev(1)), clean(ev(2))}, want: ev(1, 2), cursors: []string{"", "1"}},
+		"a drop resumes from a cursor": {policy: policy, rules: endAtClose, conns: []conn{drop(ev(1)), clean(ev(2))}, want: ev(1, 2), cursors: []string{"", "1"}},
 		"but not from none":            sentOnce(drop(": hi\n"), transport.ErrNotResumable),
 		"a close is the end":           sentOnce(clean(ev(1)), nil),
 		"also with no blank line":      sentOnce(clean(ev(1)+"data: [DONE]\n"), nil),

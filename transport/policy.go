@@ -34,8 +34,8 @@ type Policy struct {
 	// RetryConnect, and CloseReconnect unless they say CloseEnd. [Feed] sets it.
 	Endless bool
 	// NoRerun says that a GET starts work on the server, which must not be done twice. It is
-	// then sent again only after a drop, and from a cursor: a close is the end. Rules that have
-	// Resume or AllowGaps still decide for themselves, as do Close and RetryConnect in Rules.
+	// then sent again only from a cursor, and under a protocol only after a drop, unless the rules
+	// have Resume or AllowGaps. Rules still decides for the other streams: set its Close to CloseEnd.
 	NoRerun bool
 	// HoldUntilContent makes RoundTrip wait for the first content of an answer of OpenAI's Chat or
 	// Responses, Anthropic or Gemini, for at most 30 s and 64 KiB. If the API's error event comes
@@ -201,9 +201,6 @@ func newConfig(p Policy, limiter *rate.Limiter) *config {
 	if own := p.Rules; own.MediaType != "" && !sse.IsMediaType(own.MediaType) { // event streams go by none, which may be endless
 		p.Protocols = append(slices.Clip(p.Protocols), func(*http.Request) *Rules { return &own })
 		p.Rules = Rules{}
-	}
-	if p.NoRerun && p.Rules.Close == CloseProbe && p.Rules.Resume == nil {
-		p.Rules.Close = CloseEnd
 	}
 	if p.Endless {
 		p.Rules.RetryConnect, p.Rules.Close = true, endless(p.Rules.Close)
