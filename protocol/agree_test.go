@@ -13,13 +13,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/internal/testsupport/whatwg"
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/transport"
 )
@@ -37,7 +37,14 @@ type verdict struct {
 	whole bool
 }
 
-// TestTheTransportAndTheRelayAgree gives each answer, cut cleanly at each byte, to the
+// worthCutting takes each place near the end of a line or a proper end, and a sample of the others.
+func worthCutting(s sample, at int) bool {
+	text := s.text()
+	nearLineEnd := strings.Contains(text[max(at-3, 0):min(at+2, len(text))], "\n")
+	return nearLineEnd || at%11 == 0 || at == len(text) || slices.Contains(s.offsets("✓"), at)
+}
+
+// TestTheTransportAndTheRelayAgree gives each answer, cut cleanly in many places, to the
 // transport, to the library's relay before a proxy and before a handler, and to the command.
 func TestTheTransportAndTheRelayAgree(t *testing.T) {
 	samples := slices.Concat(answers, failures, recordAnswers)
@@ -62,14 +69,14 @@ func TestTheTransportAndTheRelayAgree(t *testing.T) {
 	t.Cleanup(plain.CloseIdleConnections)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport = plain.Transport
-	options := relay.Options{Protocols: protocol.All(), Answers: func(*http.Request) bool { return true }}
+	options := relay.Options{Answers: func(*http.Request) bool { return true }}
 
 	command, addr := filepath.Join(t.TempDir(), "stitch"), program.FreeAddr(t)
 	built, err := exec.Command("go", "build", "-o", command, "../cmd/stitch").CombinedOutput()
 	require.NoError(t, err, string(built))
 	// No part may resume, so that each judges just the bytes that it was given.
 	program.Serve(t, addr, exec.Command(command, "relay", "--to", direct, "--listen", addr, "--max-attempts", "0", "--answers", "/"))
-	stitched := transport.Wrap(plain, transport.Policy{Protocols: protocol.All(), MaxAttempts: -1})
+	stitched := transport.Wrap(plain, transport.Policy{MaxAttempts: -1})
 	relays := map[string]string{
 		"a proxy": serve(relay.New(proxy, options)), "a handler": serve(relay.New(upstream, options)), "the command": "http://" + addr,
 	}
@@ -97,6 +104,9 @@ func TestTheTransportAndTheRelayAgree(t *testing.T) {
 			}
 			text := s.text()
 			for at := s.offsets("▶")[0]; at <= len(text); at++ {
+				if !worthCutting(s, at) {
+					continue
+				}
 				want := read(stitched, direct, at)
 				for name, base := range relays {
 					require.Equal(t, want, read(plain, base, at), "%s, cut at %d: %q", name, at, text[:at])

@@ -94,7 +94,7 @@ type choices struct {
 // mayEnd notes an event, and reports whether it is whole and every choice has finished.
 func (c *choices) mayEnd(e Event) bool {
 	c.note(e.Data)
-	return c.allFinished() && json.Valid(e.Data) && c.areAllWanted()
+	return c.allFinished() && json.Valid(e.Data)
 }
 
 // reopens notes an event, and reports whether it began another choice or added to a finished one.

@@ -22,7 +22,7 @@ func TestACutAnswerIsWholeOrAnError(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			on := newStage(t, ssetest.Script{})
-			client := on.client(protocol.All())
+			client := on.client()
 			text := s.text()
 			ends := s.offsets("✓")
 			for _, cut := range []ssetest.Cut{ssetest.Reset, ssetest.End} {
@@ -51,7 +51,7 @@ func TestTheSummaryNamesEachProtocol(t *testing.T) {
 	on := newStage(t, ssetest.Script{})
 	var summary transport.Summary
 	client := transport.Wrap(on.Client(), transport.Policy{
-		Protocols: protocol.All(), Delay: -1,
+		Delay: -1,
 		OnEnd: func(_ context.Context, s transport.Summary) { summary = s },
 	})
 	names := map[string]bool{}
@@ -118,14 +118,17 @@ type plainAnswer struct{ *http.Response }
 
 func (a plainAnswer) RoundTrip(*http.Request) (*http.Response, error) { return a.Response, nil }
 
-func TestAllCostsAPlainResponseNoAllocation(t *testing.T) {
+func TestAPlainResponseCostsNoAllocation(t *testing.T) {
 	base := plainAnswer{&http.Response{StatusCode: 200, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(nil)}}
-	for _, line := range []string{"GET /users/7", "POST /users {}", "POST /api/chat {}"} {
+	lines := []string{"GET /users/7", "POST /users {}"}
+	for _, s := range slices.Concat(answers, recordAnswers, feeds) {
+		lines = append(lines, s.request)
+	}
+	for _, line := range lines {
 		req := newRequest(t, "http://api.invalid", line, http.Header{"Accept": {"*/*"}})
-		allocations := func(protocols []transport.Protocol) float64 {
+		for name, protocols := range map[string][]transport.Protocol{"no option": nil, "All": protocol.All()} {
 			rt := transport.New(base, transport.Policy{Protocols: protocols})
-			return testing.AllocsPerRun(100, func() { rt.RoundTrip(req) })
+			assert.Zero(t, testing.AllocsPerRun(10, func() { rt.RoundTrip(req) }), "%s, with %s", line, name)
 		}
-		assert.Equal(t, allocations(nil), allocations(protocol.All()), line)
 	}
 }

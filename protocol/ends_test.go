@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -114,7 +113,7 @@ func TestOnlyCommentsAfterTheLastChoiceAreAnEnd(t *testing.T) {
 			w.(http.Flusher).Flush()
 			<-r.Context().Done()
 		}))
-		client := transport.Wrap(server.Client(), transport.Policy{Protocols: protocol.All(), EventTimeout: 200 * time.Millisecond})
+		client := transport.Wrap(server.Client(), transport.Policy{EventTimeout: 200 * time.Millisecond})
 		resp, err := client.Do(newRequest(t, server.URL, `POST /v1/chat/completions {"n":2}`, nil))
 		require.NoError(t, err)
 		body, err := io.ReadAll(resp.Body)

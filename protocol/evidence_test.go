@@ -19,16 +19,17 @@ import (
 func TestAPathIsOnlyAHint(t *testing.T) {
 	const chat = "POST /v1/chat/completions {}"
 	exchanges := map[string]exchange{
-		"another service":         {request: "POST /room/v1/messages", conns: []string{data(`{"from":"a"}`)}},
-		"the same, by GET":        {request: "GET /surveys/7/responses/live", conns: []string{one + "⚡", two, "204"}, resumes: []string{"/surveys/7/responses/live 1", "/surveys/7/responses/live 2"}},
-		"no SSE":                  {request: chat, conns: []string{`{"object":"chat.completion","choices":[{"message":{"content":"a"}}]}`}},
-		"an error comes first":    {request: chat, conns: []string{data(`{"error":{"message":"x"}}`)}},
-		"an empty first chunk":    {request: chat, conns: []string{data(`{"choices":[]}`)}, err: transport.ErrNotResumable},
-		"a search with no result": {request: "POST /search/completions", conns: []string{data(`{"choices":[]}`)}},
-		"nothing":                 {request: chat, conns: []string{""}, err: transport.ErrNotResumable},
-		"only comments":           {request: chat, conns: []string{": wait\n\n"}, err: transport.ErrNotResumable},
-		"nothing, elsewhere":      {request: "POST /agent {}", conns: []string{": wait\n\n"}},
-		"AG-UI's event, later":    {request: "POST /log {}", conns: []string{data("a") + runStarted}},
+		"another service":           {request: "POST /room/v1/messages", conns: []string{data(`{"from":"a"}`)}},
+		"the same, by GET":          {request: "GET /surveys/7/responses/live", conns: []string{one + "⚡", two, "204"}, resumes: []string{"/surveys/7/responses/live 1", "/surveys/7/responses/live 2"}},
+		"no SSE":                    {request: chat, conns: []string{`{"object":"chat.completion","choices":[{"message":{"content":"a"}}]}`}},
+		"an error comes first":      {request: chat, conns: []string{data(`{"error":{"message":"x"}}`)}},
+		"an empty first chunk":      {request: chat, conns: []string{data(`{"choices":[]}`)}, err: transport.ErrNotResumable},
+		"a search with no result":   {request: "POST /search/completions", conns: []string{data(`{"choices":[]}`)}},
+		"nothing":                   {request: chat, conns: []string{""}, err: transport.ErrNotResumable},
+		"only comments":             {request: chat, conns: []string{": wait\n\n"}, err: transport.ErrNotResumable},
+		"nothing, elsewhere":        {request: "POST /agent {}", conns: []string{": wait\n\n"}},
+		"nothing, at a common path": {request: "GET /v1/streams/7", conns: []string{": wait\n\n"}},
+		"AG-UI's event, later":      {request: "POST /log {}", conns: []string{data("a") + runStarted}},
 	}
 	// Before its first event, another service's GET keeps its header and body. It gains
 	// a parameter only where the API at that path would otherwise miss the saved cursor.
@@ -61,7 +62,7 @@ func TestAProgramCanStartFromASavedCursor(t *testing.T) {
 
 func TestHalfAFirstEventIsPartial(t *testing.T) {
 	on := newStage(t, ssetest.Script{})
-	got := on.call(t, on.client(protocol.All()), "POST /v1/chat/completions {}", nil, performance{pieces: []string{`data: {"choices":[{"del`}})
+	got := on.call(t, on.client(), "POST /v1/chat/completions {}", nil, performance{pieces: []string{`data: {"choices":[{"del`}})
 	assert.ErrorIs(t, got.err, transport.ErrNotResumable)
 }
 
@@ -124,7 +125,7 @@ func TestAResumeWithABodySendsItEachTime(t *testing.T) {
 		next.Body = io.NopCloser(strings.NewReader("after " + s.Cursor))
 		return nil
 	}})
-	client := transport.Wrap(server.Client(), transport.Policy{Protocols: append(protocol.All(), jobs), Delay: -1, MaxBackoff: time.Nanosecond})
+	client := transport.Wrap(server.Client(), transport.Policy{Protocols: []transport.Protocol{jobs}, Delay: -1, MaxBackoff: time.Nanosecond})
 	resp, err := client.Do(newRequest(t, server.URL, "POST /jobs start", nil))
 	require.NoError(t, err)
 	defer resp.Body.Close()
@@ -154,7 +155,7 @@ func TestOnlyHeartbeatsIsADrop(t *testing.T) {
 				}
 			}
 		}))
-		client := transport.Wrap(server.Client(), transport.Policy{Protocols: protocol.All(), EventTimeout: 50 * time.Millisecond})
+		client := transport.Wrap(server.Client(), transport.Policy{EventTimeout: 50 * time.Millisecond})
 		client.Timeout = time.Minute
 		resp, err := client.Do(newRequest(t, server.URL, request, nil))
 		require.NoError(t, err)
@@ -173,7 +174,7 @@ func TestATokenStaysInTheCallersOrigin(t *testing.T) {
 	home := httptest.NewServer(http.RedirectHandler(strings.Replace(other.URL, "127.0.0.1", "localhost", 1), http.StatusFound))
 	defer home.Close()
 
-	client := transport.Wrap(other.Client(), transport.Policy{Protocols: protocol.All(), Delay: -1, Prepare: func(r *http.Request) error {
+	client := transport.Wrap(other.Client(), transport.Policy{Delay: -1, Prepare: func(r *http.Request) error {
 		r.Header.Set("Authorization", "Bearer fresh")
 		return nil
 	}})

@@ -13,12 +13,12 @@ import (
 	"github.com/stitch/stitch/transport"
 )
 
-// A chat completion that closes early looks complete to net/http.
-func ExampleAll() {
+// A chat completion that closes early looks complete to net/http. The built-in protocols need no option.
+func Example() {
 	server := ssetest.NewServer(ssetest.Script{Events: []ssetest.Event{{Data: `{"choices":[{"delta":{"content":"Hel"}}]}`}}})
 	defer server.Close()
 
-	client := transport.Wrap(nil, transport.Policy{Protocols: protocol.All()})
+	client := transport.Wrap(nil, transport.Policy{})
 	resp, err := client.Post(server.URL+"/v1/chat/completions", "application/json", strings.NewReader("{}"))
 	if err != nil {
 		panic(err)
@@ -43,7 +43,7 @@ func ExampleForPath() {
 		Resume:   protocol.ResumeQuery("after"),
 		Terminal: protocol.TerminalTypes("finished"),
 	})
-	client := transport.Wrap(nil, transport.Policy{Protocols: []transport.Protocol{jobs}, Delay: -1})
+	client := transport.Wrap(nil, transport.Policy{Protocols: []transport.Protocol{jobs}})
 	resp, err := client.Get(server.URL + "/jobs/7/progress")
 	if err != nil {
 		panic(err)
@@ -67,8 +67,7 @@ func ExampleForPath_evidence() {
 		Recognize: protocol.TerminalTypes("report.started", "report.page"),
 		Terminal:  protocol.TerminalTypes("report.finished"),
 	})
-	protocols := append([]transport.Protocol{reports}, protocol.All()...)
-	client := transport.Wrap(nil, transport.Policy{Protocols: protocols})
+	client := transport.Wrap(nil, transport.Policy{Protocols: []transport.Protocol{reports}})
 
 	for _, kind := range []string{"report.started", "weather"} {
 		server := ssetest.NewServer(ssetest.Script{Events: []ssetest.Event{{Type: kind, Data: "{}"}}})
@@ -97,7 +96,7 @@ func ExampleOpenAIResponses() {
 	})
 	defer server.Close()
 
-	client := transport.Wrap(nil, transport.Policy{Protocols: protocol.All(), Delay: -1})
+	client := transport.Wrap(nil, transport.Policy{})
 	resp, err := client.Post(server.URL+"/v1/responses", "application/json", strings.NewReader(`{"background":true,"stream":true}`))
 	if err != nil {
 		panic(err)
@@ -123,7 +122,7 @@ func ExampleQuery() {
 	})
 	defer server.Close()
 
-	client := transport.Wrap(nil, transport.Policy{Protocols: append(protocol.All(), protocol.Query("from")), Delay: -1})
+	client := transport.Wrap(nil, transport.Policy{Protocols: []transport.Protocol{protocol.Query("from")}})
 	resp, err := client.Get(server.URL + "/feed")
 	if err != nil {
 		panic(err)

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
@@ -76,8 +76,13 @@ func newStage(t *testing.T, script ssetest.Script) *stage {
 	return s
 }
 
-func (s *stage) client(protocols []transport.Protocol) *http.Client {
-	return transport.Wrap(s.Client(), transport.Policy{Protocols: protocols, Delay: -1, MaxWait: time.Nanosecond})
+func (s *stage) client() *http.Client {
+	return transport.Wrap(s.Client(), hasty())
+}
+
+// hasty is the default policy, but for its waits.
+func hasty() transport.Policy {
+	return transport.Policy{Delay: -1, MaxWait: time.Nanosecond, Limiter: rate.NewLimiter(rate.Inf, 0)}
 }
 
 func (s *stage) call(t *testing.T, client *http.Client, request string, header http.Header, p performance) outcome {
@@ -147,7 +152,7 @@ func TestHealthyStreamsAreNotHarmed(t *testing.T) {
 			on := stages[random.IntN(len(stages))]
 			where := fmt.Sprintf("%s at %s, -harm.seed=%d: %q", s.name, target, *seed, p.pieces)
 
-			got := on.call(t, on.client(protocol.All()), target+" "+body, header, p)
+			got := on.call(t, on.client(), target+" "+body, header, p)
 			require.NoError(t, got.err, where)
 			require.Equal(t, strings.Join(p.pieces, ""), got.body, where)
 			for _, later := range got.requests[1:] {
@@ -161,8 +166,10 @@ func TestOtherServicesDropAsWithNoProtocol(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(*seed, 1))
 	on := newStage(t, ssetest.Script{})
-	with := on.client(protocol.All())
-	without := on.client(nil)
+	with := on.client()
+	policy := hasty()
+	policy.NoBuiltinProtocols = true
+	without := transport.Wrap(on.Client(), policy)
 	for _, s := range strangers {
 		first := strings.Index(s.stream, "\n\n") + 2
 		for _, target := range everyTarget() {

@@ -135,7 +135,7 @@ func run(t *testing.T, exchanges map[string]exchange) {
 			})
 			defer server.Close()
 
-			policy := transport.Policy{Protocols: protocol.All(), Delay: -1, MaxBackoff: time.Nanosecond}
+			policy := transport.Policy{Delay: -1, MaxBackoff: time.Nanosecond}
 			if x.protocol != nil {
 				policy.Protocols = []transport.Protocol{x.protocol}
 			}

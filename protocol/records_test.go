@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -104,7 +103,7 @@ func readAs(t *testing.T, s sample, body io.Reader) (text string, summaries []tr
 	base := answerFrom(func() *http.Response {
 		return &http.Response{StatusCode: 200, Header: s.back.Clone(), Body: io.NopCloser(body)}
 	})
-	policy := transport.Policy{Protocols: protocol.All(), OnEnd: func(_ context.Context, s transport.Summary) { summaries = append(summaries, s) }}
+	policy := transport.Policy{OnEnd: func(_ context.Context, s transport.Summary) { summaries = append(summaries, s) }}
 	resp, err := transport.New(base, policy).RoundTrip(newRequest(t, "http://api.invalid", s.request, s.header))
 	require.NoError(t, err)
 	all, err := io.ReadAll(resp.Body)
@@ -181,7 +180,7 @@ func TestWatchingAllocatesNothingForARecord(t *testing.T) {
 				base := answerFrom(func() *http.Response {
 					return &http.Response{StatusCode: 200, Header: s.back, Body: io.NopCloser(strings.NewReader(long))}
 				})
-				resp, _ := transport.New(base, transport.Policy{Protocols: protocol.All()}).RoundTrip(newRequest(t, "http://api.invalid", s.request, nil))
+				resp, _ := transport.New(base, transport.Policy{}).RoundTrip(newRequest(t, "http://api.invalid", s.request, nil))
 				_, err := io.Copy(io.Discard, resp.Body)
 				require.NoError(t, err)
 			})

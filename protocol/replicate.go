@@ -7,11 +7,13 @@ import (
 
 // Replicate is the stream of a prediction, GET …/v1/streams/{id}. It resumes by
 // Last-Event-ID, and is complete at its done event, or at a close after an error event.
+// Many services have such a path, so only the opening event can show that it is Replicate's.
 func Replicate() Protocol {
 	fails, ends := ofType("error"), TerminalTypes("done")
 	rules := &Rules{
 		Name:      "replicate",
-		Recognize: isPredictionOutput,
+		AnyPath:   true,
+		Recognize: isPredictionEvent,
 		Terminal:  ends,
 		MayEnd:    fails,
 		Failed: func(e Event) bool {
@@ -26,8 +28,8 @@ func Replicate() Protocol {
 	}
 }
 
-// isPredictionOutput also wants an id such as 1707756341:0, since any stream of logs may have output events.
-func isPredictionOutput(e Event) bool {
+// isPredictionEvent also wants an id such as 1707756341:0, since any job may have such events.
+func isPredictionEvent(e Event) bool {
 	seconds, count, _ := bytes.Cut(e.ID, []byte(":"))
-	return string(e.Type) == "output" && len(digits(seconds)) >= 10 && len(digits(count)) > 0
+	return oneOf(e.Type, []string{"output", "logs"}) && len(digits(seconds)) >= 10 && len(digits(count)) > 0
 }

@@ -86,7 +86,8 @@ type Rules struct {
 	// Resume turns next, a bodiless GET copy of the original request with
 	// Last-Event-ID set, into the request that continues the stream. It must stay
 	// within the origin, and returns ErrNotResumable if there is no such request.
-	// Nil means that a GET is sent again as it was.
+	// Nil means that a GET is sent again as it was. Under Recognize it can be called while
+	// the stream may still be another service's: leave next alone until the cursor has moved.
 	//
 	// It also puts a saved cursor in its place. That is the Last-Event-ID of the
 	// caller's own GET, or of another request under Resend. next then keeps its

@@ -52,21 +52,28 @@ func NewCatalog(c Config) *Catalog {
 		catalog.own = append(slices.Clip(catalog.own), func(*http.Request) *protocol.Rules { return given })
 		catalog.fallback = new(protocol.Rules)
 	}
-	if catalog.knowsBuiltins = holdsBuiltins(c.Protocols); !catalog.knowsBuiltins && !c.NoBuiltins {
+	switch at := indexOfBuiltins(catalog.own); {
+	case at < 0 && c.NoBuiltins:
+	case at < 0:
 		catalog.builtin, catalog.knowsBuiltins = builtins, true
+	case at+len(builtins) == len(catalog.own) && !DescribesAPI(catalog.fallback):
+		// They stand just where they would anyway, so they too can be asked late.
+		catalog.own, catalog.builtin, catalog.knowsBuiltins = catalog.own[:at], builtins, true
+	default:
+		catalog.knowsBuiltins = true
 	}
 	return catalog
 }
 
-// holdsBuiltins reports whether protocol.All() is a part of the list, so that it need not be asked twice.
-func holdsBuiltins(list []protocol.Protocol) bool {
+// indexOfBuiltins returns where protocol.All() stands in a list, or -1. It is not asked twice.
+func indexOfBuiltins(list []protocol.Protocol) int {
 	sameCode := func(a, b protocol.Protocol) bool { return reflect.ValueOf(a).Pointer() == reflect.ValueOf(b).Pointer() }
-	for ; len(list) >= len(builtins); list = list[1:] {
-		if slices.EqualFunc(list[:len(builtins)], builtins, sameCode) {
-			return true
+	for at := 0; at+len(builtins) <= len(list); at++ {
+		if slices.EqualFunc(list[at:at+len(builtins)], builtins, sameCode) {
+			return at
 		}
 	}
-	return false
+	return -1
 }
 
 // An Offer is the rules that a request's stream may turn out to go by.

@@ -131,7 +131,6 @@ func TestAKnownAPIAtAPathOfItsOwn(t *testing.T) {
 }
 
 func TestAPromptIsReadAgainOnlyIfTheVerdictNeedsIt(t *testing.T) {
-	t.Skip("the transport does not ask ConfirmEnd yet")
 	for stream, want := range map[string]int{word + stop + done: 0, word: 0, word + stop: 1} {
 		req, reads := newRequest(t, "POST /v1/chat/completions {}"), 0
 		req.GetBody = func() (io.ReadCloser, error) {

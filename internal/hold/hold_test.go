@@ -78,6 +78,7 @@ func call(path, text string, end error) (*http.Response, server, time.Duration, 
 			w.CloseWithError(end)
 		}
 	}()
+	synctest.Wait() // so that nothing overtakes text
 	resp := &http.Response{StatusCode: 200, Header: http.Header{"Content-Type": {"text/event-stream"}, "Request-Id": {"r"}}, Body: r}
 	tracker := completion.NewCatalog(completion.Config{}).ForEvents(httptest.NewRequest(http.MethodPost, path, nil), resp.Header)
 	start := time.Now()
