@@ -19,7 +19,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/pool"
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/transport"
 )
@@ -42,7 +41,7 @@ func newBase(t testing.TB) *http.Transport {
 
 // stitched is the README's client, but for its waits.
 func stitched(t testing.TB, relayed bool) *http.Client {
-	policy := transport.Policy{Protocols: protocol.All(), Relayed: relayed, StopOnCancel: relayed, Delay: time.Millisecond}
+	policy := transport.Policy{Relayed: relayed, StopOnCancel: relayed, Delay: time.Millisecond}
 	return transport.Wrap(&http.Client{Transport: newBase(t), Timeout: time.Minute}, policy)
 }
 
@@ -55,7 +54,7 @@ func parse(t testing.TB, address string) *url.URL {
 }
 
 func storing(h http.Handler, edits ...func(*relay.Options)) http.Handler {
-	options := relay.Options{Protocols: protocol.All(), Answers: func(*http.Request) bool { return true }}
+	options := relay.Options{Answers: func(*http.Request) bool { return true }}
 	for _, edit := range edits {
 		edit(&options)
 	}

@@ -18,7 +18,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/testsupport/program"
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
@@ -31,7 +30,7 @@ func plain(t *testing.T) *http.Client {
 
 // stitched has the README's policy, but for its waits.
 func stitched(t *testing.T) *http.Client {
-	return transport.Wrap(plain(t), transport.Policy{Protocols: protocol.All(), Delay: time.Millisecond, MaxBackoff: 20 * time.Millisecond, MaxWait: 20 * time.Millisecond})
+	return transport.Wrap(plain(t), transport.Policy{Delay: time.Millisecond, MaxBackoff: 20 * time.Millisecond, MaxWait: 20 * time.Millisecond})
 }
 
 // A site is a server behind a default nginx, which turns a destroyed socket into a clean end.

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/transport"
 )
@@ -23,11 +22,11 @@ import (
 func keptByRelay(server *mcp.Server) http.Handler {
 	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server },
 		&mcp.StreamableHTTPOptions{Stateless: true, PropagateRequestCancellation: true})
-	return relay.New(handler, relay.Options{Protocols: protocol.All()})
+	return relay.New(handler, relay.Options{})
 }
 
 func keepingCalls(url string) mcp.Transport {
-	client := transport.Wrap(nil, transport.Policy{Protocols: protocol.All(), Relayed: true, StopOnCancel: true})
+	client := transport.Wrap(nil, transport.Policy{Relayed: true, StopOnCancel: true})
 	return &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: client}
 }
 

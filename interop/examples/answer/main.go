@@ -10,7 +10,6 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
@@ -23,7 +22,7 @@ func main() {
 	defer server.Close()
 
 	ask(http.DefaultClient, server.URL)
-	ask(transport.Wrap(nil, transport.Policy{Protocols: protocol.All()}), server.URL)
+	ask(transport.Wrap(nil, transport.Policy{}), server.URL)
 }
 
 func ask(httpClient *http.Client, url string) {
