@@ -41,7 +41,7 @@ func newRecorder(r *run, header http.Header, first []byte) (capture.Recorder, se
 			format.Length = length
 			header.Set(wire.LengthHeader, strconv.FormatInt(length, 10))
 		}
-	case len(first) > 0 && capture.OpeningOf(first) == capture.Raw:
+	case capture.OpeningOf(first) == sse.AsText:
 		recorder = capture.RawBytes(config, r.job.offer(r.catalog).ForEvents(header))
 	default:
 		recorder = capture.Events(config, r.job.offer(r.catalog).ForEvents(header), r.job.turn.IsLast)

@@ -250,7 +250,7 @@ func (w *response) setStatus(status int) {
 
 // showsType reports whether the header need not wait for more than p.
 func (w *response) showsType(p []byte) bool {
-	return len(p) > 0 && (lacksType(w.held) || capture.OpeningOf(append(w.opening, p...)) != capture.Unknown)
+	return len(p) > 0 && (lacksType(w.held) || capture.OpeningOf(append(w.opening, p...)) != sse.Undecided)
 }
 
 // release begins the stream whose header is held, if there is one. The handler is about to write next.

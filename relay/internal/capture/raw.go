@@ -16,50 +16,19 @@ import (
 // Many backends label raw tokens or JSON lines as an event stream, and their own clients read
 // the bytes. Such a body is raw: it is stored and sent as it is, with nothing of the relay's.
 
-// An Opening is what the first bytes of a body that is labelled an event stream show it to be.
-type Opening uint8
-
-// The openings.
-const (
-	Unknown Opening = iota // white space, or the start of a field's name
-	SSE
-	Raw
-)
-
 // maxOpening bounds what is held of a body whose kind is not known. Only SSE is padded so.
 const maxOpening = 1 << 10
 
-// OpeningOf takes all of a body so far. Text that came together with a field is a part of SSE.
-func OpeningOf(body []byte) Opening {
-	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
-	text := bytes.TrimLeft(body, " \t\r\n")
-	if bytes.HasPrefix(text, []byte(":")) {
-		return SSE
+// OpeningOf takes all of a body so far, which is raw if it opens as text.
+// But text that came together with an event is a part of SSE.
+func OpeningOf(body []byte) sse.Opening {
+	opening := sse.OpeningOf(body)
+	padded := opening == sse.Undecided && len(body) > maxOpening
+	if padded || (opening == sse.AsText && bytes.Contains(body, []byte("\ndata:"))) {
+		return sse.AsEvents
 	}
-	for rest := body; len(rest) > 0; {
-		end := bytes.IndexAny(rest, ":\r\n")
-		if end < 0 {
-			break
-		}
-		if slices.Contains(fieldNames, string(rest[:end])) {
-			return SSE
-		}
-		if next := bytes.IndexAny(rest[end:], "\r\n"); next >= 0 {
-			rest = rest[end+next+1:]
-		} else {
-			break
-		}
-	}
-	switch {
-	case len(text) > 0 && !sse.StartsField(text) && !slices.Contains(fieldNames, string(text)):
-		return Raw
-	case len(body) > maxOpening:
-		return SSE
-	}
-	return Unknown
+	return opening
 }
-
-var fieldNames = []string{"data", "event", "id", "retry"}
 
 // Events records a body that is labelled an event stream, as events or else raw.
 // isLast may be nil. It names the data of an event that ends the stream, whatever the tracker knows.
@@ -88,11 +57,11 @@ func (s *sniffer) Write(p []byte) error {
 		p = append(s.opening, p...)
 	}
 	kind := OpeningOf(p)
-	if kind == Unknown {
+	if kind == sse.Undecided {
 		s.opening = bytes.Clone(p)
 		return nil
 	}
-	if kind == Raw {
+	if kind == sse.AsText {
 		s.Recorder = &s.raw
 	}
 	s.decided, s.opening = true, nil
