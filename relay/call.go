@@ -79,7 +79,7 @@ func (c *call) conclude() {
 	} else if c.run.producer != nil { // or else its refusal has been logged
 		log.ended(c.run.ctx, result, nil)
 	}
-	tell(context.WithoutCancel(c.run.ctx), c.run.options.OnEnd, result, c.run.log)
+	tell(c.run.values, c.run.options.OnEnd, result, c.run.log)
 }
 
 // tell calls Options.OnEnd or Options.OnLost, if it is set.

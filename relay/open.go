@@ -67,7 +67,7 @@ func openStream(r *run, stored http.Header, byByte bool) error {
 	if byByte {
 		open = r.producer.OpenBytes
 	}
-	if err := open(context.WithoutCancel(r.ctx), stored); err != nil {
+	if err := open(r.values, stored); err != nil {
 		return storeCause(err)
 	}
 	return nil

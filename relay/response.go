@@ -153,9 +153,11 @@ func (w *response) end(aborted bool) {
 	switch {
 	case w.mode == passing:
 		w.copyHeader() // for its trailers
+	case w.run.writeErr() != nil:
 	case aborted:
+		w.recorder.Abort()
 		w.run.close(errAborted)
-	case w.run.writeErr() == nil:
+	default:
 		w.run.close(cmp.Or(w.recorder.End(), errFinished))
 	}
 	if w.recorder != nil {

@@ -53,7 +53,9 @@ type run struct {
 	// onCutShort is called once a stop or silence has ended the writing, before the store is told.
 	onCutShort func()
 
-	// ctx is the handler's: the request's values, without its cancellation.
+	// values are the request's, without its cancellation: for the calls that must be made even for a cancelled run.
+	values context.Context
+	// ctx is the handler's.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
@@ -81,9 +83,9 @@ type runKey struct{}
 func newRun(request context.Context, j job, s *shared) *run {
 	r := &run{shared: s, job: j, began: time.Now(), ended: make(chan struct{})}
 	r.unfinished.Budget = s.eventBudget
-	values := context.WithValue(context.WithoutCancel(request), runKey{}, r)
-	r.ctx, r.cancel = context.WithCancelCause(values)
-	r.writing, r.endWriting = context.WithCancelCause(values)
+	r.values = context.WithValue(context.WithoutCancel(request), runKey{}, r)
+	r.ctx, r.cancel = context.WithCancelCause(r.values)
+	r.writing, r.endWriting = context.WithCancelCause(r.values)
 	return r
 }
 
@@ -109,11 +111,6 @@ func (r *run) begin(patience time.Duration) (takenBy string, err error) {
 		go r.supervise()
 	}
 	return takenBy, nil
-}
-
-// storeContext is for the calls that must be made even for a cancelled run.
-func (r *run) storeContext() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(r.ctx), store.Patience)
 }
 
 // writeErr says why the handler may write no more, or returns nil.
@@ -247,7 +244,7 @@ func (r *run) holdLease() {
 func (r *run) storeEnd() {
 	defer close(r.ended)
 	result := r.resultSoFar()
-	ctx, cancel := r.storeContext()
+	ctx, cancel := context.WithTimeout(r.values, store.Patience)
 	defer cancel()
 	if text := r.trailer.Load(); text != nil && len(*text) > 0 {
 		r.producer.SetTrailer(clipText(*text))
@@ -320,10 +317,8 @@ func (r *run) release() {
 	if r.producer == nil {
 		return
 	}
-	ctx, cancel := r.storeContext()
-	defer cancel()
-	if err := r.producer.Release(ctx); err != nil {
-		r.log.warn(ctx, "relay: a name stays held until its lease lapses", err)
+	if err := r.producer.Release(r.values); err != nil {
+		r.log.warn(r.values, "relay: a name stays held until its lease lapses", err)
 	}
 }
 

@@ -76,6 +76,8 @@ func (r *byteRecorder) End() error {
 	return cmp.Or(r.store(nil, r.verdict()), err)
 }
 
+func (r *byteRecorder) Abort() {}
+
 func (r *byteRecorder) EndWith([]string) {}
 
 func (r *byteRecorder) Protocol() string {

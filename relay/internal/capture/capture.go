@@ -18,6 +18,8 @@ type Recorder interface {
 	Write(p []byte) error
 	// End is called when the handler has returned. It returns nil if the stream is whole.
 	End() error
+	// Abort is called in place of End when the handler has panicked.
+	Abort()
 	// EndWith gives an event stream its last events in the handler's place, unless it has had them.
 	EndWith(data []string)
 	// Protocol names the API by whose rules the stream is judged, or returns "".

@@ -167,6 +167,13 @@ func (r *eventRecorder) End() error {
 	return nil
 }
 
+// Abort keeps a last line of text that looks whole, since it is often the reason for the failure.
+func (r *eventRecorder) Abort() {
+	if tail := r.splitter.Rest(); tail.Kind == sse.Text && sse.ShapeOf(&tail, true) >= sse.PlausibleTail {
+		r.setText(tail.AppendText(r.text))
+	}
+}
+
 func (r *eventRecorder) EndWith(data []string) {
 	if r.sawLast {
 		return

@@ -141,6 +141,8 @@ func isJSONError(body []byte) bool {
 	return cmp.Or(object.Error, object.Errors, object.Detail) != nil || string(object.Type) == `"error"` || string(object.Object) == `"error"`
 }
 
+func (r *rawRecorder) Abort() {}
+
 func (r *rawRecorder) EndWith([]string) {}
 
 func (r *rawRecorder) Protocol() string { return r.tracker.Protocol() }

@@ -46,6 +46,14 @@ func TestTextThatIsNotSSE(t *testing.T) {
 	})
 }
 
+func TestTheTextBeforeAnAbortIsKept(t *testing.T) {
+	for text, kept := range map[string]string{`{"error":"no"}`: `{"error":"no"}` + "\n", `{"error":"n`: "", "data: b": ""} {
+		j := newJob().say("a").write(text)
+		j.steps <- func(http.ResponseWriter) { panic(http.ErrAbortHandler) }
+		assert.Equal(t, "id: S.0\nretry: 250\ndata: a\nid: S.1\n\n"+kept+"⚡", serve(t, j, options(nil)).do("POST", "", "").wire())
+	}
+}
+
 func TestLongTextAtTheEndIsClipped(t *testing.T) {
 	got := serve(t, newJob().write(": SSE\n"+strings.Repeat("x", 1<<20)+"\n").finish(), options(nil)).do("POST", "", "").wire()
 	assert.Equal(t, strings.Repeat("x", 64<<10-1)+"\n⚡", got)

@@ -89,7 +89,7 @@ func TestAStoreThatIsDown(t *testing.T) {
 	streams.Close() // or it would wait for Redis to come back
 	assert.Error(t, s.relay.Ping(t.Context()))
 	j.say("b")
-	assert.Equal(t, "⚡", first.rest())
+	assert.Contains(t, []string{"⚡", "b ⚡"}, first.rest(), "its reader may be ahead of the store")
 	assert.ErrorIs(t, <-j.cancelled, relay.ErrStoreLost)
 	unknown := "?stitch_stream=" + strings.Repeat("0", 32)
 	for _, r := range []*reply{s.do("POST", "", "", keyed...), s.do("GET", unknown, "")} {
