@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,7 +16,8 @@ import (
 
 // A turn is a prompt and its answer.
 type turn struct {
-	ID     string `json:"id"`
+	ID     string `json:"id"`    // its stream's, by which the page stops it
+	Began  int64  `json:"began"` // in microseconds, by which the page orders the turns
 	Prompt string `json:"prompt"`
 	Answer string `json:"answer"`
 	State  string `json:"state"` // running, complete, stopped or failed
@@ -43,7 +43,7 @@ func (c *chat) answer(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "Type a message first.", http.StatusBadRequest)
 		return
 	}
-	current := turn{ID: rand.Text(), Prompt: prompt, State: "running"}
+	current := turn{ID: relay.StreamID(r.Context()), Began: time.Now().UnixMicro(), Prompt: prompt, State: "running"}
 	c.save(visitor(r), current)
 
 	w.Header().Set("Content-Type", "text/event-stream")

@@ -57,21 +57,15 @@ func routes(page fs.FS, pace time.Duration) http.Handler {
 		Overlap:        relay.OverlapRefuse, // two tabs may send at once
 		Terminal:       func(e transport.Event) bool { return string(e.Type) == "end" },
 		StopGrace:      time.Second, // for the handler to say that it was stopped
-		MaxRequestSize: 16 << 10,
+		MaxRequestSize: 128 << 10,
 	})
 	follow := func(w http.ResponseWriter, r *http.Request) { streams.Follow(w, r, conversation) }
-	stop := func(w http.ResponseWriter, r *http.Request) {
-		if err := streams.Stop(r.Context(), visitor(r), conversation); err != nil {
-			http.Error(w, "The answer could not be stopped.", http.StatusServiceUnavailable)
-		}
-	}
 
 	network := newNetwork()
 	mux := http.NewServeMux()
 	// These two have no method, since a stream is resumed by GET and stopped by DELETE at its own path.
 	mux.Handle("/api/answer", network.carry(streams))
 	mux.Handle("/api/running", network.carry(http.HandlerFunc(follow)))
-	mux.HandleFunc("POST /api/stop", stop)
 	mux.HandleFunc("GET /api/history", chat.serveHistory)
 	mux.HandleFunc("POST /api/cut", network.cut)
 	mux.Handle("/", welcome(http.FileServerFS(page)))

@@ -48,7 +48,7 @@ func (n *network) carry(next http.Handler) http.Handler {
 	})
 }
 
-// admit refuses only resumes, so that a reload or a new turn works at any time.
+// admit refuses only resumes and stops, so that a reload or a new turn works at any time.
 func (n *network) admit(r *http.Request, cancel context.CancelFunc) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,17 +21,18 @@ var screenshot = flag.String("screenshot", "", "save the chat example's picture 
 
 const lastAnswer = "article:last-child .answer"
 
-func startExample(t *testing.T, pace string) (server *program.Server, addr string) {
+func buildExample(t *testing.T, pace string) (start func() *program.Server, addr string) {
 	addr = program.FreeAddr(t)
 	_, port, _ := net.SplitHostPort(addr)
-	return start(t, "github.com/stitch/stitch/examples/chat", t.TempDir(), addr, "-port", port, "-pace", pace), addr
+	return build(t, "github.com/stitch/stitch/examples/chat", t.TempDir(), addr, "-port", port, "-pace", pace), addr
 }
 
 // TestTheChatExample uses the page by keyboard alone.
 func TestTheChatExample(t *testing.T) {
 	t.Parallel() // it mostly waits for its model
 	browser := startBrowser(t)
-	server, addr := startExample(t, "120ms")
+	start, addr := buildExample(t, "120ms")
+	server := start()
 	url := "http://" + addr
 
 	page := browser.open(t, "ada", url)
@@ -104,21 +106,26 @@ func stopAnswer(t *testing.T, prompts string, tabs ...tab) {
 func TestTheChatExampleUnderStrain(t *testing.T) {
 	t.Parallel()
 	browser := startBrowser(t)
-	_, addr := startExample(t, "100ms")
+	start, addr := buildExample(t, "100ms")
+	start()
 	var questions gate
-	var failing atomic.Bool
+	var failures atomic.Int32 // that the API is yet to give
+	var dropsQuestion atomic.Bool
 	var stops atomic.Int32 // that have been answered
 	example := proxyTo(addr)
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/api/answer" && r.Method == http.MethodPost {
 			questions.pass(t.Context())
+			if dropsQuestion.Swap(false) {
+				w = cutAtHeaders{w}
+			}
 		}
-		if strings.HasPrefix(r.URL.Path, "/api/") && failing.Load() {
+		if strings.HasPrefix(r.URL.Path, "/api/") && failures.Add(-1) >= 0 {
 			http.Error(w, "Out of thread", http.StatusInternalServerError)
 			return
 		}
 		example.ServeHTTP(w, r)
-		if r.URL.Path == "/api/stop" {
+		if r.Method == http.MethodDelete {
 			stops.Add(1)
 		}
 	}))
@@ -143,23 +150,72 @@ func TestTheChatExampleUnderStrain(t *testing.T) {
 		assert.Equal(t, "An answer is still running. Send your message once it has ended.", first.text("#error")+second.text("#error"))
 		assert.Equal(t, "Two"+padding, first.result("value", "#prompt")+second.result("value", "#prompt"), "the refused text is kept")
 		stopAnswer(t, "One|Two", first, second)
+		assert.Empty(t, first.text("#error")+second.text("#error"), "no answer is running now")
 		answers := first.text(".answer")
 		first.do("reload")
 		first.shows(".answer", answers)
 	})
 
-	t.Run("an error goes when a question works", func(t *testing.T) {
-		failing.Store(true)
-		first, second := browser.open(t, "ada", site.URL), browser.open(t, "ada", site.URL)
-		second.shows("#error", "Out of thread\n")
-		first.send("One")
-		first.shows("#error", "Out of thread\n")
+	t.Run("an error goes when the server is back", func(t *testing.T) {
+		first := browser.open(t, "ada", site.URL)
 		first.shows("#status", "Ready")
-		failing.Store(false)
+		failures.Store(1 << 20)
+		second := browser.open(t, "ada", site.URL)
+		second.shows("#error", "The server cannot be reached.")
+		failures.Store(0)
+		second.shows("#status", "Ready")
+		assert.Empty(t, second.text("#error"))
+
+		failures.Store(1)
+		first.send("One")
+		first.shows("#error", "Your message could not be sent. Try again.")
+		first.shows("#status", "Ready")
 		first.do("press", "Enter")
 		second.showsPart(lastAnswer, "You")
 		stopAnswer(t, "One", first, second)
 		assert.Empty(t, first.text("#error")+second.text("#error"))
+	})
+
+	t.Run("a drop just after Send, and one failed request at a reload", func(t *testing.T) {
+		page := browser.open(t, "ada", site.URL)
+		dropsQuestion.Store(true)
+		page.send("One")
+		page.showsPart(lastAnswer, "You")
+		assert.Empty(t, page.text("#error"))
+		failures.Store(1)
+		page.do("reload")
+		page.showsPart(lastAnswer, "You")
+		assert.Empty(t, page.text("#error"))
+		stopAnswer(t, "One", page)
+	})
+
+	t.Run("Stop while offline", func(t *testing.T) {
+		page := browser.open(t, "ada", site.URL)
+		page.send("One")
+		page.showsPart(lastAnswer, "You")
+		page.do("offline", true)
+		page.do("click", "#stop")
+		page.shows("#error", "The answer has not been stopped yet. Still trying…")
+		page.do("offline", false)
+		page.shows(".note", "Stopped")
+		page.shows("#error", "")
+	})
+
+	t.Run("the tab that reads is suspended", func(t *testing.T) {
+		reading, waiting := browser.open(t, "ada", site.URL), browser.open(t, "ada", site.URL)
+		reading.send("One")
+		waiting.showsPart(lastAnswer, "One la ")
+		reading.do("suspend")
+		waiting.showsPart(lastAnswer, waiting.text(lastAnswer)+strings.Repeat("la ", 10))
+		stopAnswer(t, "One", waiting)
+	})
+
+	t.Run("Esc in an input method stops nothing", func(t *testing.T) {
+		page := browser.open(t, "ada", site.URL)
+		page.send("One")
+		page.showsPart(lastAnswer, "You")
+		assert.Equal(t, "false true", page.result("evaluate", pressEscapeTwice))
+		page.shows(".note", "Stopped")
 	})
 
 	t.Run("Stop works with seven tabs, and when the first has been closed", func(t *testing.T) {
@@ -185,9 +241,10 @@ func TestTheChatExampleUnderStrain(t *testing.T) {
 		page.do("press", "Escape")
 		require.Eventually(t, func() bool { return stops.Load() > before }, patience, 5*time.Millisecond)
 		arrive()
-		page.shows(".note", "Stopped")
+		page.shows("#error", "Your message was stopped before it was answered.")
 		page.shows("#status", "Ready")
-		assert.Equal(t, "And another", page.result("value", "#prompt"))
+		assert.Empty(t, page.text("article"))
+		assert.Equal(t, "One"+padding+" And another", page.result("value", "#prompt"))
 	})
 
 	t.Run("eight quick cuts", func(t *testing.T) {
@@ -204,14 +261,66 @@ func TestTheChatExampleUnderStrain(t *testing.T) {
 
 	t.Run("a long question is taken whole, or refused in words", func(t *testing.T) {
 		page := browser.open(t, "ada", site.URL)
-		long := strings.Repeat("né", 300)
+		long := strings.Repeat("縫", 8000-len(padding))
 		page.send(long)
 		stopAnswer(t, long, page)
-		page.send(strings.Repeat(long, 20))
-		page.shows("#error", "That message is too long.")
-		assert.Equal(t, strings.Repeat(long, 20)+padding, page.result("value", "#prompt"))
+		page.send(long + "!")
+		page.shows("#error", "That message is too long. The limit is 8000 characters.")
+		assert.Equal(t, long+"!"+padding, page.result("value", "#prompt"))
 	})
 }
+
+// cutAtHeaders turns a response into a gateway's failure, once the server has begun it.
+type cutAtHeaders struct{ http.ResponseWriter }
+
+func (w cutAtHeaders) WriteHeader(int) {
+	clear(w.Header())
+	w.ResponseWriter.WriteHeader(http.StatusBadGateway)
+}
+
+func (cutAtHeaders) Write([]byte) (int, error) { return 0, net.ErrClosed }
+
+func TestTheChatExampleThroughARestart(t *testing.T) {
+	t.Parallel()
+	browser := startBrowser(t)
+	start, addr := buildExample(t, "50ms")
+	server := start()
+	var tabs []tab
+	for range 3 {
+		tabs = append(tabs, browser.open(t, "ada", "http://"+addr))
+	}
+	tabs[0].send("One")
+	tabs[0].showsPart(lastAnswer, "You")
+	stopAnswer(t, "One", tabs...)
+
+	tabs[1].send("Two")
+	for _, tab := range tabs {
+		tab.showsPart(lastAnswer, "You wrote “Two")
+	}
+	server.Stop(os.Kill)
+	start()
+	const cutShort = "This answer was cut short. Ask again."
+	for _, tab := range tabs {
+		tab.shows(".note", "Stopped|"+cutShort)
+		tab.shows("#status", "Ready")
+		assert.Empty(t, tab.text("#error"))
+	}
+
+	tabs[2].send("Three")
+	tabs[2].showsPart(lastAnswer, "You wrote “Three")
+	stopAnswer(t, "One|Two|Three", tabs[2], tabs[0], tabs[1])
+	for _, tab := range tabs {
+		assert.Equal(t, "Stopped|"+cutShort+"|Stopped", tab.text(".note"))
+	}
+}
+
+// pressEscapeTwice does so in an input method and outside it, and returns whether each pressed Stop.
+const pressEscapeTwice = `[true, false].map((isComposing) => {
+	let pressed = false;
+	document.getElementById("stop").onclick = () => (pressed = true);
+	document.getElementById("prompt").dispatchEvent(new KeyboardEvent("keydown", { key: "Escape", bubbles: true, isComposing }));
+	return pressed;
+}).join(" ")`
 
 // cutEightTimes returns the longest time for which the page then said that it was reconnecting.
 const cutEightTimes = `(async () => {

@@ -3,7 +3,7 @@
 export const element = (id) => document.getElementById(id);
 
 const statuses = { ready: "Ready", streaming: "Streaming", reconnecting: "Reconnecting…" };
-const notes = { stopped: "Stopped", failed: "This answer was cut short" };
+const notes = { stopped: "Stopped", failed: "This answer was cut short. Ask again." };
 
 export function showStatus(state) {
   if (element("status").dataset.state === state) return; // a screen reader would say it again
@@ -23,27 +23,30 @@ export function showError(message) {
   element("error").textContent = message;
 }
 
-/** Shows the saved turns in their order, before any that are newer. */
-export function showHistory(turns) {
-  for (const [index, turn] of turns.entries()) {
-    showTurn(turn);
-    const there = element("turns").children[index];
-    if (there.id !== turn.id) there.before(element(turn.id));
-  }
+/** Takes away this error, or any. */
+export function clearError(message = element("error").textContent) {
+  if (element("error").textContent === message) showError("");
 }
 
-/** Whether the page already has more of a running turn, as when it is replayed. */
-function isAhead(article, answer) {
-  return ["complete", "stopped"].includes(article.dataset.state) || article.querySelector(".answer").textContent.length > answer.length;
+/** The turns that the page shows, by id. */
+const turns = new Map();
+
+export function runningTurn() {
+  return [...turns.values()].findLast(({ state }) => state === "running");
 }
 
-/** Adds a turn, or updates the one with its id. It returns false if this is old news. */
-export function showTurn({ id, prompt, answer, state }) {
-  const known = element(id);
-  if (known && state === "running" && isAhead(known, answer)) return false;
+/** Adds a turn, in the order in which they began, or updates the one with its id. */
+export function showTurn(turn) {
+  const { id, began, prompt, answer, state } = turn;
+  const known = turns.get(id);
+  // A replay, the history or another tab may be behind the page.
+  if (known && state === "running" && (known.state !== "running" || known.answer.length > answer.length)) return;
+  turns.set(id, turn);
+
   const scroller = element("scroller");
   const atBottom = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-  const article = known ?? element("turns").appendChild(element("turn").content.firstElementChild.cloneNode(true));
+  const article = element(id) ?? element("turn").content.firstElementChild.cloneNode(true);
+  if (!known) element("turns").insertBefore(article, [...element("turns").children].find((other) => turns.get(other.id).began > began) ?? null);
   article.id = id;
   article.dataset.state = state;
   article.ariaBusy = String(state === "running"); // a screen reader waits for the whole answer
@@ -51,5 +54,4 @@ export function showTurn({ id, prompt, answer, state }) {
   article.querySelector(".answer").textContent = answer;
   article.querySelector(".note").textContent = notes[state] ?? "";
   if (atBottom || !known) scroller.scrollTop = scroller.scrollHeight;
-  return true;
 }
