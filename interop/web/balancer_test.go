@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -82,6 +83,7 @@ func TestLateHeadersAreOneBill(t *testing.T) {
 }
 
 func TestStopEndsTheUpstreamRequest(t *testing.T) {
+	t.Parallel()
 	redis := dbtest.StartRedis(t)
 	for _, c := range []struct {
 		name              string
@@ -93,31 +95,50 @@ func TestStopEndsTheUpstreamRequest(t *testing.T) {
 		{name: "in mid-answer, from another instance", midAnswer: true, across: true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			running, took := make(chan struct{}, 1), make(chan time.Duration, 1)
+			running, ended := make(chan struct{}, 1), make(chan struct{})
 			client := reading{Client: "openai", Relayed: true}
 			client.URL = behindHAProxy(t, redis, func(w http.ResponseWriter, r *http.Request) {
 				io.Copy(io.Discard, r.Body)
-				cue := time.Now() // the client stops as soon as it learns of this
 				if c.midAnswer {
 					writeEvents(w, openAIEvents[:1])
 				} else {
 					running <- struct{}{}
 				}
 				<-r.Context().Done()
-				took <- time.Since(cue)
+				close(ended)
 			}, "50s", c.across)
 			if !c.midAnswer {
 				client.AbortAfter = "http://" + listen(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-running }))
 			}
 
-			// A busy machine may be slow once.
-			best := patience
-			for try := 0; try < 3 && best >= time.Second; try++ {
-				client.run(t, "leaves")
-				best = min(best, receive(t, took, "the upstream request to end"))
-			}
-			t.Log(best)
-			assert.Less(t, best, time.Second)
+			client.run(t, "leaves")
+			// Nothing but a stop ends it so soon: a run with no reader is given two minutes.
+			receive(t, ended, "the upstream request to end")
 		})
 	}
+}
+
+func TestAStopThroughAnOutageEndsTheUpstreamRequest(t *testing.T) {
+	t.Parallel()
+	ended := make(chan struct{})
+	rl := relay.New(proxyTo(listen(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		io.Copy(io.Discard, r.Body)
+		writeEvents(w, openAIEvents[:1])
+		<-r.Context().Done()
+		close(ended)
+	}))), relay.Options{})
+	outageBegan := sync.OnceValue(time.Now)
+	var lost atomic.Int32
+	gateway := listen(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodPost && time.Since(outageBegan()) < 2*time.Second {
+			lost.Add(1)
+			panic(http.ErrAbortHandler)
+		}
+		rl.ServeHTTP(w, r)
+	}))
+	t.Cleanup(func() { rl.Shutdown(t.Context()) })
+
+	reading{Client: "openai", URL: "http://" + gateway}.run(t, "leaves")
+	receive(t, ended, "the upstream request to end")
+	assert.Positive(t, lost.Load())
 }

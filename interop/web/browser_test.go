@@ -26,7 +26,8 @@ type browser struct {
 
 func startBrowser(t *testing.T) *browser {
 	install(t)
-	chromium := program.Find(t, "chromium", "apt-get install chromium")
+	// The whole browser takes four times the CPU to open a tab.
+	chromium := program.Find(t, "chromium-headless-shell", "apt-get install chromium-headless-shell")
 	// It outlives the test's context: at the end of its input it closes Chromium itself.
 	driver := exec.CommandContext(context.Background(), findNode(t), "browser/driver.js", chromium)
 	driver.Stderr = os.Stderr

@@ -88,6 +88,7 @@ func withGzip(next http.Handler) http.Handler {
 }
 
 func TestRandomBytesArriveEqual(t *testing.T) {
+	t.Parallel()
 	tally := newTally()
 	counted := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		tally.count(tally.runs, r.Header.Get(caseHeader), 1)

@@ -31,14 +31,16 @@ type chatApp struct {
 	site, otherSite *httptest.Server
 	runner, other   *relay.Relay
 
-	turns   chan *turn   // each run of the handler
-	ended   chan error   // each run's Result.Err
-	stops   atomic.Int32 // requests that the stop route has answered
-	replays atomic.Int32 // requests for the running turn that were sent one
-	chats   sync.Map     // each user's messages
+	turns     chan *turn   // each run of the handler
+	ended     chan error   // each run's Result.Err
+	stops     atomic.Int32 // requests that the stop route has answered
+	stopsByID atomic.Int32 // DELETEs that have been answered
+	replays   atomic.Int32 // requests for the running turn that were sent one
+	latest    atomic.Value // the newest turn's stream id
+	chats     sync.Map     // each user's messages
 
-	// These hold the requests for the running turn, and the release of a chat's name.
-	following, releasing gate
+	// These hold a turn's POST, the requests for the history and for the running turn, and the release of a chat's name.
+	sending, loading, following, releasing gate
 	// This holds a stopped turn before it saves its answer.
 	saving gate
 }
@@ -57,9 +59,17 @@ func startChatApp(t *testing.T, redis *dbtest.Redis, page http.Handler, keep tim
 	app.other = app.newRelay(redis)
 
 	api := http.NewServeMux()
-	api.Handle("POST /api/chat", app.runner)
+	api.HandleFunc("POST /api/chat", func(w http.ResponseWriter, r *http.Request) {
+		app.sending.pass(t.Context())
+		app.runner.ServeHTTP(w, r)
+	})
+	api.HandleFunc("DELETE /api/chat", func(w http.ResponseWriter, r *http.Request) {
+		app.other.ServeHTTP(w, r)
+		app.stopsByID.Add(1)
+	})
 	api.Handle("/", app.other)
 	api.HandleFunc("GET /api/chat/{id}/history", func(w http.ResponseWriter, r *http.Request) {
+		app.loading.pass(r.Context())
 		messages, _ := app.chats.Load(user(r))
 		json.NewEncoder(w).Encode(messages)
 	})
@@ -126,8 +136,8 @@ type message struct {
 	Parts []map[string]any `json:"parts"`
 }
 
-// These words make the model call a tool that needs approval, and then run it.
-const callTool, runTool = "(call)", "(run)"
+// These words make the model call a tool that needs approval, run it, and die with half an answer saved.
+const callTool, runTool, crash = "(call)", "(run)", "(crash)"
 
 // answer writes the chunks that the SDK's streamText would.
 func (a *chatApp) answer(w http.ResponseWriter, r *http.Request) {
@@ -135,6 +145,7 @@ func (a *chatApp) answer(w http.ResponseWriter, r *http.Request) {
 	assert.NoError(a.t, json.NewDecoder(r.Body).Decode(&chat))
 	a.chats.Store(user(r), chat.Messages)
 	current := &turn{words: make(chan string, 8)}
+	a.latest.Store(relay.StreamID(r.Context()))
 	a.turns <- current
 
 	before, reply := chat.Messages, message{ID: rand.Text(), Role: "assistant"}
@@ -163,6 +174,10 @@ func (a *chatApp) answer(w http.ResponseWriter, r *http.Request) {
 			send(`{"type":"tool-input-available","toolCallId":"call","toolName":"sew","input":{}}`)
 			send(`{"type":"tool-approval-request","toolCallId":"call","approvalId":"approval"}`)
 			reply.Parts = append(reply.Parts, toolPart("approval-requested", nil))
+		case crash:
+			reply.Parts = append(reply.Parts, map[string]any{"type": "text", "text": text, "state": "streaming"})
+			a.chats.Store(user(r), append(before, reply))
+			panic(http.ErrAbortHandler)
 		case runTool:
 			send(`{"type":"tool-output-available","toolCallId":"call","output":"sewn "}`)
 			reply.Parts[len(reply.Parts)-1] = toolPart("output-available", "sewn ")

@@ -17,16 +17,22 @@ import (
 
 // clientPage reads an answer, and returns its events' data, or its text, and how it ended.
 const clientPage = `<!doctype html><link rel="icon" href="data:,"><script>
+async function collect() {
+	for (const type of ["minor", "major"]) await gc({ type, execution: "async" });
+}
 async function read(leaveAt) {
 	const { createFetch } = await import("/stitch-fetch.js");
 	const controller = new AbortController();
 	if (leaveAt === "headers") fetch("/running").then(() => controller.abort());
 	let text = "", end = "complete";
 	try {
-		const response = await createFetch({ relayed: true })("/run", { method: "POST", signal: controller.signal });
-		for await (const chunk of response.body) {
+		const open = async () => (await createFetch({ relayed: true })("/run", { method: "POST", signal: controller.signal })).body;
+		if (leaveAt === "once") return await open().then(() => setInterval(collect, 50) && "dropped");
+		const body = (await open()).values();
+		for await (const chunk of body) {
 			text += new TextDecoder().decode(chunk);
-			if (leaveAt && text.includes(leaveAt)) controller.abort();
+			if (leaveAt === "b") await collect().then(() => fetch("/go-on"));
+			if (leaveAt && text.includes("data: " + leaveAt)) controller.abort();
 		}
 	} catch (error) {
 		end = error.stopped ? "stopped" : (error.reason ?? error.name);
@@ -51,6 +57,7 @@ func TestTheClientInChromium(t *testing.T) {
 	whole := func(w http.ResponseWriter, _ *http.Request, _ *relay.Relay) {
 		writeEvents(w, []string{"data: a", "data: b"})
 	}
+	goOn := make(chan struct{}, 2) // the page has collected its garbage
 	wait := func(_ http.ResponseWriter, r *http.Request, _ *relay.Relay) { <-r.Context().Done() }
 
 	for name, c := range map[string]struct {
@@ -66,6 +73,23 @@ func TestTheClientInChromium(t *testing.T) {
 		},
 		"a gateway's timeout":       {handler: whole, gateway: true, want: "a b complete", requests: "POST HEAD GET"},
 		"a stop before the headers": {handler: wait, leaveAt: "headers", want: "AbortError", requests: "POST HEAD DELETE"},
+		"a body that is dropped": {
+			handler: func(w http.ResponseWriter, r *http.Request, _ *relay.Relay) {
+				writeEvents(w, []string{"data: a"})
+				<-r.Context().Done()
+			},
+			leaveAt: "once", want: "dropped", requests: "POST DELETE",
+		},
+		"a body of which only the reader is kept": {
+			handler: func(w http.ResponseWriter, r *http.Request, _ *relay.Relay) {
+				for _, event := range []string{"data: a", "data: b"} {
+					writeEvents(w, []string{event})
+					<-goOn
+				}
+				<-r.Context().Done()
+			},
+			leaveAt: "b", want: "a b AbortError", requests: "POST DELETE",
+		},
 		"leaving at [DONE]": {
 			handler: func(w http.ResponseWriter, r *http.Request, _ *relay.Relay) {
 				writeEvents(w, []string{"data: [DONE]"})
@@ -122,6 +146,7 @@ func TestTheClientInChromium(t *testing.T) {
 			mux := http.NewServeMux()
 			mux.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, clientPage) })
 			mux.HandleFunc("/running", func(http.ResponseWriter, *http.Request) { <-running })
+			mux.HandleFunc("/go-on", func(http.ResponseWriter, *http.Request) { goOn <- struct{}{} })
 			mux.HandleFunc("/stitch-fetch.js", func(w http.ResponseWriter, r *http.Request) { http.ServeFile(w, r, installedClient) })
 			mux.HandleFunc("/run", func(w http.ResponseWriter, r *http.Request) {
 				if c.gateway && r.Method == http.MethodPost {

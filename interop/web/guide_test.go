@@ -52,7 +52,7 @@ func TestTheGuidesPlainPageAndSDK(t *testing.T) {
 	t.Parallel() // it mostly waits for its model
 	browser := startBrowser(t)
 	addr := program.FreeAddr(t)
-	server := start(t, "./guide/plain", buildPage(t, "guide/plain", "guide/plain/page.js"), addr)
+	server := build(t, "./guide/plain", buildPage(t, "guide/plain", "guide/plain/page.js"), addr)()
 	proxy := httptest.NewServer(proxyTo(addr))
 	t.Cleanup(proxy.Close)
 
@@ -85,7 +85,7 @@ func TestTheGuidesUseChat(t *testing.T) {
 	t.Parallel() // it mostly waits for its model
 	browser := startBrowser(t)
 	addr := program.FreeAddr(t)
-	start(t, "./guide/usechat", buildPage(t, "guide/usechat", "guide/usechat/page.jsx"), addr)
+	build(t, "./guide/usechat", buildPage(t, "guide/usechat", "guide/usechat/page.jsx"), addr)()
 
 	page := browser.open(t, "ada", "http://"+addr)
 	page.ask("Q")

@@ -2,6 +2,7 @@ package web
 
 import (
 	"encoding/json"
+	"flag"
 	"io"
 	"log"
 	"net/http"
@@ -24,6 +25,12 @@ const installedClient = "node_modules/stitch-fetch/dist/index.js"
 
 var installing sync.Once
 
+// TestMain runs more tests at once than there are cores, since most wait for a model or for an outage to end.
+func TestMain(m *testing.M) {
+	flag.Set("test.parallel", "4")
+	m.Run()
+}
+
 // install puts the client, built from its source, where the scripts here import it from.
 func install(t *testing.T) {
 	t.Helper()
@@ -33,7 +40,8 @@ func install(t *testing.T) {
 	findNode(t)
 	installing.Do(func() {
 		source := filepath.Join(program.Root(), "js")
-		esbuild(t, filepath.Join(source, "src", "index.ts"), "--outfile="+installedClient)
+		esbuild(t, filepath.Join(source, "src", "index.ts"), filepath.Join(source, "src", "ai-sdk.ts"),
+			"--external:ai", "--outdir="+filepath.Dir(installedClient))
 		manifest, err := os.ReadFile(filepath.Join(source, "package.json"))
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile("node_modules/stitch-fetch/package.json", manifest, 0o600))
@@ -59,16 +67,18 @@ func node(t *testing.T, script string) *exec.Cmd {
 	return exec.CommandContext(t.Context(), findNode(t), script)
 }
 
-// start builds a Go program, and runs it in dir until the test ends. It must listen on addr.
-func start(t *testing.T, pkg, dir, addr string, args ...string) *program.Server {
+// build returns a function that runs a Go program in dir, until the test ends. It must listen on addr.
+func build(t *testing.T, pkg, dir, addr string, args ...string) (start func() *program.Server) {
 	t.Helper()
 	binary := filepath.Join(t.TempDir(), "program")
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-o", binary, pkg).CombinedOutput()
+	out, err := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s", "-o", binary, pkg).CombinedOutput()
 	require.NoError(t, err, "%s", out)
-	cmd := exec.CommandContext(t.Context(), binary, args...)
-	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "ADDR="+addr)
-	return program.Serve(t, addr, cmd)
+	return func() *program.Server {
+		cmd := exec.CommandContext(t.Context(), binary, args...)
+		cmd.Dir = dir
+		cmd.Env = append(os.Environ(), "ADDR="+addr)
+		return program.Serve(t, addr, cmd)
+	}
 }
 
 // proxyTo passes requests on to a server, and its broken connections back.

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -32,8 +33,6 @@ type reading struct {
 	URL     string   `json:"url"`
 	Cases   []string `json:"cases"`
 	Relayed bool     `json:"relayed"`
-	// StitchFetch is the file of another release of the client.
-	StitchFetch string `json:"stitchFetch"`
 	// AbortAfter is a URL. The client aborts its request once that has answered.
 	AbortAfter string `json:"abortAfter"`
 }
@@ -111,18 +110,12 @@ func (s *tally) count(counts map[string]int, name string, add int) int {
 }
 
 func startAPI(t *testing.T, a api) *apiServer {
-	return startAPIBehind(t, a, func(handler http.Handler) http.Handler {
-		return relay.New(handler, relay.Options{
-			Owner: func(r *http.Request) string { return r.Header.Get(caseHeader) },
-			Bare:  func(*http.Request) bool { return a.bare },
-			AISDK: relay.AISDK{Path: "/api/chat"},
-		})
-	})
-}
-
-func startAPIBehind(t *testing.T, a api, newRelay func(http.Handler) http.Handler) *apiServer {
 	s := &apiServer{api: a, cause: make(chan error, 1), saved: make(chan struct{}), tally: newTally()}
-	server := ssetest.NewServer(ssetest.Script{Plan: s.plan, Handler: newRelay(http.HandlerFunc(s.generate))})
+	server := ssetest.NewServer(ssetest.Script{Plan: s.plan, Handler: relay.New(http.HandlerFunc(s.generate), relay.Options{
+		Owner: func(r *http.Request) string { return cmp.Or(r.Header.Get(caseHeader), "the test") },
+		Bare:  func(*http.Request) bool { return a.bare },
+		AISDK: relay.AISDK{Path: "/api/chat"},
+	})})
 	t.Cleanup(server.Close)
 	s.reading = reading{Client: a.client, URL: server.URL}
 	return s

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -12,7 +13,7 @@ import (
 	"github.com/stitch/stitch/relay"
 )
 
-// These select the parts of guide/usechat/chat.jsx.
+// These select the parts of browser/app.jsx, and of the guide's page.
 const (
 	messages      = "form p"
 	status        = "output"
@@ -215,6 +216,72 @@ func TestUseChat(t *testing.T) {
 		s.stop("Q", s.tab)
 	})
 
+	run("Stop while offline, before and after a reload", sameOrigin, func(t *testing.T, s scene) {
+		stopOffline := func(want string) {
+			s.tab.shows(messages, want)
+			s.tab.shows(status, "streaming")
+			s.tab.do("offline", true)
+			s.tab.do("click", stopButton)
+			s.tab.do("offline", false)
+			require.ErrorIs(t, receive(t, s.ended, "the turn's end"), relay.ErrStopped)
+			s.tab.settles(want)
+		}
+		s.midAnswer()
+		stopOffline("Q|né ")
+		s.ask("R").say("more")
+		s.tab.do("reload")
+		stopOffline("Q|né |R|more")
+		assert.Zero(t, s.stops.Load(), "the stops by name were lost, and not repeated")
+	})
+
+	run("Stop during the upload", sameOrigin, func(t *testing.T, s scene) {
+		arrive := s.sending.shut()
+		s.tab.ask("Q")
+		s.until("the turn is on its way", func() bool { return s.sending.waiting.Load() == 1 })
+		s.tab.do("click", stopButton)
+		s.until("both stops are answered", func() bool { return s.stops.Load() == 1 && s.stopsByID.Load() == 1 })
+		arrive()
+		s.tab.settles("Q")
+		assert.Empty(t, s.turns)
+	})
+
+	run("a crash and a reload", sameOrigin, func(t *testing.T, s scene) {
+		s.midAnswer().say(crash)
+		s.tab.showsPart(status, "The stream is partial")
+		require.Error(t, receive(t, s.ended, "the turn's end"))
+		s.until("the name is released", func() bool { return s.runner.Stats().Running == 0 })
+		s.tab.do("reload")
+		s.tab.shows(status, "The last answer was not finished.")
+		assert.Equal(t, "Q|né ", s.tab.text(messages))
+
+		s.tab.do("click", againButton)
+		receive(t, s.turns, "the second turn").finish("better")
+		s.tab.settles("Q|better")
+	})
+
+	run("a crash that saved no answer, and a reload", sameOrigin, func(_ *testing.T, s scene) {
+		s.finish(s.midAnswer(), s.tab)
+		for user, saved := range s.chats.Range {
+			s.chats.Store(user, saved.([]message)[:1])
+		}
+		s.until("the name is released", func() bool { return s.runner.Stats().Running == 0 })
+		s.tab.do("reload")
+		s.tab.shows(status, "The last answer was not finished.")
+	})
+
+	run("a question that is sent before the history has come", func(a *chatApp) string { return a.site.URL + "?eager" }, func(_ *testing.T, s scene) {
+		s.finish(s.midAnswer(), s.tab)
+		load := s.loading.shut()
+		s.tab.do("reload")
+		s.tab.ask("R")
+		s.tab.shows(messages, "R")
+		load()
+		receive(s.t, s.turns, "a turn").finish("more")
+		s.tab.settles("Q|" + wholeText + "|R|more")
+		s.tab.do("reload")
+		s.tab.settles("Q|" + wholeText + "|R|more")
+	})
+
 	run("stop and regenerate, while the first answer is slow to save", sameOrigin, func(t *testing.T, s scene) {
 		s.midAnswer()
 		save := s.saving.shut()
@@ -254,6 +321,16 @@ func (s scene) approve(beforeApproval func()) *turn {
 	return receive(s.t, s.turns, "the turn after the approval")
 }
 
+// awaitExpiry waits until the relay has forgotten the latest turn.
+func (s scene) awaitExpiry() {
+	s.t.Helper()
+	location := fmt.Sprintf("/api/chat?stitch_stream=%s", s.latest.Load())
+	head := fmt.Sprintf(`fetch(%q, {method: "HEAD"}).then((answer) => String(answer.status))`, location)
+	for deadline := time.Now().Add(patience); s.tab.result("evaluate", head) != "410"; time.Sleep(20 * time.Millisecond) {
+		require.False(s.t, time.Now().After(deadline), "the turn never expired")
+	}
+}
+
 func TestAContinuedMessage(t *testing.T) {
 	t.Parallel()
 	browser := startBrowser(t)
@@ -286,7 +363,7 @@ func TestAContinuedMessage(t *testing.T) {
 
 		run("a reload after the first run has expired", time.Second, func(_ *testing.T, s scene) {
 			// useChat itself reads nothing here, so its status stays.
-			reload(s, s.approve(func() { time.Sleep(1200 * time.Millisecond) }), "ready")
+			reload(s, s.approve(s.awaitExpiry), "ready")
 		})
 
 		run("Stop while the tool runs sends no turn, from any tab", 0, func(t *testing.T, s scene) {

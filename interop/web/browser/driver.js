@@ -5,7 +5,7 @@ import { chromium } from "playwright-core";
 
 const browser = await chromium.launch({
   executablePath: process.argv[2],
-  args: ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+  args: ["--disable-quic", "--js-flags=--expose-gc", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
 });
 const users = new Map(); // each has its own cookies
 const tabs = [];
@@ -30,6 +30,12 @@ const commands = {
   evaluate: (page, expression) => page.evaluate(expression),
   reload: async (page) => void (await page.reload()),
   offline: (page, offline) => page.context().setOffline(offline),
+  /** Holds the page's scripts where they are, as a phone does with a tab in the background. */
+  async suspend(page) {
+    const debugging = await page.context().newCDPSession(page);
+    await debugging.send("Debugger.enable");
+    await debugging.send("Debugger.pause");
+  },
   click: (page, selector) => page.click(selector),
   fill: (page, selector, text) => page.fill(selector, text),
   type: (page, text) => page.keyboard.type(text),

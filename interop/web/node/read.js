@@ -3,8 +3,9 @@
 import { hash } from "node:crypto";
 import { json } from "node:stream/consumers";
 
-const { client, url, cases, relayed, stitchFetch, abortAfter } = await json(process.stdin);
-const { createFetch } = await import(stitchFetch || "stitch-fetch");
+import { createFetch } from "stitch-fetch";
+
+const { client, url, cases, relayed, abortAfter } = await json(process.stdin);
 const resumingFetch = createFetch({ relayed });
 
 const messages = [{ role: "user", content: "A proverb, please" }];

@@ -3,8 +3,10 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"net/http"
@@ -46,17 +48,20 @@ func answer(w http.ResponseWriter, r *http.Request) {
 		return err
 	}
 	id := rand.Text() // sent and saved, so that a replay replaces the saved answer
-	text := ""
+	text, state := "", "done"
 	_ = send(`{"type":"start","messageId":%q}`, id)
 	_ = send(`{"type":"text-start","id":"t"}`)
 	for n := 1; n <= 80; n++ {
 		time.Sleep(100 * time.Millisecond)
 		if send(`{"type":"text-delta","id":"t","delta":"%d "}`, n) != nil {
-			break // it was stopped, or everyone has left
+			if !errors.Is(context.Cause(r.Context()), relay.ErrStopped) {
+				state = "streaming" // it was cut short, and a reload will say so
+			}
+			break
 		}
 		text += fmt.Sprint(n, " ")
 	}
-	reply := object{"id": id, "role": "assistant", "parts": []object{{"type": "text", "text": text}}}
+	reply := object{"id": id, "role": "assistant", "parts": []object{{"type": "text", "text": text, "state": state}}}
 	chats.Store(key, append(chat.Messages, reply)) // before returning, so that whoever gets a 204 finds it
 	_ = send(`{"type":"text-end","id":"t"}`)
 	_ = send(`{"type":"finish"}`)
