@@ -192,7 +192,7 @@ type Info struct {
 }
 
 // An Observer hears of the work that a store does by itself. Of all observers in
-// a process, one is called. Its functions should return soon.
+// a process, one is called. Its functions may be called concurrently, and should return soon.
 type Observer struct {
 	// Lost is called for a run that died with its process. One process is told of each.
 	Lost func(Lost)

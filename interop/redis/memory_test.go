@@ -70,7 +70,7 @@ func TestPausedReadersShareALargeEvent(t *testing.T) {
 }
 
 func TestPausedReadersOfManyLargeEventsStayNearTheLimit(t *testing.T) {
-	assert.Less(t, heldByPausedReaders(t, 20, 1, 15e6), int64(100e6), "they would hold 300 MB")
+	assert.Less(t, heldByPausedReaders(t, 6, 1, 30e6), int64(140e6), "180 MB if each held its event; two may be in mid-fetch")
 }
 
 func TestAnAnswerOf100MBPassesInBoundedMemory(t *testing.T) {

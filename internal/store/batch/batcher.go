@@ -47,10 +47,9 @@ type Call[In, Out any] struct {
 	// Done is called once. It must not wait.
 	Done func(Out, error)
 
-	unsure    atomic.Bool
-	firstSent time.Time // zero if it never was
-	retries   int
-	answered  atomic.Bool
+	firstSent               time.Time
+	retries                 int
+	taken, unsure, answered atomic.Bool
 }
 
 // Unsure reports whether an attempt that got no answer may have taken effect, or may yet.
@@ -63,9 +62,7 @@ func (c *Call[In, Out]) answer(out Out, err error) {
 }
 
 func (c *Call[In, Out]) giveUp(err error) {
-	if !c.firstSent.IsZero() {
-		c.unsure.Store(true)
-	}
+	c.unsure.CompareAndSwap(false, c.taken.Load())
 	var zero Out
 	c.answer(zero, err)
 }
@@ -89,9 +86,10 @@ type Batcher[In, Out any] struct {
 	trips    int            // that are out
 	out      int            // their calls
 	newest   *trip[In, Out] // nil once it is back
-	overlap  alarm
+	overlap  *time.Timer
 	retries  []*Call[In, Out]
-	retry    alarm
+	retry    *time.Timer
+	retryAt  time.Time
 }
 
 type trip[In, Out any] struct {
@@ -104,8 +102,8 @@ type trip[In, Out any] struct {
 // New returns a batcher for one method.
 func New[In, Out any](h *Health, method func(context.Context, []In, driver.Answer[Out]) error) *Batcher[In, Out] {
 	b := &Batcher[In, Out]{health: h, method: method, Window: math.MaxInt}
-	b.overlap = alarm{mu: &b.mu, ring: b.dispatch}
-	b.retry = alarm{mu: &b.mu, ring: b.sendRetries}
+	b.overlap = time.AfterFunc(0, func() { b.Start() })
+	b.retry = time.AfterFunc(0, b.sendRetries)
 	return b
 }
 
@@ -129,8 +127,8 @@ func (b *Batcher[In, Out]) Wait(c *Call[In, Out]) (Out, error) {
 	}
 	b.Start(c)
 	if gaveUp := b.health.Await(c.Ctx, answered); gaveUp != nil {
-		var zero Out
-		return zero, gaveUp
+		c.giveUp(gaveUp)
+		<-answered
 	}
 	return out, err
 }
@@ -150,8 +148,8 @@ func (b *Batcher[In, Out]) dispatch() {
 	}
 	if b.newest != nil {
 		wait := min(minOverlapWait<<min(b.trips-1, 16), maxOverlapWait)
-		if due := b.newest.began.Add(wait); time.Now().Before(due) {
-			b.overlap.setIfSooner(due)
+		if wait -= time.Since(b.newest.began); wait > 0 {
+			b.overlap.Reset(wait)
 			return
 		}
 	}
@@ -218,6 +216,7 @@ func (b *Batcher[In, Out]) send(t *trip[In, Out]) {
 }
 
 func (b *Batcher[In, Out]) dropIfUnwanted(c *Call[In, Out]) bool {
+	c.taken.Store(true) // before the look at its context, so that a caller who leaves knows if it may be sent
 	switch {
 	case c.answered.Load():
 	case b.health.Open.Err() != nil:
@@ -250,9 +249,13 @@ func (b *Batcher[In, Out]) conclude(t *trip[In, Out], err error) {
 	for _, c := range again {
 		wait := min(minRetryWait<<min(c.retries, 16), maxRetryWait)
 		c.retries++
-		b.retry.setIfSooner(time.Now().Add(wait/2 + rand.N(wait/2))) //nolint:gosec // jitter needs no secrecy
+		wait = wait/2 + rand.N(wait/2) //nolint:gosec // jitter needs no secrecy
+		if due := time.Now().Add(wait); len(b.retries) == 0 || due.Before(b.retryAt) {
+			b.retryAt = due
+			b.retry.Reset(wait)
+		}
+		b.retries = append(b.retries, c)
 	}
-	b.retries = append(b.retries, again...)
 	if !t.retry {
 		b.trips--
 		b.out -= t.taken
@@ -263,8 +266,9 @@ func (b *Batcher[In, Out]) conclude(t *trip[In, Out], err error) {
 	b.dispatch()
 }
 
-// sendRetries is called with the lock held.
 func (b *Batcher[In, Out]) sendRetries() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	for len(b.retries) > 0 {
 		go b.send(&trip[In, Out]{calls: b.takeBatch(&b.retries, driver.MaxBatch), retry: true})
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
@@ -42,8 +41,6 @@ type database struct {
 	// An event that is larger than a page goes by these, and holds up no small ones.
 	largeAppends *batch.Batcher[driver.Addition, driver.Added]
 	largeReads   *batch.Batcher[driver.Query, driver.Stream]
-
-	undoing atomic.Int64 // Begins whose undo is on its way
 }
 
 func newDatabase(d driver.Driver, h *batch.Health) *database {
@@ -76,40 +73,38 @@ func idOf(run *driver.Run) driver.RunID {
 	return driver.RunID{ID: run.ID, Token: run.Token, Owner: run.Owner}
 }
 
-// begin sends a Begin, and undoes it if its caller does not learn that it succeeded.
-// If it is repeated, an earlier attempt may still arrive.
+// begin sends a Begin, and undoes it if it may have taken effect although its caller
+// learns otherwise. If it was repeated and has succeeded, an earlier attempt may still arrive.
 func (db *database) begin(ctx context.Context, run *driver.Run) (takenBy string, repeated bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, store.Patience)
 	defer cancel()
-	var (
-		holder  string
-		refusal error
-		settled atomic.Bool // by the answer, or by the caller who leaves
-	)
-	answered := make(chan struct{})
 	c := &batch.Call[*driver.Run, string]{Ctx: ctx, In: run}
-	c.Done = func(id string, err error) {
-		holder, refusal = id, err
-		callerLeft := settled.Swap(true)
-		close(answered)
-		if begun := err == nil && id == ""; (begun && callerLeft) || (!begun && c.Unsure()) {
-			db.undo(run)
-		}
+	takenBy, err = db.begins.Wait(c)
+	if (err != nil || takenBy != "") && c.Unsure() {
+		go db.end(driver.Ending{Run: run, Undo: true}) //nolint:errcheck // at worst what it took lapses
 	}
-	db.begins.Start(c)
-	if gaveUp := db.Await(ctx, answered); gaveUp != nil && !settled.Swap(true) {
-		return "", false, gaveUp
-	}
-	return holder, c.Unsure(), refusal
+	return takenBy, c.Unsure(), err
 }
 
-// undo does not wait. If it fails, what the run took lapses.
-func (db *database) undo(run *driver.Run) {
-	db.undoing.Add(1)
-	db.endings.Start(&batch.Call[driver.Ending, driver.Finished]{
-		Ctx: db.Open, In: driver.Ending{Run: run, Undo: true}, Patience: longPatience,
-		Done: func(driver.Finished, error) { db.undoing.Add(-1) },
-	})
+// end keeps trying for long, since a run with no end is reported as lost.
+func (db *database) end(e driver.Ending) (driver.Finished, error) {
+	return db.endings.Wait(&batch.Call[driver.Ending, driver.Finished]{Ctx: db.Open, In: e, Size: len(e.Trailer), Patience: longPatience})
+}
+
+// detached waits for do as for a call, and lets it go on if its caller leaves.
+func (db *database) detached(ctx context.Context, do func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, store.Patience)
+	defer cancel()
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = do(ctx)
+	}()
+	if gaveUp := db.Await(ctx, done); gaveUp != nil {
+		return gaveUp
+	}
+	return err
 }
 
 // find returns the run that has an id now.
@@ -155,20 +150,6 @@ func onlyOf(run driver.RunID, s driver.Stream, err error) (driver.Stream, error)
 		return driver.Stream{}, store.ErrGone
 	}
 	return s, format(s.Format).check()
-}
-
-// read returns a page of one run, or else the size of an event that is too large for one.
-func (db *database) read(ctx context.Context, run driver.RunID, after int64) (page store.Page, oversize int, err error) {
-	s, err := db.reads.Do(ctx, driver.Query{ID: run.ID, After: after, MaxBytes: store.PageBytes}, store.PageBytes)
-	if s, err = onlyOf(run, s, err); err != nil {
-		return store.Page{}, 0, err
-	}
-	events, end := format(s.Format).events(after, s.Entries)
-	page = store.Page{Progress: s.Progress, Events: events}
-	if s.State != store.Running && end >= s.Count {
-		page.Trailer = s.Trailer
-	}
-	return page, s.Oversize, nil
 }
 
 func (db *database) findOne(ctx context.Context, kind driver.LookupKind, digest string) (string, error) {

@@ -60,7 +60,7 @@ func New(d driver.Driver, lease time.Duration) *Engine {
 	e.notices = notices.New(d, h.NoteFailure)
 	e.caches = &tailCaches{db: e.db, notices: e.notices, byRun: map[driver.RunID]*tailCache{}}
 	e.large = &largeEvents{db: e.db, inUse: map[largeKey]*largeEvent{}}
-	e.janitor = &janitor{driver: d, db: e.db, keeper: e.keeper}
+	e.janitor = &janitor{driver: d, db: e.db}
 	e.workers.Go(func() { e.keeper.run(lease) })
 	e.workers.Go(func() { e.notices.Run(h.Open) })
 	e.workers.Go(e.janitor.sweep)
@@ -70,7 +70,7 @@ func New(d driver.Driver, lease time.Duration) *Engine {
 
 // Close ends the engine's goroutines and connections, within half a second even if the database does not answer.
 func (e *Engine) Close() {
-	for deadline := time.Now().Add(closeWait); !e.isIdle() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(closeWait); !e.keeper.isIdle() && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 	e.cancel(batch.ErrClosed)
@@ -85,20 +85,21 @@ func (e *Engine) Close() {
 	}
 }
 
-func (e *Engine) isIdle() bool { return e.keeper.isIdle() && e.db.undoing.Load() == 0 }
-
 func (e *Engine) newRun(run store.Run) *driver.Run {
 	return &driver.Run{Run: run, Token: newToken(run.Mark), Lease: e.lease}
 }
 
 // Begin implements store.Backend.
 func (e *Engine) Begin(ctx context.Context, spec store.Run) (store.Producer, string, error) {
-	if e.flusher.pending.Load() > maxPending {
-		takenBy, err := e.joinOnly(ctx, spec)
-		return nil, takenBy, err
-	}
 	run, began := e.newRun(spec), time.Now()
+	full := e.flusher.pending.Load() > maxPending
+	if full {
+		run.MaxPerOwner = 0 // so it can only join an earlier run, which adds no events
+	}
 	takenBy, repeated, err := e.db.begin(ctx, run)
+	if full && errors.Is(err, store.ErrOwnerLimit) {
+		err = store.ErrFull
+	}
 	if err != nil || takenBy != "" {
 		return nil, takenBy, err
 	}
@@ -111,48 +112,22 @@ func (e *Engine) Begin(ctx context.Context, spec store.Run) (store.Producer, str
 	return p, "", nil
 }
 
-// joinOnly is Begin while too many events wait: a request that only joins a run adds none.
-func (e *Engine) joinOnly(ctx context.Context, run store.Run) (takenBy string, err error) {
-	err = store.ErrGone
-	if run.Key != "" {
-		takenBy, err = e.FindKey(ctx, run.Key)
-	}
-	if errors.Is(err, store.ErrGone) {
-		takenBy = run.ID
-		_, _, err = e.Find(ctx, run.ID)
-	}
-	if err != nil {
-		return "", store.ErrFull
-	}
-	return takenBy, nil
-}
-
 // produce starts the producer of a run, whose lease is no older than began.
 func (e *Engine) produce(run *driver.Run, began time.Time, beginRepeated bool) *producer {
 	l := newLease(e.db, run, began, e.flusher)
-	s := &localStream{db: e.db, large: e.large, run: idOf(run), lease: l, outbox: l.outbox, lastRead: time.Now()}
 	p := &producer{
-		db: e.db, run: run, outbox: l.outbox, lease: l, stream: s,
-		finishing: newRequest(), releasing: newRequest(), cutOff: make(chan struct{}),
+		db: e.db, keeper: e.keeper, run: run, outbox: l.outbox, lease: l, beginRepeated: beginRepeated,
+		stream: &localStream{large: e.large, run: idOf(run), lease: l, outbox: l.outbox},
+		ended:  make(chan struct{}), cutOff: make(chan struct{}),
 	}
-	e.keeper.add(s)
+	e.keeper.add(p.stream)
 	listen := time.AfterFunc(listenAfter, func() {
 		l.outbox.noteFollower() // one may have come unheard, and the answer to the next addition will tell
 		context.AfterFunc(l.alive, e.notices.Subscribe(driver.Topic{ID: run.ID, Stops: true}, l))
 	})
 	go func() {
-		defer e.keeper.removeLease(s.run)
-		err := p.finish()
-		listen.Stop()
-		l.end()
-		e.keeper.removeStream(s)
-		p.finishing.answer(err)
-		if run.Name != "" {
-			p.releasing.answer(p.release())
-		}
-		if beginRepeated && !p.isOpen() && !l.stopped.Load() && err == nil {
-			e.db.undo(run) // its id and key are free, and the first attempt could take them again
-		}
+		defer listen.Stop()
+		p.awaitEnd()
 	}()
 	return p
 }
@@ -211,20 +186,7 @@ func (e *Engine) LastOpened(ctx context.Context, name string) (string, error) {
 func (e *Engine) Observe(o store.Observer) (cancel func()) { return e.janitor.observe(o) }
 
 // Ping implements store.Backend.
-func (e *Engine) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, store.Patience)
-	defer cancel()
-	var err error
-	answered := make(chan struct{})
-	go func() {
-		defer close(answered)
-		err = e.driver.Ping(ctx)
-	}()
-	if gaveUp := e.db.Await(ctx, answered); gaveUp != nil {
-		return gaveUp
-	}
-	return err
-}
+func (e *Engine) Ping(ctx context.Context) error { return e.db.detached(ctx, e.driver.Ping) }
 
 // Stats implements store.Backend.
 func (e *Engine) Stats() store.Stats {

@@ -2,11 +2,10 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
@@ -26,45 +25,29 @@ const (
 type janitor struct {
 	driver driver.Driver
 	db     *database
-	keeper *leaseKeeper
 
-	mu        sync.Mutex
-	observers []*store.Observer
-	warned    time.Time
+	observers sync.Map     // its keys are *store.Observer
+	warned    atomic.Int64 // in Unix seconds
 }
 
 func (j *janitor) observe(o store.Observer) (cancel func()) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.observers = append(j.observers, &o)
-	return func() {
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		j.observers = slices.DeleteFunc(j.observers, func(other *store.Observer) bool { return other == &o })
-	}
+	j.observers.Store(&o, nil)
+	return func() { j.observers.Delete(&o) }
 }
 
-// observer returns nil if there is none.
-func (j *janitor) observer() *store.Observer {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if len(j.observers) == 0 {
-		return nil
+// observer returns any one, or else one whose functions are nil.
+func (j *janitor) observer() store.Observer {
+	for o := range j.observers.Range {
+		return *o.(*store.Observer)
 	}
-	return j.observers[0]
+	return store.Observer{}
 }
 
 func (j *janitor) noteFailure(doing string, err error) {
 	j.db.NoteFailure(err)
-	o := j.observer()
-	j.mu.Lock()
-	due := o != nil && o.Failed != nil && j.db.Open.Err() == nil && time.Since(j.warned) >= warnEvery
-	if due {
-		j.warned = time.Now()
-	}
-	j.mu.Unlock()
-	if due {
-		o.Failed(fmt.Errorf("%s: %w", doing, err))
+	warn, last := j.observer().Failed, j.warned.Load()
+	if warn != nil && j.db.Open.Err() == nil && time.Since(time.Unix(last, 0)) >= warnEvery && j.warned.CompareAndSwap(last, time.Now().Unix()) {
+		warn(fmt.Errorf("%s: %w", doing, err))
 	}
 }
 
@@ -89,7 +72,7 @@ func (j *janitor) sweep() {
 func (j *janitor) reportLost() {
 	wasUp := false
 	for sleep(j.db.Open, lostEvery) {
-		for o := j.observer(); o != nil && o.Lost != nil; o = j.observer() {
+		for o := j.observer(); o.Lost != nil; o = j.observer() {
 			runs, isUp := j.findLost()
 			settled := wasUp && isUp
 			wasUp = isUp
@@ -111,39 +94,27 @@ func (j *janitor) findLost() ([]driver.RunID, bool) {
 	return runs, err == nil && ctx.Err() == nil
 }
 
-// claimAll reports the runs that fall to this process, and returns how many are no longer lost.
-func (j *janitor) claimAll(runs []driver.RunID, report func(store.Lost)) (claimed int) {
+// claimAll reports the runs that fall to this process, and returns how many those are. If the answer
+// to a claim is lost nobody can know, and a run is better told of twice than never.
+func (j *janitor) claimAll(runs []driver.RunID, report func(store.Lost)) int64 {
 	var (
-		mu       sync.Mutex
+		claimed  atomic.Int64
 		claiming sync.WaitGroup
 	)
-	for _, run := range slices.DeleteFunc(runs, j.keeper.has) {
+	for _, run := range runs {
 		claiming.Go(func() {
-			lost, ok := j.claim(run)
-			mu.Lock()
-			defer mu.Unlock()
-			if ok {
-				claimed++
+			info, _ := j.db.describe(j.db.Open, run) // its stream may have expired
+			info.Mark, _ = markOf(run.Token)
+			info.Owner, info.State = run.Owner, store.Partial
+			c := &batch.Call[driver.RunID, bool]{Ctx: j.db.Open, In: run, Patience: longPatience}
+			if won, err := j.db.claims.Wait(c); err != nil || (!won && !c.Unsure()) {
+				return
 			}
-			if ok && !strings.HasPrefix(run.ID, ownPrefix) {
-				report(lost)
+			if claimed.Add(1); !strings.HasPrefix(run.ID, ownPrefix) {
+				report(store.Lost{ID: run.ID, Info: info})
 			}
 		})
 	}
 	claiming.Wait()
-	return claimed
-}
-
-// claim reports whether a run is this process's to tell of. If the answer to a claim is
-// lost nobody can know, and a run is better told of twice than never.
-func (j *janitor) claim(run driver.RunID) (store.Lost, bool) {
-	info, err := j.db.describe(j.db.Open, run)
-	if errors.Is(err, batch.ErrClosed) {
-		return store.Lost{}, false
-	}
-	info.Mark, _ = markOf(run.Token)
-	info.Owner, info.State = run.Owner, store.Partial
-	c := &batch.Call[driver.RunID, bool]{Ctx: j.db.Open, In: run, Patience: longPatience}
-	won, err := j.db.claims.Wait(c)
-	return store.Lost{ID: run.ID, Info: info}, err == nil && (won || c.Unsure())
+	return claimed.Load()
 }

@@ -52,11 +52,18 @@ func notInMemory(int64) (store.Page, bool) { return store.Page{}, false }
 
 // read returns a page from the database.
 func (l *largeEvents) read(ctx context.Context, run driver.RunID, after int64) (store.Page, error) {
-	page, oversize, err := l.db.read(ctx, run, after)
-	if oversize > 0 {
-		page.Large = l.writer(largeKey{run, after, oversize}, notInMemory)
+	s, err := l.db.reads.Do(ctx, driver.Query{ID: run.ID, After: after, MaxBytes: store.PageBytes}, store.PageBytes)
+	if s, err = onlyOf(run, s, err); err != nil {
+		return store.Page{}, err
 	}
-	return page, err
+	events, end := format(s.Format).events(after, s.Entries)
+	page := store.Page{Progress: s.Progress, Events: events}
+	if s.Oversize > 0 {
+		page.Large = l.writer(largeKey{run, after, s.Oversize}, notInMemory)
+	} else if s.State != store.Running && end >= s.Count {
+		page.Trailer = s.Trailer
+	}
+	return page, nil
 }
 
 // guard makes a page from memory a Large one, if it is.

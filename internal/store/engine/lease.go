@@ -16,13 +16,6 @@ var errLeaseLapsed = fmt.Errorf("%w: the database did not answer before its leas
 
 type renewalCall = batch.Call[driver.Renewal, driver.Renewed]
 
-// What a run has to renew.
-const (
-	holdsStream int32 = iota
-	holdsName
-	holdsNothing
-)
-
 // A lease is a run's right to write. It ends when the database has not extended it in time,
 // refuses a write, or tells of a stop for a run with no grace.
 type lease struct {
@@ -36,12 +29,13 @@ type lease struct {
 	timer *time.Timer
 	alert chan struct{} // signals a stop or a failure
 
-	holds    atomic.Int32
 	stopped  atomic.Bool
+	ending   atomic.Bool  // the run's end is sent, so only its name is renewed
 	renewing atomic.Bool  // the leaseKeeper's renewal is on its way
 	checks   atomic.Int64 // for a stop: those asked for since the one that is on its way began
-	// outageAt is when a renewal last met an outage, during which readers elsewhere could not show themselves.
-	outageAt atomic.Pointer[time.Time]
+
+	lastRead atomic.Pointer[time.Time] // in this process
+	newRead  atomic.Bool               // since unread was last called
 }
 
 // newLease returns a lease that is no older than began, with the outbox that it rules.
@@ -49,6 +43,7 @@ func newLease(db *database, run *driver.Run, began time.Time, f *flusher) *lease
 	l := &lease{db: db, run: run, alert: make(chan struct{}, 1)}
 	l.alive, l.kill = context.WithCancelCause(db.Open)
 	l.outbox = newOutbox(l.alive, run, f, l.notStored)
+	l.lastRead.Store(&began)
 	l.timer = time.AfterFunc(run.Lease-time.Since(began), func() { l.fail(errLeaseLapsed) })
 	return l
 }
@@ -88,21 +83,21 @@ func (l *lease) noteStop() {
 	signal(l.alert)
 }
 
-// stopRenewing is for when the run's end is sent. The lease may still lapse before that is stored.
-func (l *lease) stopRenewing() {
-	if l.run.Name == "" {
-		l.stopHoldingName()
-	} else {
-		l.holds.Store(holdsName)
-	}
+func (l *lease) noteReader() {
+	l.lastRead.Store(new(time.Now()))
+	l.newRead.Store(true)
 }
 
-func (l *lease) stopHoldingName() { l.holds.Store(holdsNothing) }
-
-// end is for when the run's end is stored.
-func (l *lease) end() {
-	l.timer.Stop()
-	l.fail(store.ErrEnded)
+// unread returns how long the stream has had no reader. It asks the database only if there is none here.
+func (l *lease) unread(ctx context.Context) (unread time.Duration) {
+	switch {
+	case l.outbox.watchers.Len() > 0 || l.stopped.Load():
+		return 0
+	case l.newRead.Swap(false):
+		return time.Since(*l.lastRead.Load())
+	}
+	unread = l.renew(ctx)
+	return min(unread, time.Since(*l.lastRead.Load()))
 }
 
 // renew returns how long the database has seen no reader, or 0 if it cannot tell.
@@ -112,19 +107,16 @@ func (l *lease) renew(ctx context.Context) (unread time.Duration) {
 	began := time.Now()
 	renewed, err := l.db.renewals.Do(ctx, driver.Renewal{Run: l.run, Position: l.outbox.position()}, 0)
 	l.renewed(began, renewed, err)
-	if outage := l.outageAt.Load(); outage != nil {
-		return min(renewed.Unread, time.Since(*outage))
-	}
 	return renewed.Unread
 }
 
 // renewal returns a call that extends what the run holds, or nil if none is needed.
 func (l *lease) renewal() *renewalCall {
-	holds, began := l.holds.Load(), time.Now()
-	if holds == holdsNothing || l.renewing.Swap(true) {
+	nameOnly, began := l.ending.Load(), time.Now()
+	if (nameOnly && l.run.Name == "") || l.renewing.Swap(true) {
 		return nil
 	}
-	renewal := driver.Renewal{Run: l.run, Position: l.outbox.position(), NameOnly: holds == holdsName}
+	renewal := driver.Renewal{Run: l.run, Position: l.outbox.position(), NameOnly: nameOnly}
 	return &renewalCall{Ctx: l.db.Open, In: renewal, Done: func(renewed driver.Renewed, err error) {
 		l.renewing.Store(false)
 		l.renewed(began, renewed, err)
@@ -132,10 +124,10 @@ func (l *lease) renewal() *renewalCall {
 }
 
 func (l *lease) renewed(began time.Time, renewed driver.Renewed, err error) {
-	if now := time.Now(); err != nil || now.Sub(began) > briefWait {
-		l.outageAt.Store(&now)
+	if err != nil || time.Since(began) > briefWait {
+		l.noteReader() // readers elsewhere could not show themselves either
 	}
-	if err != nil || l.holds.Load() != holdsStream {
+	if err != nil || l.ending.Load() {
 		return // the timer ends the run if an outage lasts
 	}
 	if renewed.Stopped {

@@ -33,7 +33,7 @@ func (k *leaseKeeper) add(s *localStream) {
 	k.streams.Store(s.run.ID, s)
 }
 
-// removeStream leaves a stream to the database. Its lease may still hold a name.
+// removeStream leaves a stream to the database.
 func (k *leaseKeeper) removeStream(s *localStream) { k.streams.CompareAndDelete(s.run.ID, s) }
 
 func (k *leaseKeeper) removeLease(run driver.RunID) { k.leases.Delete(run) }
@@ -43,11 +43,6 @@ func (k *leaseKeeper) stream(id string) *localStream {
 	found, _ := k.streams.Load(id)
 	s, _ := found.(*localStream)
 	return s
-}
-
-func (k *leaseKeeper) has(run driver.RunID) bool {
-	_, ok := k.leases.Load(run)
-	return ok
 }
 
 func (k *leaseKeeper) isIdle() bool {

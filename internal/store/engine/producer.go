@@ -5,45 +5,30 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
 // A producer is a store.Producer. Its outbox has the events, and its lease says whether it may write.
 type producer struct {
 	db     *database
+	keeper *leaseKeeper
 	run    *driver.Run
 	outbox *outbox
 	lease  *lease
 	stream *localStream
 
-	triedOpen atomic.Bool
-	trailer   atomic.Pointer[[]byte]
-	complete  atomic.Bool // what Finish was told
+	beginRepeated bool
+	triedOpen     atomic.Bool
+	trailer       atomic.Pointer[[]byte]
+	complete      atomic.Bool // what Finish was told
 
-	finishing, releasing request
-	// cutOff is closed if the run has failed and the database cannot be told in time.
-	cutOff chan struct{}
-}
-
-// A request asks the producer's goroutine to do something once, and has the result.
-type request struct {
-	once  sync.Once
-	asked chan struct{}
-	done  chan struct{}
-	err   error // set before done is closed
-}
-
-func newRequest() request { return request{asked: make(chan struct{}), done: make(chan struct{})} }
-
-func (r *request) answer(err error) {
-	r.err = err
-	close(r.done)
+	ended  chan struct{} // closed once the database has been told of the end, or given up on
+	result error         // set before that
+	cutOff chan struct{} // closed if the run has failed, and the database cannot be told in time
 }
 
 func (p *producer) Stream() store.Stream { return p.stream }
@@ -88,12 +73,8 @@ func (p *producer) Flush() { p.outbox.flush() }
 
 func (p *producer) SetTrailer(text []byte) { p.trailer.Store(&text) }
 
-// Renew needs the database only to learn of readers elsewhere, since the leaseKeeper extends all leases.
 func (p *producer) Renew(ctx context.Context) (time.Duration, error) {
-	unread, readSinceLastTime := p.stream.takeUnread()
-	if !readSinceLastTime && !p.lease.stopped.Load() {
-		unread = min(unread, p.lease.renew(ctx))
-	}
+	unread := p.lease.unread(ctx)
 	switch err := p.lease.err(); {
 	case err != nil:
 		return 0, err
@@ -107,14 +88,14 @@ func (p *producer) Stopped() <-chan struct{} { return p.lease.alert }
 
 func (p *producer) Finish(ctx context.Context, complete bool) error {
 	failure := p.lease.err()
-	p.finishing.once.Do(func() {
-		p.complete.Store(complete)
-		p.outbox.close()
-		close(p.finishing.asked)
-	})
+	p.complete.Store(complete)
+	p.outbox.close()
+	if !complete { // readers here should not wait out an outage to learn of that
+		time.AfterFunc(briefWait, func() { p.outbox.end(store.Partial, nil) })
+	}
 	select {
-	case <-p.finishing.done:
-		return cmp.Or(failure, p.finishing.err)
+	case <-p.ended:
+		return cmp.Or(failure, p.result)
 	case <-p.cutOff:
 		return p.lease.err()
 	case <-ctx.Done():
@@ -128,48 +109,43 @@ func (p *producer) Release(ctx context.Context) error {
 	if p.run.Name == "" {
 		return nil
 	}
-	p.releasing.once.Do(func() { close(p.releasing.asked) })
-	ctx, cancel := context.WithTimeout(ctx, store.Patience)
-	defer cancel()
-	if err := p.db.Await(ctx, p.releasing.done); err != nil {
-		return err
-	}
-	return p.releasing.err
+	return p.db.detached(ctx, func(context.Context) error {
+		<-p.ended
+		p.keeper.removeLease(p.stream.run)
+		return errorOf(p.db.releases.Do(p.db.Open, driver.Release{Run: p.run, Opened: p.isOpen()}, 0))
+	})
 }
 
-// The methods below have a goroutine to themselves, so that they happen in order, and go on when their caller has stopped waiting.
-
-// finish returns once the run has ended, and the database has been told or given up on.
-func (p *producer) finish() error {
-	alive := p.lease.alive
+// awaitEnd stores the run's end, once it has finished or failed. It has a goroutine to itself, so that it goes on when Finish has stopped waiting.
+func (p *producer) awaitEnd() {
 	select {
-	case <-p.finishing.asked:
-	case <-alive.Done():
+	case <-p.outbox.drained:
+	case <-p.lease.alive.Done():
 	}
-	// Readers here should not wait out an outage to learn of a partial end.
-	if !p.complete.Load() {
-		defer time.AfterFunc(briefWait, func() { p.outbox.end(store.Partial, nil) }).Stop()
-	}
-	defer context.AfterFunc(alive, func() {
+	p.lease.ending.Store(true)
+	noCutOff := context.AfterFunc(p.lease.alive, func() {
 		select {
-		case <-p.finishing.done:
+		case <-p.ended:
 		case <-time.After(briefWait):
 			p.outbox.end(store.Partial, nil)
 			close(p.cutOff)
 		}
-	})()
-	select {
-	case <-p.outbox.drained:
-	case <-alive.Done():
+	})
+	p.result = p.storeEnd()
+	noCutOff()
+	p.lease.fail(store.ErrEnded)
+	p.lease.timer.Stop()
+	p.keeper.removeStream(p.stream)
+	if p.run.Name == "" {
+		p.keeper.removeLease(p.stream.run)
 	}
-	p.lease.stopRenewing()
-	return p.storeEnd()
+	close(p.ended)
 }
 
 func (p *producer) storeEnd() error {
 	failure := p.lease.err()
 	ending := p.ending(failure)
-	final, err := p.db.endings.Wait(&batch.Call[driver.Ending, driver.Finished]{Ctx: p.db.Open, In: ending, Size: len(ending.Trailer), Patience: longPatience})
+	final, err := p.db.end(ending)
 	p.stream.resumes.Add(final.Resumes)
 	if final.Stopped {
 		p.lease.noteStop()
@@ -205,6 +181,7 @@ func (p *producer) ending(failure error) driver.Ending {
 	case !e.Opened:
 		// If it is the store that failed, the work may have been done, and a retry must not pay for it again.
 		e.Opened = !e.Stopped && (failure != nil || p.triedOpen.Load())
+		e.Undo = !e.Opened && !e.Stopped && p.beginRepeated // or the first attempt could take the id and key again
 	case failure == nil:
 		e.Complete = p.complete.Load()
 		e.Last, e.Position = p.outbox.rest()
@@ -216,13 +193,3 @@ func (p *producer) ending(failure error) driver.Ending {
 }
 
 func (p *producer) isOpen() bool { return p.outbox.info().Header != nil }
-
-// release returns once the run's name is released, and the database has been told or given up on.
-func (p *producer) release() error {
-	if err := p.db.Await(context.Background(), p.releasing.asked); err != nil {
-		return err
-	}
-	p.lease.stopHoldingName()
-	_, err := p.db.releases.Do(p.db.Open, driver.Release{Run: p.run, Opened: p.isOpen()}, 0)
-	return err
-}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/driver"
 )
 
 const (
@@ -32,11 +33,15 @@ func (t *tail) append(events [][]byte) {
 	t.progress.Count += t.format.width(events...)
 }
 
-// merge takes the events that follow the first after. It skips those that it has counted already.
-func (t *tail) merge(after int64, events [][]byte) {
-	t.skipTo(after)
-	events, _ = t.format.last(events, after+t.format.width(events...)-t.progress.Count)
-	t.append(events)
+// merge takes the entries that follow the first after, but for those that it has counted
+// already. It trims first, so that readers who keep up get all of them from here.
+func (t *tail) merge(after int64, entries []driver.Entry) {
+	if len(entries) > 0 {
+		t.trim(tailWeight)
+		t.skipTo(after)
+		events, _ := t.format.events(t.progress.Count, entries)
+		t.append(events)
+	}
 }
 
 // skipTo notes that the stream has at least count events.

@@ -80,7 +80,7 @@ func (c *tailCache) Changed(n driver.Notice) {
 	case len(n.Entries) > 0 && !c.asked.IsZero() && len(c.held) < maxHeld:
 		c.held = append(c.held, n)
 	case len(n.Entries) > 0 && c.asked.IsZero() && c.isLive():
-		c.merge(n.After, n.Entries)
+		c.tail.merge(n.After, n.Entries)
 		c.heard = true
 		c.watchers.Wake()
 	default:
@@ -118,7 +118,7 @@ func (c *tailCache) answered(after int64, s driver.Stream, err error) {
 		c.ask()
 	default:
 		for _, n := range held {
-			c.merge(n.After, n.Entries)
+			c.tail.merge(n.After, n.Entries)
 		}
 	}
 	if !wasKnown || !c.known || c.opened != wasOpened || c.tail.progress != before {
@@ -156,7 +156,7 @@ func (c *tailCache) learn(after int64, s driver.Stream) {
 	}
 	c.known, c.opened = true, s.Opened
 	t.format = format(s.Format)
-	c.merge(after, s.Entries)
+	c.tail.merge(after, s.Entries)
 	reached := max(after, t.progress.Count)
 	t.skipTo(s.Count)
 	t.progress.Stopped = s.Stopped
@@ -166,13 +166,5 @@ func (c *tailCache) learn(after int64, s driver.Stream) {
 		c.askAgain = true // the trailer comes with a query from the end
 	default:
 		t.progress.State, t.trailer = s.State, s.Trailer
-	}
-}
-
-// merge trims first, so that readers who keep up get all of the entries from here.
-func (c *tailCache) merge(after int64, entries []driver.Entry) {
-	if events, _ := c.tail.format.events(after, entries); len(events) > 0 {
-		c.tail.trim(tailWeight)
-		c.tail.merge(after, events)
 	}
 }

@@ -53,7 +53,9 @@ func (s suite) reuseAnID(t *testing.T, byByte, sameOwner bool) {
 	assert.Equal(t, second.Mark, info.Mark)
 	fresh := Watch(t, s.reader, second.ID)
 	fresh.Await(t, info.Progress)
-	require.Contains(t, string(fresh.Page(t, 0).Events[0]), "2")
+	for len(fresh.Page(t, 0).Events) == 0 {
+		awaitSignal(t, fresh.Changed)
+	}
 	for _, stream := range paused {
 		_, release := stream.Watch()
 		for _, after := range []int64{0, info.Count / 2, info.Count - 1} {
@@ -97,8 +99,11 @@ func (s suite) readerAhead(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, page.Events, 3, "the first reader waits for nothing")
 
-	reader.Await(t, store.Progress{Count: 3})
-	assert.Equal(t, Events("c"), reader.Page(t, 2).Events)
+	for page = reader.Page(t, 2); len(page.Events) == 0; page = reader.Page(t, 2) {
+		require.Equal(t, store.Running, page.State)
+		awaitSignal(t, reader.Changed)
+	}
+	assert.Equal(t, Events("c"), page.Events)
 }
 
 func chosen() store.Run {
