@@ -17,7 +17,6 @@ const (
 // dies with its producers.
 type Memory struct {
 	earlyStops EarlyStops
-	Shim
 
 	mu      sync.Mutex
 	ledger  ledger
@@ -30,7 +29,7 @@ type Memory struct {
 
 // NewMemory returns a store that holds at most limit bytes.
 func NewMemory(limit int64) *Memory {
-	m := &Memory{
+	return &Memory{
 		ledger:  ledger{limit: limit, accounts: map[string]*account{}},
 		streams: map[string]*memoryStream{},
 		keys:    map[string]string{},
@@ -38,8 +37,6 @@ func NewMemory(limit int64) *Memory {
 		names:   nameTable{},
 		opened:  map[string]*memoryStream{},
 	}
-	m.Shim = Shim{m}
-	return m
 }
 
 // Begin implements Backend.

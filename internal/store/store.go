@@ -74,7 +74,6 @@ type Backend interface {
 	StopEarly(ctx context.Context, id, owner string) error
 	// Observe has o told of what no call would show, until cancel is called.
 	Observe(o Observer) (cancel func())
-	ByID
 	// Ping asks once whether the store can be reached.
 	Ping(ctx context.Context) error
 	// Stats does not wait.

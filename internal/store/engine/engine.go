@@ -32,7 +32,6 @@ const (
 
 // An Engine is a store.Backend.
 type Engine struct {
-	store.Shim
 	driver     driver.Driver
 	lease      time.Duration
 	db         *database
@@ -51,7 +50,6 @@ type Engine struct {
 // New starts an engine. Tests give it a shorter lease than Lease.
 func New(d driver.Driver, lease time.Duration) *Engine {
 	e := &Engine{driver: d, lease: lease}
-	e.Shim.Finder = e
 	h := new(batch.Health)
 	h.Open, e.cancel = context.WithCancelCause(context.Background())
 	e.db = newDatabase(d, h)

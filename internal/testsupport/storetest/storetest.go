@@ -112,11 +112,6 @@ func Events(texts ...string) (events [][]byte) {
 	return events
 }
 
-// Await is Reader.Await for a caller that goes by an id.
-func Await(t *testing.T, b store.Backend, id string, _ <-chan struct{}, want store.Progress) {
-	Watch(t, b, id).Await(t, want)
-}
-
 func awaitSignal(t *testing.T, signal <-chan struct{}) {
 	t.Helper()
 	select {
