@@ -120,7 +120,7 @@ func (e *Engine) produce(run *driver.Run, began time.Time, beginRepeated bool) *
 	}
 	e.keeper.add(p.stream)
 	listen := time.AfterFunc(listenAfter, func() {
-		l.outbox.noteFollower() // one may have come unheard, and the answer to the next addition will tell
+		l.outbox.flush() // a follower may have come unheard, and the answer to the next addition will tell
 		context.AfterFunc(l.alive, e.notices.Subscribe(driver.Topic{ID: run.ID, Stops: true}, l))
 	})
 	go func() {

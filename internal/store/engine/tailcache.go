@@ -168,3 +168,38 @@ func (c *tailCache) learn(after int64, s driver.Stream) {
 		t.progress.State, t.trailer = s.State, s.Trailer
 	}
 }
+
+// tailCaches has a tailCache for each remote stream that is watched.
+type tailCaches struct {
+	db      *database
+	notices *notices.Hub
+
+	mu    sync.RWMutex
+	byRun map[driver.RunID]*tailCache
+}
+
+// find returns nil unless the stream is watched.
+func (s *tailCaches) find(run driver.RunID) *tailCache {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.byRun[run]
+}
+
+func (s *tailCaches) watch(run driver.RunID) (changed <-chan struct{}, release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.byRun[run]
+	if c == nil {
+		c = newTailCache(s.db, run, s.notices)
+		s.byRun[run] = c
+	}
+	changed = c.watchers.Add()
+	return changed, sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if c.watchers.Remove(changed); c.watchers.Len() == 0 {
+			c.close()
+			delete(s.byRun, run)
+		}
+	})
+}

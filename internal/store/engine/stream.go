@@ -2,12 +2,58 @@ package engine
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
-	"github.com/stitch/stitch/internal/store/notices"
 )
+
+// A localStream is the store.Stream of a run of this process. Only a reader that has fallen behind needs the database.
+type localStream struct {
+	large   *largeEvents
+	run     driver.RunID
+	lease   *lease
+	outbox  *outbox
+	resumes atomic.Int64
+}
+
+func (s *localStream) Describe(context.Context) (store.Info, error) {
+	info := s.outbox.info()
+	if info.State != store.Running && info.Header == nil && !info.Stopped {
+		return store.Info{}, store.ErrGone
+	}
+	return info, nil
+}
+
+func (s *localStream) Read(ctx context.Context, after int64) (store.Page, error) {
+	page, ok := s.outbox.page(after)
+	if ok {
+		return s.large.guard(page, s.run, after, s.outbox.page), nil
+	}
+	stored, err := s.large.read(ctx, s.run, after)
+	if err == nil && len(stored.Events) == 0 && stored.Large == nil {
+		return store.Page{}, store.ErrGone // the database has lost them
+	}
+	stored.Progress = page.Progress
+	return stored, err
+}
+
+func (s *localStream) Watch() (changed <-chan struct{}, release func()) {
+	changed = s.outbox.watchers.Add()
+	return changed, func() { s.outbox.watchers.Remove(changed) }
+}
+
+func (s *localStream) NoteReader() { s.lease.noteReader() }
+
+func (s *localStream) NoteResume() { s.resumes.Add(1) }
+
+func (s *localStream) Stop(ctx context.Context) error {
+	wasRunning, err := s.lease.db.stops.Do(ctx, s.run, 0)
+	if wasRunning {
+		s.lease.noteStop()
+	}
+	return err
+}
 
 // A remoteStream is the store.Stream of a run that only the database knows: another process's, or one that has ended.
 type remoteStream struct {
@@ -52,39 +98,4 @@ func (s *remoteStream) note(q driver.Query) {
 func (s *remoteStream) Stop(ctx context.Context) error {
 	_, err := s.db.stops.Do(ctx, s.run, 0)
 	return err
-}
-
-// tailCaches has a tailCache for each remote stream that is watched.
-type tailCaches struct {
-	db      *database
-	notices *notices.Hub
-
-	mu    sync.RWMutex
-	byRun map[driver.RunID]*tailCache
-}
-
-// find returns nil unless the stream is watched.
-func (s *tailCaches) find(run driver.RunID) *tailCache {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.byRun[run]
-}
-
-func (s *tailCaches) watch(run driver.RunID) (changed <-chan struct{}, release func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c := s.byRun[run]
-	if c == nil {
-		c = newTailCache(s.db, run, s.notices)
-		s.byRun[run] = c
-	}
-	changed = c.watchers.Add()
-	return changed, sync.OnceFunc(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if c.watchers.Remove(changed); c.watchers.Len() == 0 {
-			c.close()
-			delete(s.byRun, run)
-		}
-	})
 }
