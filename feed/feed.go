@@ -51,77 +51,31 @@ type Checkpoint interface {
 // the error of handle, of the checkpoint or of req's context, or else why the feed
 // cannot go on: a [*transport.Error], or the failure of the first connection.
 func Follow(req *http.Request, o Options, handle func(transport.Message) error) error {
-	return follow(req, o, func(f *follower, resp *http.Response) error {
-		f.watch(resp, nil)
-		for m, err := range transport.Events(resp) {
-			if err == nil {
-				err = context.Cause(f.ctx)
+	return follow(req, o, func(ctx context.Context, b *transport.Batch, s *saver) error {
+		for i := range b.Events {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
 			}
-			if err == nil {
-				err = handle(m)
+			m := b.Message(i)
+			if err := handle(m); err != nil {
+				return err
 			}
-			if err == nil {
-				err = f.saver.handled(m.Cursor)
-			}
-			if err != nil {
+			if err := s.handled(m.Cursor); err != nil {
 				return err
 			}
 		}
-		return f.caughtUp(resp)
+		return nil
 	})
 }
 
-// A Batch is the part of a feed that has arrived together. Its slices are valid
-// until the handler returns; the messages' strings are the caller's to keep.
-type Batch struct {
-	// Messages is empty if only comments, such as heartbeats, have come.
-	Messages []transport.Message
-	// Raw is that part as the server wrote it, less any repeats.
-	Raw []byte
-}
-
-// FollowBatches is like [Follow], for a handler that pays for each call, as with a
-// write to a file or a database. It never waits to fill a batch. If handle fails, the
-// next run repeats the whole batch.
-func FollowBatches(req *http.Request, o Options, handle func(Batch) error) error {
-	return follow(req, o, func(f *follower, resp *http.Response) error {
-		b := batcher{handle: handle, saver: f.saver}
-		f.watch(resp, &b)
-		for m, err := range transport.Events(resp) {
-			if err != nil {
-				if len(b.Messages) == 0 {
-					return err
-				}
-				return join(b.flush(), err)
-			}
-			b.Messages = append(b.Messages, m)
-		}
-		if err := b.flush(); err != nil {
+// FollowBatches is like [Follow], for a handler that pays for each call, as with a write
+// to a file or a database. It gets the events that have arrived together, and never waits
+// for more. If handle fails, the next run repeats the whole batch.
+func FollowBatches(req *http.Request, o Options, handle func(*transport.Batch) error) error {
+	return follow(req, o, func(_ context.Context, b *transport.Batch, s *saver) error {
+		if err := handle(b); err != nil || len(b.Events) == 0 {
 			return err
 		}
-		return f.caughtUp(resp)
+		return s.handled(string(b.Events[len(b.Events)-1].Cursor))
 	})
-}
-
-// A batcher collects what one read brings.
-type batcher struct {
-	Batch
-	handle func(Batch) error
-	saver  *saver
-}
-
-func (b *batcher) flush() error {
-	batch := b.Batch
-	b.Batch = Batch{batch.Messages[:0], batch.Raw[:0]}
-	if len(batch.Messages) == 0 && len(batch.Raw) == 0 {
-		return nil
-	}
-	if len(batch.Messages) == 0 {
-		return b.handle(batch)
-	}
-	cursor := batch.Messages[len(batch.Messages)-1].Cursor
-	if err := b.handle(batch); err != nil {
-		return err
-	}
-	return b.saver.handled(cursor)
 }

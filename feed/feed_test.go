@@ -80,9 +80,9 @@ func (m *memory) Save(ctx context.Context, cursor string) error {
 var followers = map[string]func(*http.Request, feed.Options, func(transport.Message) error) error{
 	"Follow": feed.Follow,
 	"FollowBatches": func(req *http.Request, o feed.Options, handle func(transport.Message) error) error {
-		return feed.FollowBatches(req, o, func(b feed.Batch) error {
-			for _, m := range b.Messages {
-				if err := handle(m); err != nil {
+		return feed.FollowBatches(req, o, func(b *transport.Batch) error {
+			for i := range b.Events {
+				if err := handle(b.Message(i)); err != nil {
 					return err
 				}
 			}
@@ -137,7 +137,7 @@ func TestAHandlersErrorEndsTheCallAndItsEventRepeats(t *testing.T) {
 
 func TestABatchThatFailsIsNotSaved(t *testing.T) {
 	server, saved := start(t, ssetest.Script{Events: ssetest.Numbered(4)}), new(memory)
-	err := feed.FollowBatches(get(t.Context(), server.URL), feed.Options{Checkpoint: saved}, func(feed.Batch) error { return errFailed })
+	err := feed.FollowBatches(get(t.Context(), server.URL), feed.Options{Checkpoint: saved}, func(*transport.Batch) error { return errFailed })
 	assert.Same(t, errFailed, err)
 	assert.Empty(t, saved.saves)
 }
@@ -146,7 +146,7 @@ func TestBatchesHaveTheBytesAsTheyCame(t *testing.T) {
 	script := ssetest.Script{Events: []ssetest.Event{{ID: "1", Data: "a"}, {Raw: ": beat\r\n"}, {ID: "2", Type: "t", Data: "b\nc"}}, Replay: ssetest.Inclusive}
 	ssetest.EveryCut(t, script, ssetest.Destroy, func(s *ssetest.Server) (string, error) {
 		var raw []byte
-		err := feed.FollowBatches(get(t.Context(), s.URL), feed.Options{Client: s.Client(), Policy: &transport.Policy{Delay: -1}}, func(b feed.Batch) error {
+		err := feed.FollowBatches(get(t.Context(), s.URL), feed.Options{Client: s.Client(), Policy: &transport.Policy{Delay: -1}}, func(b *transport.Batch) error {
 			raw = append(raw, b.Raw...)
 			return nil
 		})

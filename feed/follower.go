@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 
@@ -14,16 +13,8 @@ import (
 	"github.com/stitch/stitch/transport"
 )
 
-// A follower is one call of Follow or FollowBatches.
-type follower struct {
-	ctx   context.Context // the request's; a save that fails ends it too
-	saver *saver
-	// reached is the stream's cursor at the last look.
-	reached string
-}
-
-// follow opens the feed where the checkpoint says, lets read take its events, and makes the last save.
-func follow(req *http.Request, o Options, read func(*follower, *http.Response) error) (err error) {
+// follow opens the feed where the checkpoint says, gives take each batch, and makes the last save.
+func follow(req *http.Request, o Options, take func(context.Context, *transport.Batch, *saver) error) (err error) {
 	ctx, stop := context.WithCancelCause(req.Context())
 	defer stop(nil)
 	req = req.Clone(ctx)
@@ -45,12 +36,12 @@ func follow(req *http.Request, o Options, read func(*follower, *http.Response) e
 			return err
 		}
 	}
-	f := &follower{ctx: ctx, saver: newSaver(ctx, o.Checkpoint, request.Cursor(req), stop)}
-	defer func() { err = join(err, f.saver.close()) }()
+	saver := newSaver(ctx, o.Checkpoint, request.Cursor(req), stop)
+	defer func() { err = join(err, saver.close()) }()
 
 	onAttempt := policy.OnAttempt
 	policy.OnAttempt = func(ctx context.Context, a transport.Attempt) {
-		f.saver.saveInWait()
+		saver.saveInWait()
 		if onAttempt != nil {
 			onAttempt(ctx, a)
 		}
@@ -63,11 +54,22 @@ func follow(req *http.Request, o Options, read func(*follower, *http.Response) e
 	if err != nil {
 		return err
 	}
-	err = read(f, resp)
-	if failed := f.saver.failure(); failed != nil && errors.Is(err, context.Canceled) {
-		return failed
+
+	resp.Body = saver.watch(resp.Body)
+	reached := transport.Cursor(resp)
+	for batch, err := range transport.Batches(resp) {
+		if err == nil {
+			err = take(ctx, batch, saver)
+		}
+		// A cursor may come with no event, as a server sends one to skip what a filter has hidden.
+		if cursor := transport.Cursor(resp); err == nil && cursor != reached {
+			reached, err = cursor, saver.handled(cursor)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 func startAtCheckpoint(ctx context.Context, req *http.Request, policy *transport.Policy, c Checkpoint) error {
@@ -83,47 +85,6 @@ func startAtCheckpoint(ctx context.Context, req *http.Request, policy *transport
 		req.Header.Set(request.CursorHeader, cursor)
 	}
 	return nil
-}
-
-// watch has each read of the body tell the saver that it may wait. b is nil if events are handled singly.
-func (f *follower) watch(resp *http.Response, b *batcher) {
-	f.reached = transport.Cursor(resp)
-	resp.Body = &watchedBody{ReadCloser: resp.Body, resp: resp, follower: f, batcher: b}
-}
-
-// caughtUp is called when all that has been read is handled. It finds a cursor
-// that came with no event, as servers send one to skip what a filter has hidden.
-func (f *follower) caughtUp(resp *http.Response) error {
-	cursor := transport.Cursor(resp)
-	if cursor == f.reached {
-		return nil
-	}
-	f.reached = cursor
-	return f.saver.handled(cursor)
-}
-
-// A watchedBody relies on Events, which yields all whole events before it reads again.
-type watchedBody struct {
-	io.ReadCloser
-	resp     *http.Response
-	follower *follower
-	batcher  *batcher
-}
-
-func (w *watchedBody) Read(p []byte) (int, error) {
-	if w.batcher != nil {
-		if err := w.batcher.flush(); err != nil {
-			return 0, err
-		}
-	}
-	if err := w.follower.caughtUp(w.resp); err != nil {
-		return 0, err
-	}
-	n, err := w.follower.saver.read(w.ReadCloser, p)
-	if w.batcher != nil {
-		w.batcher.Raw = append(w.batcher.Raw, p[:n]...)
-	}
-	return n, err
 }
 
 // join leaves a lone error as it is, for callers that compare it.

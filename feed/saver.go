@@ -63,11 +63,22 @@ func (s *saver) handled(cursor string) error {
 	return s.err
 }
 
-// read reads from the network, and saves meanwhile if that is slow.
-func (s *saver) read(body io.Reader, p []byte) (n int, err error) {
+// watch returns a body whose reads save meanwhile if they are slow.
+func (s *saver) watch(body io.ReadCloser) io.ReadCloser {
 	if s.checkpoint == nil {
-		return body.Read(p)
+		return body
 	}
+	return watchedBody{body, s}
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	saver *saver
+}
+
+func (w watchedBody) Read(p []byte) (int, error) { return w.saver.read(w.ReadCloser, p) }
+
+func (s *saver) read(body io.Reader, p []byte) (n int, err error) {
 	if err := s.handled(s.cursor); err != nil { // comments may keep a backlog going
 		return 0, err
 	}
@@ -109,9 +120,6 @@ func (s *saver) save() {
 	s.clock.Reset(max(saveInterval, 4*time.Since(began)))
 	s.overdue.Store(false)
 }
-
-// failure returns the error of a save, if one has failed.
-func (s *saver) failure() error { return s.err }
 
 // close makes the last save. It keeps mu, so that no timer makes another.
 func (s *saver) close() error {

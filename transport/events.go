@@ -1,13 +1,10 @@
 package transport
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
 	"io"
 	"iter"
 	"net/http"
-	"strings"
 
 	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/failure"
@@ -41,23 +38,39 @@ type Message struct {
 // inside an event gives an error too, unless that event is known to be its last.
 func Events(resp *http.Response) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
+		for batch, err := range Batches(resp) {
+			if err != nil {
+				yield(Message{}, err)
+				return
+			}
+			for i := range batch.Events {
+				if !yield(batch.Message(i), nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Batches is [Events] for a reader that must be quick. It yields the events that
+// have arrived together, with their bytes as they came, and copies nothing.
+func Batches(resp *http.Response) iter.Seq2[*Batch, error] {
+	return func(yield func(*Batch, error) bool) {
 		var err error
-		switch d := newDispatcher(resp, yield); {
+		switch d := newDispatcher(resp); {
 		case resp.StatusCode == http.StatusNoContent:
 			reconnect.Discard(resp)
 		case d == nil:
 			err = noStream(resp)
 		default:
 			defer reconnect.Discard(resp)
-			err = d.run(resp.Body)
+			err = d.run(yield)
 		}
-		if err != nil && !errors.Is(err, errLoopLeft) {
-			yield(Message{}, err)
+		if err != nil {
+			yield(nil, err)
 		}
 	}
 }
-
-var errLoopLeft = errors.New("the caller has left the loop")
 
 // requestOf allows for a response that was made by hand.
 func requestOf(resp *http.Response) *http.Request { return cmp.Or(resp.Request, new(http.Request)) }
@@ -76,25 +89,21 @@ func noStream(resp *http.Response) error {
 	return newError(failure.FromUser(why, nil), req, position{cursor: cursor}, 0, refused.Response())
 }
 
-// A dispatcher is the frame.Inspector that turns a stream's units into messages.
+// A dispatcher hands out a response's batches, with the cursors that its rules have found.
 type dispatcher struct {
-	yield   func(Message, error) bool
-	framer  frame.Framer
+	reader  batchReader
 	wrapped *body            // nil if Stitch has not wrapped the stream
 	trail   *reconnect.Trail // what that knows of the cursors
-
-	text   slab
-	at     position // the last message's
-	lastID string
-	name   string // the last type that was given, which the next message may share
+	events  int64
+	cursor  []byte // the last message's
 }
 
 // newDispatcher returns nil for a response that has no messages.
-func newDispatcher(resp *http.Response, yield func(Message, error) bool) *dispatcher {
+func newDispatcher(resp *http.Response) *dispatcher {
 	if resp.StatusCode != http.StatusOK || resp.Body == nil || !decode.Response(resp) {
 		return nil
 	}
-	d := &dispatcher{yield: yield, at: position{cursor: request.Cursor(requestOf(resp))}}
+	d, start := new(dispatcher), position{cursor: request.Cursor(requestOf(resp))}
 	format, limit := frame.Bytes, DefaultMaxEventSize
 	// A request that was made from another stream's context has that stream's mark.
 	if b := bodyOf(resp); b != nil && b.first.Request.URL == resp.Request.URL {
@@ -102,7 +111,7 @@ func newDispatcher(resp *http.Response, yield func(Message, error) bool) *dispat
 			b.sniff()
 		}
 		if d.trail = b.resumer.Trail(); d.trail != nil {
-			d.trail.Wanted, d.at = true, b.reporter.handedOver()
+			d.trail.Wanted, start = true, b.reporter.handedOver()
 		}
 		if limit = b.reporter.voice.policy.MaxEventSize; b.outcome == nil || !b.outcome.Foreign {
 			d.wrapped, format = b, b.framer.Format()
@@ -119,109 +128,60 @@ func newDispatcher(resp *http.Response, yield func(Message, error) bool) *dispat
 	default:
 		return nil
 	}
-	d.framer, d.lastID = frame.New(format, limit), d.at.cursor
+	d.events, d.cursor = start.events, []byte(start.cursor)
+	d.reader = batchReader{body: resp.Body, limit: limit, id: []byte(start.cursor)}
+	if format != frame.Events {
+		d.reader.lines = record.NewSplitter("")
+	}
 	return d
 }
 
-// run returns nil for a stream that has ended well.
-func (d *dispatcher) run(body io.Reader) (err error) {
-	defer d.framer.Discard()
-	for buf := make([]byte, 64<<10); err == nil || d.framer.Pending(); {
-		if _, readErr := d.framer.Read(buf, body, d); readErr != nil {
-			err = readErr
+// run returns nil for a stream that has ended well, or whose reader has left the loop.
+func (d *dispatcher) run(yield func(*Batch, error) bool) error {
+	var err error
+	batch := &d.reader.Batch
+	for err == nil {
+		if err = d.reader.read(); err == io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+			err = cmp.Or(d.takeTail(), io.EOF)
+		}
+		d.setCursors(batch.Events)
+		if len(batch.Raw) > 0 && !yield(batch, nil) {
+			return nil
 		}
 	}
-	if problem, ok := err.(*failure.Problem); ok { //nolint:errorlint // the framer's own
-		return newError(problem, new(http.Request), d.at, 0, nil)
+	if problem, ok := err.(*failure.Problem); ok { //nolint:errorlint // one of our own
+		return newError(problem, new(http.Request), position{cursor: string(d.cursor), events: d.events}, 0, nil)
 	}
-	if err != io.EOF { //nolint:errorlint // only a bare EOF is a clean end
-		return err
+	if err == io.EOF { //nolint:errorlint // as above
+		return nil
 	}
-	tail, shape := d.framer.Tail(true)
-	isLines := d.framer.Format() != frame.Events
+	return err
+}
+
+// takeTail adds to the batch what a stream ends with, unless that is half an event.
+func (d *dispatcher) takeTail() error {
+	tail, whole := d.reader.tail()
 	switch {
+	case len(tail.Raw) == 0:
 	case !tail.IsEvent():
-		return nil
-	case bytes.HasSuffix(tail.Raw, []byte("\n\r")), // the scanner was waiting to see whether an LF follows
-		string(tail.Data) == sse.Done,
-		isLines && shape == sse.WholeTail,
-		d.wrapped != nil && d.wrapped.reporter.handedOver().complete:
-		tail.Data = tail.JoinedData()
-		return d.dispatch(&tail)
-	}
-	return newError(&failure.Problem{Sentinel: ErrNotResumable, Cause: failure.ErrCut}, new(http.Request), d.at, 0, nil)
-}
-
-// SeeStart implements frame.Inspector.
-func (*dispatcher) SeeStart([]byte) (hold bool) { return true }
-
-// Take implements frame.Inspector. Nobody reads what the framer would keep.
-func (d *dispatcher) Take(b *sse.Block) (frame.Verdict, error) { return frame.Drop, d.dispatch(b) }
-
-// TakeBurst implements frame.Inspector.
-func (d *dispatcher) TakeBurst(scanner *sse.Scanner, buf []byte) (size int, err error) {
-	var room [sse.BurstEvents]sse.SimpleEvent
-	var b sse.Block
-	for {
-		rest := buf[size:]
-		events := scanner.Burst(rest, room[:])
-		if len(events) == 0 {
-			return size, nil
-		}
-		for i := range events {
-			b.ID, b.Type, b.Data = events[i].Fields(rest)
-			if err := d.dispatch(&b); err != nil {
-				return size, err
-			}
-		}
-		size += events[len(events)-1].End
-	}
-}
-
-// dispatch takes a block whose data is joined.
-func (d *dispatcher) dispatch(b *sse.Block) error {
-	if b.ID != nil {
-		d.lastID = d.text.keep(b.ID)
-	}
-	if !b.IsEvent() {
-		return nil
-	}
-	d.at.events++
-	d.at.cursor = d.lastID
-	if cursor, ok := d.trail.Take(d.at.events); ok {
-		d.at.cursor = d.text.keep(cursor)
-	}
-	if !d.yield(Message{Type: d.typeOf(b), Data: d.text.keep(b.Data), Cursor: d.at.cursor}, nil) {
-		return errLoopLeft
+		d.reader.take(&sse.Block{Raw: tail.Raw})
+	case whole, string(tail.Data) == sse.Done, d.wrapped != nil && d.wrapped.reporter.handedOver().complete:
+		d.reader.take(&tail)
+	default:
+		return &failure.Problem{Sentinel: ErrNotResumable, Cause: failure.ErrCut}
 	}
 	return nil
 }
 
-func (d *dispatcher) typeOf(b *sse.Block) string {
-	if len(b.Type) == 0 {
-		return "message"
+// setCursors replaces the ids of events whose cursor is something else.
+func (d *dispatcher) setCursors(events []RawMessage) {
+	for i := range events {
+		if cursor, ok := d.trail.Take(d.events + int64(i) + 1); ok {
+			events[i].Cursor = cursor
+			d.reader.cursorFrom = nil // the trail uses its memory again
+		}
 	}
-	if string(b.Type) != d.name {
-		d.name = string(b.Type)
+	if n := len(events); n > 0 {
+		d.events, d.cursor = d.events+int64(n), append(d.cursor[:0], events[n-1].Cursor...)
 	}
-	return d.name
-}
-
-// slabSize is the most memory that a short string keeps alive.
-const slabSize = 2 << 10
-
-// A slab makes many short strings from one allocation, which would otherwise be most of the cost of a small event.
-type slab struct{ text strings.Builder }
-
-func (s *slab) keep(p []byte) string {
-	if len(p) > slabSize/4 {
-		return string(p)
-	}
-	if s.text.Cap()-s.text.Len() < len(p) {
-		s.text.Reset()
-		s.text.Grow(slabSize)
-	}
-	from := s.text.Len()
-	s.text.Write(p)
-	return s.text.String()[from:]
 }

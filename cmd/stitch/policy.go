@@ -6,6 +6,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -29,14 +30,10 @@ func makeEndless(p *transport.Policy) {
 
 // addPaceFlags adds the flags for what the user decides.
 func addPaceFlags(flags *pflag.FlagSet, p *transport.Policy) {
-	flags.Func("delay", "wait this `time` before the first attempt (default 3s, or the API's or the server's own)", func(s string) (err error) {
-		p.Delay, err = parseDuration(s)
-		p.Delay = cmp.Or(p.Delay, -1)
-		return err
-	})
+	flags.Func("delay", "wait this `time` before the first attempt (default at once, unless the server names a time)", setDurationOrNone(&p.Delay))
 	flags.Func("max-backoff", "the longest `time` that the doubling wait grows to (default 30s)", setDuration(&p.MaxBackoff))
 	flags.Func("max-wait", "the longest `time` that a server may ask us to wait (default 5m)", setDuration(&p.MaxWait))
-	flags.Func("max-attempts", "give up after `n` attempts in a row without progress, or \"unlimited\" (default 8)", func(s string) error {
+	flags.Func("max-attempts", "give up after `n` attempts in a row without progress, or \"unlimited\" (default about 3m of them)", func(s string) error {
 		if strings.EqualFold(strings.TrimSpace(s), "unlimited") {
 			p.MaxAttempts = math.MaxInt
 			return nil
@@ -48,11 +45,20 @@ func addPaceFlags(flags *pflag.FlagSet, p *transport.Policy) {
 		p.MaxAttempts = cmp.Or(int(n), -1)
 		return nil
 	})
-	flags.Func("idle-timeout", "take silence for this `time` as a drop (default off)", setOptionalDuration(&p.IdleTimeout))
+	flags.Func("idle-timeout", "take silence for this `time` as a drop, or never with 0 (default learned from heartbeats)", setDurationOrNone(&p.IdleTimeout))
 	flags.Func("event-timeout", "take this `time` with no event as a drop, even with heartbeats (default off)", setOptionalDuration(&p.EventTimeout))
 	flags.Func("max-event-size", "the largest event, in `bytes` (default 64M)", setSize(&p.MaxEventSize))
 	flags.Func("no-content", "the `action` for a 204 on a reconnect: stop, retry or fail (default stop)", setChoice(&p.NoContent,
 		map[string]transport.NoContentAction{"stop": transport.NoContentStop, "retry": transport.NoContentRetry, "fail": transport.NoContentFail}))
+}
+
+// setDurationOrNone is for a field whose zero means its default, and which is negative for none.
+func setDurationOrNone(field *time.Duration) func(string) error {
+	return func(text string) error {
+		d, err := parseDuration(text)
+		*field = cmp.Or(d, -1)
+		return err
+	}
 }
 
 // addRuleFlags adds the flags for what is true of an API that no protocol claims.

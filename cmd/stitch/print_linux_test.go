@@ -14,10 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/cmd/stitch/internal/pipe"
 	"github.com/stitch/stitch/internal/testsupport/killtest"
 	"github.com/stitch/stitch/ssetest"
-	"github.com/stitch/stitch/transport"
 )
 
 func TestAKilledPipelineSkipsNothing(t *testing.T) {
@@ -93,16 +91,4 @@ func TestPrintingToAFileRepeatsNothing(t *testing.T) {
 	}
 	printed, _ := os.ReadFile(out.Name())
 	assert.Equal(t, "event 1\nevent 2\n", string(printed))
-}
-
-func TestWhereEventsEndInRawText(t *testing.T) {
-	two := []transport.Message{{Cursor: "1"}, {Cursor: "2"}}
-	for raw, want := range map[string][]pipe.Event{
-		"data: a\n\n: c\ndata: b\n\n: c\n": {{End: 9, Cursor: "1"}, {End: 22, Cursor: "2"}},
-		"{}\n\n{}\r\n":                     {{End: 3, Cursor: "1"}, {End: 8, Cursor: "2"}},
-		"ta: a\n\ndata: b\n\n":             {{End: 16, Cursor: "2"}},
-		" \n{}\n{}":                        {{End: 9, Cursor: "2"}},
-	} {
-		assert.Equal(t, want, appendRawEvents(nil, []byte(raw), two), "%q", raw)
-	}
 }

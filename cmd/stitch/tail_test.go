@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -219,6 +220,7 @@ func TestTypedFilesThatCannotBeMeant(t *testing.T) {
 	server := start(t, ssetest.Script{Events: ssetest.Numbered(1)})
 	for _, tc := range []struct{ flag, content, says string }{
 		{"-d", "{\r\n \"a\": 1,\r\n}\r\n", "not valid JSON at line 3: it has a trailing comma"},
+		{"-d", "// a note\n{}", "not valid JSON at line 1"},
 		{"-d", " [1,]", "trailing comma"},
 		{"-d", "{'key': 'secret'}", "not valid JSON at line 1: invalid character"},
 		{"-d", `{"a":1,`, "unexpected end"},
@@ -244,12 +246,12 @@ func TestJSONHasTheCursorAsItsID(t *testing.T) {
 
 func TestJSONIsWhatTheStandardLibraryWrites(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	pieces := []string{"plain text", "a", " ", `"`, `\`, "é", "\u2028", "\u2029", "\uFFFD", "😀", "<&>"}
+	pieces := []string{"plain text", strings.Repeat(`"`, 130), "\n", "a", " ", `"`, `\`, "é", "\u2028", "\u2029", "\uFFFD", "😀", "<&>"}
 	for range 5000 {
 		var text string
 		for range random.IntN(12) {
 			text += pieces[random.IntN(len(pieces))]
-			if random.IntN(3) == 0 {
+			if random.IntN(8) == 0 {
 				text += string([]byte{byte(random.Uint32())})
 			}
 		}
@@ -257,7 +259,7 @@ func TestJSONIsWhatTheStandardLibraryWrites(t *testing.T) {
 		encoder := json.NewEncoder(&want)
 		encoder.SetEscapeHTML(false)
 		require.NoError(t, encoder.Encode(text))
-		require.Equal(t, want.String(), `"`+string(appendEscaped(nil, text))+"\"\n")
+		require.Equal(t, want.String(), `"`+string(appendEscaped(nil, []byte(text)))+"\"\n")
 	}
 }
 
@@ -302,4 +304,47 @@ func TestTerminalFlagsStayBehindTheBuiltInProtocols(t *testing.T) {
 	chat := start(t, ssetest.Script{Events: []ssetest.Event{{Data: `{"choices":[{"delta":{},"finish_reason":"stop"}]}`}, {Data: "[DONE]"}}})
 	assert.Zero(t, stitch("tail", chat.URL+"/v1/chat/completions", "-d", "{}", "--terminal-type", "fin").code)
 	assert.Equal(t, exitPartial, stitch("tail", chat.URL+"/other", "-d", "{}", "--terminal-type", "fin").code)
+}
+
+func TestTailReadsJSONLines(t *testing.T) {
+	const raw = `{"seq":1}` + "\r\n" + `{"seq":2}` + "\r\n" + `{"seq":3}` + "\r\n" + `{"seq":4}` + "\r\n"
+	for _, contentType := range []string{"application/json", "application/x-ndjson", "application/jsonl"} {
+		name := file(t, "")
+		server := start(t, lines(contentType, ssetest.Exclusive, ssetest.Fault{Cut: ssetest.Destroy, At: 15}))
+		assert.Equal(t, result{out: raw}, stitch(append([]string{"tail", "-s", server.URL, "--feed", "--delay", "0", "--checkpoint", name}, bySeq...)...))
+		saved, _ := os.ReadFile(name)
+		assert.Equal(t, "4\n", string(saved))
+	}
+
+	url := start(t, lines("application/x-ndjson", ssetest.Inclusive)).URL
+	assert.Equal(t, result{out: `{"id":"4","event":"message","data":"{\"seq\":4}"}` + "\n"},
+		stitch(append([]string{"tail", url, "--format", "json", "--on-close", "end", "--checkpoint", file(t, "3")}, bySeq...)...))
+	assert.Equal(t, result{out: strings.ReplaceAll(raw, "\r", "")}, stitch("tail", url, "--format", "data"))
+
+	r := stitch(append([]string{"tail", url, "--feed", "--format", "data", "--expired-json", "seq=2"}, bySeq...)...)
+	assert.Equal(t, result{code: exitPartial, out: `{"seq":1}` + "\n", err: r.err}, r)
+	assert.Contains(t, r.err, "expired")
+
+	r = stitch("tail", start(t, lines("application/x-ndjson", 0, ssetest.Fault{Cut: ssetest.End, At: 15})).URL)
+	assert.Equal(t, result{code: exitPartial, out: `{"seq":1}` + "\r\n", err: r.err}, r)
+}
+
+func TestTailPrintsNoHalfEvent(t *testing.T) {
+	for _, cut := range []ssetest.Cut{ssetest.Destroy, ssetest.End} {
+		server := start(t, ssetest.Script{Events: ssetest.Numbered(2), Faults: []ssetest.Fault{{Cut: cut, At: 35}}})
+		r := stitch("tail", server.URL, "-d", "x")
+		assert.Equal(t, result{code: exitPartial, out: "id: 1\ndata: event 1\n\n", err: r.err}, r)
+	}
+}
+
+func TestTheFlagsLeaveWaitsAndSilenceToTheLibrary(t *testing.T) {
+	parsed := func(args ...string) transport.Policy {
+		flags, policy := pflag.NewFlagSet("", pflag.ContinueOnError), new(transport.Policy)
+		addPaceFlags(flags, policy)
+		require.NoError(t, flags.Parse(args))
+		return *policy
+	}
+	assert.Zero(t, parsed())
+	assert.Equal(t, transport.Policy{Delay: -1, MaxAttempts: -1, IdleTimeout: -1, MaxBackoff: 1, MaxWait: 1},
+		parsed("--delay=0", "--max-attempts=0", "--idle-timeout=0", "--event-timeout=0", "--max-backoff=0", "--max-wait=0"))
 }

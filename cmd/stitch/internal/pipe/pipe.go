@@ -8,11 +8,14 @@
 package pipe
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/stitch/stitch/transport"
 )
 
 // ErrUnsupported is for an output that has a reader, and does not tell how far that has come.
@@ -23,14 +26,16 @@ const (
 	// A slow reader gets them singly, so that a restart repeats only one or two.
 	stepTime  = 10 * time.Millisecond
 	maxWindow = 1024
+	// A batch of this many events is taken to have another behind it.
+	backlog = 64
 	// The system gives no sign when a pipe is empty, so it is asked at intervals between these.
 	firstPause, longestPause = 50 * time.Microsecond, 20 * time.Millisecond
 )
 
-// An Event is the end of an event in the output, and its cursor.
-type Event struct {
-	End    int64
-	Cursor string
+// A mark says that a reader which has handled the output up to end has reached cursor.
+type mark struct {
+	end    int64
+	cursor string
 }
 
 // A Writer is not safe for concurrent use.
@@ -39,8 +44,9 @@ type Writer struct {
 	file *os.File
 	save func(cursor string) error
 
-	written, taken int64   // bytes; taken is as last seen
-	unhandled      []Event // in order
+	written, taken int64  // bytes; taken is as last seen
+	unhandled      []mark // in order
+	last           []byte // the last event, while it is not written
 	handled        string
 	unsaved        bool
 	window         int // events to a write
@@ -63,22 +69,54 @@ func New(ctx context.Context, f *os.File, save func(cursor string) error) (*Writ
 	return &Writer{ctx: ctx, file: f, save: save, window: 1}, nil
 }
 
-// Write writes text, in which events end at the given offsets. If the reader is gone it returns EPIPE.
-func (w *Writer) Write(text []byte, events []Event) error {
-	start := w.written
-	for _, e := range events {
-		w.unhandled = append(w.unhandled, Event{start + e.End, e.Cursor})
+// Write writes text, in which each of events has its End. If the reader is gone it returns EPIPE.
+func (w *Writer) Write(text []byte, events []transport.RawMessage) error {
+	if err := w.release(false); err != nil {
+		return err
 	}
-	for len(events) > 1 {
-		// The last event goes alone, since only a later read shows that those before it are handled.
-		n := min(w.window, len(events)-1)
-		end := min(events[n-1].End, int64(len(text)))
-		if err := w.step(text[w.written-start:end], w.window < maxWindow); err != nil {
+	from := 0
+	for rest := events; len(rest) > 1; {
+		n := min(w.window, len(rest)-1)
+		last := &rest[n-1]
+		w.mark(text[from:last.End], last.Cursor)
+		if err := w.step(text[from:last.End], w.window < maxWindow); err != nil {
 			return err
 		}
-		events = events[n:]
+		from, rest = last.End, rest[n:]
 	}
-	return w.step(text[w.written-start:], true)
+	// Only a later read shows that an event is handled. So the last one goes alone, into an
+	// empty pipe, and is then the only one in doubt if no more come. In a backlog more are
+	// about to, and it waits for them, or for the Settle that its new cursor will bring.
+	n := len(events)
+	w.last = append(w.last, text[from:]...)
+	if n > 0 {
+		w.mark(w.last, events[n-1].Cursor)
+	}
+	if n >= backlog && !bytes.Equal(events[n-1].Cursor, events[n-2].Cursor) {
+		return nil
+	}
+	return w.release(true)
+}
+
+// mark notes the cursor of the piece that is to be written next.
+func (w *Writer) mark(piece, cursor []byte) {
+	end := w.written + int64(len(piece))
+	if !bytes.HasSuffix(piece, []byte("\n")) {
+		end += int64(len("\r\n")) // a whole JSON object is an event, but a reader of lines waits for the line's end
+	}
+	w.unhandled = append(w.unhandled, mark{end, string(cursor)})
+}
+
+// Flush writes what Write has kept back. It is for the end of the output.
+func (w *Writer) Flush() error { return w.release(true) }
+
+// release writes the last event, if it is still here.
+func (w *Writer) release(alone bool) error {
+	piece := w.last
+	if w.last = w.last[:0]; len(piece) == 0 {
+		return nil
+	}
+	return w.step(piece, alone || w.window < maxWindow)
 }
 
 // step writes one piece, and fits the window to the reader's pace.
@@ -101,11 +139,14 @@ func (w *Writer) step(piece []byte, whenEmpty bool) error {
 
 // Settle is told the cursor of all that has been written. It waits until the reader has taken that, and saves what is handled.
 func (w *Writer) Settle(cursor string) error {
-	w.unhandled = append(w.unhandled, Event{w.written, cursor})
+	err := w.release(true)
+	if err == nil {
+		w.unhandled = append(w.unhandled, mark{w.written, cursor})
+		err = w.drain()
+	}
 	if w.written == 0 {
 		w.passTo(0)
 	}
-	err := w.drain()
 	if saveErr := w.saveHandled(); saveErr != nil {
 		return saveErr
 	}
@@ -144,11 +185,11 @@ func (w *Writer) drain() error {
 // passTo takes the events that end by this offset to be handled.
 func (w *Writer) passTo(offset int64) {
 	n := 0
-	for n < len(w.unhandled) && w.unhandled[n].End <= offset {
+	for n < len(w.unhandled) && w.unhandled[n].end <= offset {
 		n++
 	}
 	if n > 0 {
-		cursor := w.unhandled[n-1].Cursor
+		cursor := w.unhandled[n-1].cursor
 		w.unsaved = w.unsaved || cursor != w.handled
 		w.handled = cursor
 		w.unhandled = w.unhandled[:copy(w.unhandled, w.unhandled[n:])]
