@@ -2,31 +2,26 @@ package relay
 
 import (
 	"context"
-	"errors"
+	"io"
 	"net/http"
 	"time"
 
-	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/pool"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
-
-var errNoCursor = &failure.Error{
-	What:   errors.New("it dropped with no cursor, and asking again could run it again"),
-	Remedy: failure.AllowGaps,
-}
 
 // Upstream returns the transport for a handler that forwards its request to another
 // server, such as an [net/http/httputil.ReverseProxy] behind a relay. It sends requests
 // through base, which may be nil, under the policy that edit makes, which may be nil too.
 //
 // It resumes the upstream's stream as package transport does, but never asks in a way
-// that could run the work twice: a GET is sent again only after a drop and from a
-// cursor, unless the rules allow gaps or Policy.Rules asks for it. So the policy that
-// edit is given has CloseEnd. It also tells the relay what a handler cannot:
+// that could run the work twice: see [transport.Policy.NoRerun], which it sets. Nor may
+// net/http repeat a GET that breaks before its answer. It also does what a handler cannot:
 //
 //   - After a stop, the request stays open for [Options.StopGrace].
+//   - A stop cancels a background response of OpenAI's, which would go on without its request.
 //   - In a body that only its connection's close ends, half a line is a break.
 //   - [Result.Err] says why the upstream's stream broke.
 func Upstream(base *http.Transport, edit func(*transport.Policy)) http.RoundTripper {
@@ -34,74 +29,13 @@ func Upstream(base *http.Transport, edit func(*transport.Policy)) http.RoundTrip
 	if edit != nil {
 		edit(&policy)
 	}
+	policy.NoRerun = true
 	policy.OnEnd = reportingToRun(policy.OnEnd)
-	forGETs := withoutRepeats(policy)
-	once := sendOnce(base)
-	return newStopping(&upstream{
-		forGETs: &forGETs,
-		gets:    transport.New(watchBodies(once, &forGETs), forGETs),
-		others:  transport.New(watchBodies(once, nil), policy),
-	}, once)
-}
-
-type upstream struct {
-	forGETs      *transport.Policy
-	gets, others http.RoundTripper
-}
-
-func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
-	ctx := r.Context()
-	if r.Method != http.MethodGet {
-		return u.others.RoundTrip(r.WithContext(ctx))
+	if base == nil {
+		base = &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: 90 * time.Second}
 	}
-	if !mayStartAfresh(&u.forGETs.Rules) && !mayStartAfresh(u.forGETs.RulesFor(r)) {
-		ctx = needingCursor(ctx)
-	}
-	return u.gets.RoundTrip(r.WithContext(ctx))
-}
-
-func mayStartAfresh(rules *transport.Rules) bool {
-	return rules.AllowGaps || rules.RetryConnect || rules.Close == transport.CloseReconnect
-}
-
-// needingCursor returns a context under which a stream gives up, where it would ask again with no cursor.
-func needingCursor(parent context.Context) context.Context {
-	ctx, giveUp := context.WithCancelCause(parent) // the parent ends when the handler returns
-	return transport.WithPolicy(ctx, func(p *transport.Policy) {
-		onAttempt := p.OnAttempt
-		p.OnAttempt = func(ctx context.Context, a transport.Attempt) {
-			if a.Cursor == "" {
-				giveUp(errNoCursor)
-			} else if onAttempt != nil {
-				onAttempt(ctx, a)
-			}
-		}
-	})
-}
-
-// withoutRepeats keeps the protocols' rules from sending a GET again after a close. Rules
-// with a Resume ask for the rest of a run instead, and know whether a close can be a drop.
-func withoutRepeats(policy transport.Policy) transport.Policy {
-	given := policy.Protocols
-	policy.Protocols = nil
-	for _, claims := range given {
-		if claims == nil {
-			continue
-		}
-		policy.Protocols = append(policy.Protocols, func(r *http.Request) *transport.Rules {
-			shared := claims(r)
-			if shared == nil || shared.AllowGaps {
-				return shared
-			}
-			rules := *shared
-			rules.RetryConnect = false
-			if rules.Resume == nil {
-				rules.Close = transport.CloseEnd
-			}
-			return &rules
-		})
-	}
-	return policy
+	once := pool.New(base, mayStartStream)
+	return newStopping(transport.New(charging{once}, policy), once)
 }
 
 func reportingToRun(next func(context.Context, transport.Summary)) func(context.Context, transport.Summary) {
@@ -115,14 +49,34 @@ func reportingToRun(next func(context.Context, transport.Summary)) func(context.
 	}
 }
 
-// sendOnce gives a new connection to each request with no body that may be for a
-// stream. When a reused one dies before the answer, net/http repeats such a request.
-func sendOnce(pooled *http.Transport) http.RoundTripper {
-	if pooled == nil {
-		pooled = &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: 90 * time.Second}
+// mayStartStream picks among the requests with no body, which are those that net/http would repeat.
+func mayStartStream(r *http.Request) bool {
+	run := runOf(r.Context())
+	return r.Body == nil && (sse.MayAccept(r.Header) || (run != nil && run.job.forStream))
+}
+
+// charging counts what the transport above it holds back as part of the run's unfinished event.
+type charging struct{ next http.RoundTripper }
+
+func (c charging) RoundTrip(r *http.Request) (*http.Response, error) {
+	resp, err := c.next.RoundTrip(r)
+	// It is the decoded bytes that are held.
+	if run := runOf(r.Context()); err == nil && run != nil && sse.IsStream(resp.StatusCode, resp.Header) && decode.Response(resp) {
+		resp.Body = &chargedBody{ReadCloser: resp.Body, run: run}
 	}
-	return pool.New(pooled, func(r *http.Request) bool {
-		run := runOf(r.Context())
-		return r.Body == nil && (sse.MayAccept(r.Header) || (run != nil && run.job.forStream))
-	})
+	return resp, err
+}
+
+type chargedBody struct {
+	io.ReadCloser
+	run *run
+}
+
+func (b *chargedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if full := b.run.unfinished.Add(int64(n)); full != nil {
+		b.run.fail(storeCause(full))
+		return 0, full
+	}
+	return n, err
 }

@@ -30,6 +30,7 @@ func proxy(ctx context.Context, args []string, c *console) error {
 	flags.Func("drain", "the `time` that open responses get to finish at a stop (default 2s, or 1m with --admin)", setDuration(&s.Drain))
 	addPaceFlags(flags, policy)
 	addRuleFlags(flags, policy)
+	flags.BoolVar(&policy.HoldUntilContent, "hold-until-content", false, "turn a known API's failure before its first word into an error response, which SDKs retry")
 	flags.BoolVar(&policy.Relayed, "relayed", false, "the upstream is a relay: fetch a POST's answer if its connection fails before the headers")
 	flags.BoolVar(&policy.StopOnCancel, "stop-on-cancel", false, "stop a relay's run when its client leaves before the end")
 	if err := s.parse(flags, args, proxyHelp); err != nil {

@@ -159,3 +159,49 @@ func TestProxySendsAKeyedPOSTOnce(t *testing.T) {
 	assert.Equal(t, http.StatusBadGateway, postJSON(t, url+"/run", "{}").StatusCode)
 	assert.EqualValues(t, 1, runs.Load())
 }
+
+const chatChunk = `{"object":"chat.completion.chunk","choices":[{"index":0,"delta":{"content":"Hi"}}]}`
+
+func TestProxyKnowsAnAPIAtAGatewaysOwnPath(t *testing.T) {
+	upstream := start(t, ssetest.Script{Events: []ssetest.Event{{Data: chatChunk}}})
+	_, url := listen(t, "proxy", "--to", upstream.URL)
+	for body, partial := range map[string]bool{`{"stream":true}`: true, `{"question":"an application's own"}`: false} {
+		_, err := io.ReadAll(postJSON(t, url+"/v1/chat", body).Body)
+		assert.Equal(t, partial, err != nil, body)
+		requests := upstream.Requests()
+		assert.Equal(t, body, string(requests[len(requests)-1].Body))
+	}
+}
+
+func TestProxyHoldsUntilContent(t *testing.T) {
+	upstream := start(t, ssetest.Script{Events: []ssetest.Event{{Data: `{"error":{"type":"rate_limit_error","message":"slow down"}}`}}})
+	for flag, status := range map[string]int{"--hold-until-content": 429, "--hold-until-content=false": 200} {
+		server, url := listen(t, "proxy", "--to", upstream.URL, flag)
+		resp := postJSON(t, url+"/v1/chat/completions", `{"stream":true}`)
+		assert.Equal(t, status, resp.StatusCode)
+		assert.Contains(t, readAll(t, resp), "slow down")
+		awaitLog(t, server, "end=failed")
+	}
+}
+
+func TestACompressedStreamResumes(t *testing.T) {
+	for _, command := range []string{"proxy", "relay"} {
+		upstream := start(t, ssetest.Script{Gzip: true, Events: ssetest.Numbered(3), Faults: []ssetest.Fault{{Cut: ssetest.Destroy, At: 60}}})
+		_, url := listen(t, command, "--to", upstream.URL, "--on-close", "end")
+		assert.Equal(t, 3, strings.Count(readAll(t, send(t, "GET", url, "Accept-Encoding", "gzip")), "data: event"), command)
+		requests := upstream.Requests()
+		assert.Len(t, requests, 2, command)
+		assert.Equal(t, "gzip", requests[0].Header.Get("Accept-Encoding"), command)
+	}
+}
+
+func TestAServersTerminalFlagsStayBehindTheBuiltInProtocols(t *testing.T) {
+	upstream := start(t, ssetest.Script{Events: []ssetest.Event{{Data: chatChunk}, {Data: "[DONE]"}}})
+	for _, command := range []string{"proxy", "relay"} {
+		_, url := listen(t, command, "--to", upstream.URL, "--terminal-data", "bye")
+		for path, partial := range map[string]bool{"/v1/chat/completions": false, "/own": true} {
+			_, err := io.ReadAll(postJSON(t, url+path, "{}").Body)
+			assert.Equal(t, partial, err != nil, "%s %s", command, path)
+		}
+	}
+}

@@ -46,7 +46,6 @@ func TestProxyInFrontOfARelay(t *testing.T) {
 		assert.Equal(t, "first second", readAll(t, resp), path)
 		assert.Empty(t, resp.Header.Get("Stitch-Offset"))
 	}
-	assert.Equal(t, "identity", gateway.Requests()[0].Header.Get("Accept-Encoding"))
 
 	send(t, "POST", url+"/slow").Body.Close()
 	assert.Error(t, <-ends, "the run of a client that has left is stopped")

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/ssetest"
 )
@@ -113,4 +114,56 @@ func TestAStopCancelsABackgroundResponse(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheReasonForAFailureReachesTheClient(t *testing.T) {
+	const reason = `{"error":{"message":"out of memory"}}`
+	for _, delimited := range []bool{false, true} {
+		for _, target := range []string{"GET /run", "POST /run", "POST /v1/chat/completions"} {
+			upstream := start(t, ssetest.Script{CloseDelimited: delimited, Events: []ssetest.Event{{Data: `{"choices":[]}`}, {Raw: reason}}})
+			_, url := listen(t, "relay", "--to", upstream.URL)
+			method, path, _ := strings.Cut(target, " ")
+			body, err := io.ReadAll(send(t, method, url+path).Body)
+			assert.Error(t, err, target)
+			assert.Contains(t, string(body), reason, "%s, ended by its close: %v", target, delimited)
+			assert.Len(t, upstream.Requests(), 1, target)
+		}
+	}
+}
+
+func TestWhatIsOnlyLabelledAnEventStreamPasses(t *testing.T) {
+	for _, pieces := range [][2]string{{"Hel", "lo"}, {"{\"n\":1}\n", "{\"n\":2}\n"}} {
+		for _, target := range []string{"GET /run", "POST /run", "POST /v1/chat/completions"} {
+			proceed := make(chan struct{})
+			upstream := start(t, ssetest.Script{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set("Content-Type", "text/event-stream")
+				io.WriteString(w, pieces[0])
+				w.(http.Flusher).Flush()
+				select {
+				case <-proceed:
+					io.WriteString(w, pieces[1])
+				case <-r.Context().Done():
+				}
+			})})
+			server, url := listen(t, "relay", "--to", upstream.URL, "--log-level", "info", "--max-silence", "10s")
+			method, path, _ := strings.Cut(target, " ")
+			resp := send(t, method, url+path)
+			first := make([]byte, len(pieces[0]))
+			_, err := io.ReadFull(resp.Body, first)
+			require.NoError(t, err, "%s: %q", target, pieces)
+			close(proceed)
+			assert.Equal(t, pieces, [2]string{string(first), readAll(t, resp)}, target)
+			awaitLog(t, server, "end=complete")
+			assert.Len(t, upstream.Requests(), 1, target)
+		}
+	}
+}
+
+func TestACodingThatDoesNotExistIsNone(t *testing.T) {
+	none := http.Header{"Content-Encoding": {"none"}}
+	upstream := start(t, ssetest.Script{Events: ssetest.Numbered(3), Faults: []ssetest.Fault{{Cut: ssetest.Destroy, At: 30, Header: none}, {Header: none}}})
+	_, url := listen(t, "relay", "--to", upstream.URL)
+	resp := send(t, "GET", url)
+	assert.NotEmpty(t, resp.Header.Get("Content-Location"))
+	assert.Equal(t, 3, strings.Count(readAll(t, resp), "data: "))
 }

@@ -29,8 +29,6 @@ func NewBudget(storeLimit int64) *Budget { return &Budget{limit: storeLimit / 3}
 // Unfinished is one run's part of the budget.
 type Unfinished struct {
 	Budget *Budget
-	// HeldTwice is set for a run that keeps a second copy of each event.
-	HeldTwice atomic.Bool
 
 	mu      sync.Mutex
 	size    int64
@@ -62,9 +60,6 @@ func (u *Unfinished) resize(size int64) error {
 		return nil
 	}
 	cost := size - smallEvent
-	if u.HeldTwice.Load() {
-		cost *= 2
-	}
 	if b.exempt.Load() == u || u.charge(cost) {
 		return nil
 	}

@@ -23,12 +23,3 @@ func TestOneUnfinishedEventAtATimeIsExempt(t *testing.T) {
 	assert.Zero(t, budget.used.Load())
 	assert.Nil(t, budget.exempt.Load())
 }
-
-func TestAnEventThatIsHeldTwiceCountsTwice(t *testing.T) {
-	event := &Unfinished{Budget: &Budget{limit: 100}}
-	event.HeldTwice.Store(true)
-	require.NoError(t, event.Set(smallEvent))
-	assert.Zero(t, event.Budget.used.Load())
-	require.NoError(t, event.Add(10))
-	assert.EqualValues(t, 20, event.Budget.used.Load())
-}

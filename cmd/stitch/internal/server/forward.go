@@ -24,9 +24,6 @@ import (
 // A forwarder passes requests to the upstream, and reports on that hop.
 type forwarder struct {
 	server *server
-	// mayStream says where to ask for no compression, since a compressed stream cannot be resumed.
-	// Nil means nowhere.
-	mayStream func(*http.Request) bool
 	// logID returns the id that joins the log lines of a request's stream.
 	logID      func(context.Context) string
 	logHeaders []string
@@ -84,9 +81,6 @@ func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 	}
 	if f.preserveHost {
 		r.Out.Host = r.In.Host
-	}
-	if f.mayStream != nil && f.mayStream(r.Out) {
-		r.Out.Header.Set("Accept-Encoding", "identity")
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/pool"
-	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/wire"
 	"github.com/stitch/stitch/transport"
 )
@@ -18,15 +17,8 @@ import (
 // Proxy serves a reverse proxy whose streams resume, until ctx ends or SIGTERM comes.
 func Proxy(ctx context.Context, c Config, policy transport.Policy) error {
 	s := newServer(c)
-	forward := forwarder{
-		server: s,
-		mayStream: func(r *http.Request) bool {
-			// A relay may store an answer of any type.
-			return policy.Relayed || sse.MayAccept(r.Header) || policy.RulesFor(r) != &policy.Rules
-		},
-		logID: func(ctx context.Context) string { return exchangeOf(ctx).id },
-	}
-	s.metrics.expectEnds(endComplete, endPartial, endLeft)
+	forward := forwarder{server: s, logID: func(ctx context.Context) string { return exchangeOf(ctx).id }}
+	s.metrics.expectEnds(endComplete, endPartial, endFailed, endLeft)
 	policy.OnAttempt = forward.attempt
 	policy.OnConnect = forward.connected
 	policy.OnEnd = func(ctx context.Context, summary transport.Summary) { reportProxyEnd(ctx, s, summary) }
@@ -75,6 +67,9 @@ func reportProxyEnd(ctx context.Context, s *server, summary transport.Summary) {
 	if partial, ok := errors.AsType[*transport.Error](summary.Err); ok {
 		end, level = endPartial, slog.LevelWarn
 		attrs = append(attrs, slog.Any("cause", partial.Err))
+	} else if summary.Failure != "" {
+		end, level = endFailed, slog.LevelWarn
+		attrs = append(attrs, slog.String("cause", summary.Failure))
 	} else if summary.Err != nil {
 		end = endLeft
 	}

@@ -98,7 +98,6 @@ func (c *RelayConfig) protocols() []transport.Protocol {
 
 // upstream returns the relay's handler.
 func (c *RelayConfig) upstream(forward forwarder) http.Handler {
-	forward.mayStream = func(*http.Request) bool { return true }
 	policy := c.Policy
 	policy.OnAttempt = forward.attempt
 	policy.OnConnect = forward.connected
