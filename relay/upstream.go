@@ -4,10 +4,13 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
+	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/pool"
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
@@ -31,11 +34,44 @@ func Upstream(base *http.Transport, edit func(*transport.Policy)) http.RoundTrip
 	}
 	policy.NoRerun = true
 	policy.OnEnd = reportingToRun(policy.OnEnd)
+	if !policy.HoldUntilContent && !completion.DescribesAPI(&policy.Rules) {
+		policy.Protocols = slices.Concat([]transport.Protocol{leftToRelay(policy)}, policy.Protocols)
+	}
 	if base == nil {
 		base = &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: 90 * time.Second}
 	}
 	once := pool.New(base, mayStartStream)
 	return newStopping(transport.New(charging{once}, policy), once)
+}
+
+// leftToRelay claims the event streams that the policy could only judge, and that the relay
+// judges by the same API's rules. Reading each event's JSON once more would cost half as much again.
+func leftToRelay(policy transport.Policy) transport.Protocol {
+	own := completion.NewCatalog(completion.Config{Protocols: policy.Protocols, NoBuiltins: policy.NoBuiltinProtocols})
+	return func(r *http.Request) *transport.Rules {
+		run := runOf(r.Context())
+		if run == nil || run.job.unowned || r.Method != http.MethodPost || !request.IsForwarded(r) {
+			return nil
+		}
+		rules, known := own.Offer(r, nil).Hinted()
+		if !known || rules.Name == "" || rules.MediaType != "" || rules.Resume != nil || rules.Resend || rules.Heartbeat != nil {
+			return nil
+		}
+		if relays, _ := run.catalog.Offer(run.job.request, nil).Hinted(); relays.Name != rules.Name {
+			return nil
+		}
+		// The relay judges a body that has an event stream's label, and events in it.
+		var labelled bool
+		return &transport.Rules{
+			Name:  rules.Name,
+			Close: transport.CloseEnd,
+			RecognizeHeader: func(h http.Header) bool {
+				labelled = sse.IsStream(http.StatusOK, h)
+				return false
+			},
+			Recognize: func(transport.Event) bool { return labelled },
+		}
+	}
 }
 
 func reportingToRun(next func(context.Context, transport.Summary)) func(context.Context, transport.Summary) {
