@@ -33,6 +33,12 @@ type job struct {
 // findable reports whether a client that got no headers can still come back to the run.
 func (j *job) findable() bool { return j.spec.Chosen || j.spec.Key != "" || j.spec.Name != "" }
 
+// pointsToAPI reports whether a request, by itself, is for an API that has a protocol of its own.
+func pointsToAPI(offer completion.Offer) bool {
+	rules, byProtocol := offer.Hinted()
+	return byProtocol && rules.Name != ""
+}
+
 // offer asks the protocols when it is first called, which most requests that are no streams never need.
 func (j *job) offer(catalog *completion.Catalog) completion.Offer {
 	if j.offered == nil {
@@ -41,16 +47,10 @@ func (j *job) offer(catalog *completion.Catalog) completion.Offer {
 	return *j.offered
 }
 
-// isKnownAPI reports whether the request itself points to an API that has a protocol.
-func (j *job) isKnownAPI(catalog *completion.Catalog) bool {
-	rules, byProtocol := j.offer(catalog).Hinted()
-	return byProtocol && rules.Name != ""
-}
-
 // An examiner asks the functions in Options about new requests.
 type examiner struct {
 	options *Options
-	catalog *completion.Catalog
+	apis    *completion.Catalog // without Options.Terminal, which would hide the built-in ones
 	chat    aisdk.Routes
 }
 
@@ -96,7 +96,7 @@ func (e examiner) examine(r *http.Request, body *upload.Body, chosenID bool) (jo
 	}
 	j.picked = r.Method != http.MethodHead && says(o.Answers)
 	// A client that chose the id comes back for its answer. If that were not kept, its SDK would pay again.
-	j.anyAnswer = j.picked || (chosenID && r.Method == http.MethodPost && j.isKnownAPI(e.catalog))
+	j.anyAnswer = j.picked || (chosenID && r.Method == http.MethodPost && pointsToAPI(e.apis.Offer(j.request, nil)))
 	callsModel := outline.AsksForStream(j.outline) || asksGoogleForStream(r)
 	j.forStream = j.findable() || isTurn || j.anyAnswer || callsModel || sse.Accepts(r.Header) || says(o.ExpectStream)
 	// With any of these a stopped stream can be complete, so the run must decide. Others are partial at once.

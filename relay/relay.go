@@ -37,9 +37,10 @@ func New(next http.Handler, o Options) *Relay {
 	log := newLogger(options)
 	origins := send.NewOrigins(o.AllowOrigins)
 	chat := aisdk.NewRoutes(o.AISDK.Path)
-	catalog := completion.NewCatalog(completion.Config{
-		Protocols: o.Protocols, Rules: &protocol.Rules{Terminal: o.Terminal}, NoBuiltins: o.NoBuiltinProtocols,
-	})
+	protocols := completion.Config{Protocols: o.Protocols, NoBuiltins: o.NoBuiltinProtocols}
+	apis := completion.NewCatalog(protocols)
+	protocols.Rules = &protocol.Rules{Terminal: o.Terminal}
+	catalog := completion.NewCatalog(protocols)
 
 	rl := &Relay{next: next, store: backend, runs: newRunSet(), lost: watchLostRuns(backend, o.OnLost, log)}
 	rl.bodies = upload.NewBudget(options.MaxRequestMemory, o.Owner != nil || o.Authenticate != nil)
@@ -51,7 +52,7 @@ func New(next http.Handler, o Options) *Relay {
 	rl.names = &names{finder: rl.finder}
 	rl.starter = &starter{
 		shared:   &shared{options: options, store: backend, catalog: catalog, eventBudget: capture.NewBudget(backend.Stats().Limit), log: log},
-		examiner: examiner{options: options, catalog: catalog, chat: chat},
+		examiner: examiner{options: options, apis: apis, chat: chat},
 		next:     next, runs: rl.runs, bodies: rl.bodies, finder: rl.finder, sender: rl.sender, refuser: rl.refuser,
 	}
 	return rl

@@ -235,19 +235,26 @@ func (w *response) setStatus(status int) {
 	case !codings.Known():
 		w.run.log.warn(w.run.ctx, "relay: a stream will not resume", errUnknownCoding)
 	default:
-		w.held = w.header.Clone()
-		if !codings.None() || !(lacksType(w.held) || (isEvents && job.picked && job.turn.IsLast == nil)) {
-			w.release(nil)
-		} else if isEvents {
-			time.AfterFunc(firstByteWait, func() {
-				w.mu.Lock()
-				defer w.mu.Unlock()
-				w.release(nil)
-			})
-		}
+		w.hold(isEvents, codings)
 		return
 	}
 	w.pass(errNoStream)
+}
+
+// hold takes the header of an answer that is to be stored. It waits only for bytes that may show the answer's type.
+func (w *response) hold(isEvents bool, codings decode.Codings) {
+	w.held = w.header.Clone()
+	switch {
+	case codings.None() && lacksType(w.held):
+	case codings.None() && isEvents && w.run.job.picked:
+		time.AfterFunc(firstByteWait, func() {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			w.release(nil)
+		})
+	default:
+		w.release(nil)
+	}
 }
 
 // showsType reports whether the header need not wait for more than p.

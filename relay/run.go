@@ -102,7 +102,7 @@ func (r *run) begin(patience time.Duration) (takenBy string, err error) {
 	}
 	ctx, cancel := context.WithTimeout(r.writing, patience)
 	defer cancel()
-	r.job.spec.Grace = r.job.spec.Grace || r.job.isKnownAPI(r.catalog)
+	r.job.spec.Grace = r.job.spec.Grace || pointsToAPI(r.job.offer(r.catalog))
 	r.producer, takenBy, err = r.store.Begin(ctx, r.job.spec)
 	if err != nil {
 		return "", cmp.Or(r.writeErr(), storeCause(err))

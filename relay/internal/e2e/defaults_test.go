@@ -95,6 +95,26 @@ func TestTheBuiltinProtocolsJudgeAfterTheUsersOwn(t *testing.T) {
 	}
 }
 
+func TestTheBuiltinProtocolsDelayNoStopAndNoRefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		deaf := make(chan struct{})
+		defer close(deaf)
+		o := relay.Options{Name: func(*http.Request) string { return "chat" }, Overlap: relay.OverlapRefuse}
+		s := serveOnPipes(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "text/event-stream")
+			io.WriteString(w, "data: "+chunk+"\n\n")
+			<-deaf
+		}), o)
+		s.url += "/v1/chat/completions"
+		began, first := time.Now(), s.do("POST", "", "{}", "Api-Key", "k")
+		assert.Equal(t, chunk, first.next())
+		assert.Equal(t, 409, s.do("POST", "", "{}", "Api-Key", "k").StatusCode)
+		assert.Equal(t, 204, s.do("DELETE", first.location(), "", "Api-Key", "k").StatusCode)
+		assert.Equal(t, "⚡", first.rest())
+		assert.Zero(t, time.Since(began))
+	})
+}
+
 func TestGooglesSDKsGetABareStream(t *testing.T) {
 	got := serve(t, newJob().say("a").finish(), relay.Options{}).do("POST", "", "", "X-Goog-Api-Client", "genai-go")
 	assert.Equal(t, "data: a\n\n", got.text())
@@ -226,7 +246,9 @@ func TestAnAnswerThatDiesBeforeItsFirstByteKeepsItsKey(t *testing.T) {
 func TestAChosenIDKeepsAKnownAPIsPlainAnswer(t *testing.T) {
 	for path, stored := range map[string]bool{"/v1/chat/completions": true, "/orders": false} {
 		j := newJob()
-		s := serve(t, j, options(nil))
+		o := options(nil)
+		o.Terminal = protocol.TerminalData("the end of other streams")
+		s := serve(t, j, o)
 		s.url += path
 		s.leaveEarly(j, 1, "{}", choosing...)
 		j.steps <- func(w http.ResponseWriter) { w.Header().Set("Content-Type", "application/json") }

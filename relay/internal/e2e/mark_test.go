@@ -81,3 +81,31 @@ func TestAHeaderSetBeforeEarlyHintsIsStored(t *testing.T) {
 	s := serve(t, j.say("a").finish(), options(nil))
 	assert.Equal(t, "m", s.do("GET", s.do("POST", "", "").location(), "").Header.Get("X-Model"))
 }
+
+func TestAResumeMayBeAheadOfTheStore(t *testing.T) {
+	withTwoInstances(t, func(t *testing.T, near, far relay.Options) {
+		j := newJob().say("a")
+		first, away := serve(t, j, near).do("POST", "", ""), serve(t, nil, far)
+		ahead, tooFar := away.do("GET", first.location()+"&stitch_after=2", ""), away.do("GET", first.location()+"&stitch_after=9", "")
+		j.say("b").say("c")
+		assert.Equal(t, "c", ahead.next())
+
+		assert.Equal(t, 204, away.do("DELETE", first.location(), "").StatusCode)
+		assert.Equal(t, "⚡", tooFar.rest())
+		late := away.do("GET", first.location()+"&stitch_after=9", "")
+		assert.Equal(t, 410, late.StatusCode)
+		assert.Equal(t, first.id("9"), late.Header.Get("Stitch-Cursor"))
+		assert.Equal(t, "stopped", late.Header.Get("Stitch-Outcome"))
+	})
+}
+
+func TestALargeEventArrivesWholeOnEveryInstance(t *testing.T) {
+	withTwoInstances(t, func(t *testing.T, near, far relay.Options) {
+		large := strings.Repeat("0123456789", 300<<10)
+		first := serve(t, newJob().say(large).say("b").say(large).finish(), near).do("POST", "", "")
+		for _, got := range []*reply{first, serve(t, nil, far).do("GET", first.location(), "")} {
+			text := strings.ReplaceAll(got.wire(), large, "L")
+			assert.Regexp(t, `^id: S.0\nretry: 250\ndata: L\nid: S.1\n\ndata: b\nid: S.2\n\n(id: S.2\n)?data: L\nid: S.3\n\n:end S.3\n∎$`, text[:min(len(text), 500)])
+		}
+	})
+}
