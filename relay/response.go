@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -273,7 +274,7 @@ func (w *response) release(next []byte) {
 	}
 	first := next
 	if w.opening != nil {
-		first = append(w.opening, next...)
+		first = slices.Concat(w.opening, next)
 	}
 	w.stream(w.held, first)
 	if w.opening != nil {
