@@ -13,14 +13,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/testsupport/program"
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
 
 // short is the README's policy, but for its waits.
 func short() transport.Policy {
-	return transport.Policy{Protocols: protocol.All(), Delay: time.Millisecond, MaxBackoff: 20 * time.Millisecond}
+	return transport.Policy{Delay: time.Millisecond, MaxBackoff: 20 * time.Millisecond}
 }
 
 func stitched(c *http.Client) *http.Client { return transport.Wrap(c, short()) }

@@ -227,6 +227,7 @@ func TestGooglesSDKReadsABareStreamAtEveryCut(t *testing.T) {
 		for _, text := range []string{"a", "a", "b"} {
 			fmt.Fprintf(w, `data: {"candidates":[{"content":{"parts":[{"text":%q}]}}]}`+"\r\n\r\n", text)
 		}
+		io.WriteString(w, `data: {"candidates":[{"finishReason":"STOP"}]}`+"\r\n\r\n")
 	})
 	rl := relay.New(gemini, relay.Options{Bare: func(r *http.Request) bool { return r.Header.Get("X-Goog-Api-Client") != "" }})
 	for _, cut := range []ssetest.Cut{ssetest.Destroy, ssetest.End} {

@@ -144,9 +144,11 @@ func TestGoSSEReplayingItsBuffer(t *testing.T) {
 	defer feed.Shutdown(context.Background())
 	server := httptest.NewServer(feed)
 	defer server.Close()
+	published := 0
 	publish := func() {
 		m := &gosse.Message{}
-		m.AppendData("x")
+		m.AppendData(fmt.Sprint("event ", published))
+		published++
 		require.NoError(t, feed.Publish(m))
 	}
 	publish()
@@ -167,7 +169,7 @@ func TestGoSSEReplayingItsBuffer(t *testing.T) {
 	publish()
 	expect := func(ids ...int) {
 		for _, id := range ids {
-			want := fmt.Sprintf("id: %d\ndata: x\n\n", id)
+			want := fmt.Sprintf("id: %[1]d\ndata: event %[1]d\n\n", id)
 			got := make([]byte, len(want))
 			_, err := io.ReadFull(resp.Body, got)
 			require.NoError(t, err)

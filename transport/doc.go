@@ -1,25 +1,25 @@
 // Package transport provides an [http.RoundTripper] that keeps a Server-Sent
 // Events stream going when its connection drops.
 //
-//	client := transport.Wrap(http.DefaultClient, transport.Policy{Protocols: protocol.All()})
+//	client := transport.Wrap(nil, transport.Policy{})
 //
 // The code that reads the response body does not change. It gets the same events
 // with a drop as without one, or an [*Error] that says the stream is partial.
 //
-// To follow a feed, also across your own restarts, use [Feed] and [Events].
+// To follow a feed, also across your own restarts, use package feed, or [Feed] and [Events].
 //
 // # The model
 //
-// A 200 response of type text/event-stream gets a new Body; every other response
-// is left alone. That body hands over the server's own bytes, one whole event after
-// another. When the connection ends too soon, Read waits, asks the server for the
-// rest, leaves out what the server sends twice, and goes on. If there is no safe
-// way to ask, as for most POSTs, Read returns an [*Error].
+// A response that is an event stream gets a new Body, as does one of JSON lines from an
+// API that Stitch knows. Others are left alone. That body hands over the server's own
+// bytes, one whole event after another. When the connection ends too soon, Read asks the
+// server for the rest, leaves out what the server sends twice, and goes on. If there is
+// no safe way to ask, as for most POSTs, Read returns an [*Error].
 //
 // A [Policy] holds what you decide: waits, limits and hooks. [Rules] hold what is
 // true of an API: where its cursor is, how it ends, and how to ask for the rest. A
-// [Protocol] picks the rules for a request, and package protocol has those of
-// well-known APIs. With neither, a stream is standard SSE.
+// [Protocol] picks the rules for a request. Those of well-known APIs, from package
+// protocol, are built in; any other stream is standard SSE.
 //
 // # Terms
 //
@@ -38,15 +38,14 @@
 // # Surprises
 //
 // SSE has no mark for the end. So a GET whose events have ids is probed once when
-// it closes: it ends one delay and one request later than without Stitch, and a
+// it closes: it ends up to a second and one request later than without Stitch, and a
 // server that ignores Last-Event-ID does its work again. Rules.Terminal or
 // [CloseEnd] turns that off. A feed that must never end wants [Feed].
 //
 // A clean cut can be told from the end only if the API has a terminal event and
 // Stitch knows of it. Summary.Presumed says when it could not.
 //
-// A silent connection is not noticed unless you set Policy.IdleTimeout. The request's
-// context and http.Client.Timeout bound the whole stream, reconnects included.
+// The request's context and http.Client.Timeout bound the whole stream, reconnects included.
 //
 // Reconnects happen below the http.Client. Middleware that must see each of them,
 // such as one that adds a token, goes below Stitch; or use Policy.Prepare.

@@ -116,6 +116,9 @@ func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 		return frame.Drop, nil
 	}
 	if b.Kind == sse.Text {
+		if s.greeting.awaited > 0 {
+			return frame.Drop, errOtherGreeting
+		}
 		s.counts.Text++
 		s.greeting.over = true
 	}

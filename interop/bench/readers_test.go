@@ -12,7 +12,6 @@ import (
 	r3labs "github.com/r3labs/sse/v2"
 	gosse "github.com/tmaxmax/go-sse"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -38,7 +37,7 @@ var (
 )
 
 // policy is the README's, but that a close ends the stream, so that no run includes a probe's delay.
-var policy = transport.Policy{Protocols: protocol.All(), Rules: transport.Rules{Close: transport.CloseEnd}}
+var policy = transport.Policy{Rules: transport.Rules{Close: transport.CloseEnd}}
 
 func body(stitched bool, consume func(*http.Response) (int, error)) func(*http.Client, string) (int, error) {
 	return func(client *http.Client, url string) (int, error) {

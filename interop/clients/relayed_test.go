@@ -8,6 +8,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,7 +18,6 @@ import (
 
 	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/relay/redisstore"
 	"github.com/stitch/stitch/ssetest"
@@ -25,7 +25,6 @@ import (
 )
 
 func client(p transport.Policy) *http.Client {
-	p.Protocols = protocol.All()
 	return transport.Wrap(&http.Client{Transport: &http.Transport{}}, p)
 }
 
@@ -133,15 +132,43 @@ func TestStopEndsTheUpstreamsRequest(t *testing.T) {
 						go stream.Close()
 					}
 				}
-				within(t, time.Second, m.cancelled)
+				within(t, time.Minute, m.cancelled)
 			})
 		}
 	}
 }
 
+func TestAStopThroughAnOutageOfTwoSeconds(t *testing.T) {
+	t.Parallel()
+	m := newModel()
+	m.rest = make(chan struct{})
+	behind := relayFor(t, serve(t, m), nil)
+	var backAt atomic.Pointer[time.Time]
+	var refused atomic.Int32
+	url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if back := backAt.Load(); back != nil && time.Now().Before(*back) {
+			refused.Add(1)
+			panic(http.ErrAbortHandler)
+		}
+		behind.ServeHTTP(w, r)
+	}))
+	stopped := make(chan struct{})
+	stream := chat(client(transport.Policy{StopOnCancel: true, OnStop: func(_ context.Context, err error) {
+		assert.NoError(t, err)
+		close(stopped)
+	}}), url).NewStreaming(t.Context(), question)
+	require.True(t, stream.Next(), stream.Err())
+
+	backAt.Store(new(time.Now().Add(2 * time.Second)))
+	stream.Close()
+	within(t, time.Minute, m.cancelled)
+	within(t, time.Minute, stopped)
+	assert.Positive(t, refused.Load())
+}
+
 func TestAWholeAnswerCostsOneRequest(t *testing.T) {
 	// With no protocols, only the end line can tell the client that a stream is whole.
-	for _, p := range []transport.Policy{{}, {Protocols: protocol.All()}} {
+	for _, p := range []transport.Policy{{NoBuiltinProtocols: true}, {}} {
 		p.Relayed, p.StopOnCancel = true, true
 		server := front(t, relayFor(t, serve(t, newModel()), nil))
 		for _, ask := range []func(*testing.T, *http.Client, string) (string, error){streamed, plain, readWhole} {

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/interop/internal/standin"
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/relay"
 	"github.com/stitch/stitch/transport"
 )
@@ -35,7 +34,7 @@ func work(ctx context.Context, llm *openai.ChatCompletionService, jobID string, 
 }
 
 func workersClient() *http.Client {
-	return transport.Wrap(nil, transport.Policy{Protocols: protocol.All(), Relayed: true})
+	return transport.Wrap(nil, transport.Policy{Relayed: true})
 }
 
 var byCredential = relay.Options{Owner: func(r *http.Request) string { return r.Header.Get("Authorization") }}

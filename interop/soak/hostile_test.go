@@ -20,7 +20,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -38,7 +37,7 @@ func readUnderCap(method, url string) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
 	req, _ := http.NewRequestWithContext(ctx, method, url, nil)
-	resp, err := transport.Wrap(nil, transport.Policy{Protocols: protocol.All(), Delay: -1, MaxBackoff: time.Millisecond}).Do(req)
+	resp, err := transport.Wrap(nil, transport.Policy{Delay: -1, MaxBackoff: time.Millisecond}).Do(req)
 	if err != nil {
 		panic(err)
 	}

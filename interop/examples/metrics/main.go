@@ -16,7 +16,6 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
@@ -52,7 +51,7 @@ func run() error {
 	defer server.Close()
 
 	reader := sdk.NewManualReader()
-	policy := transport.Policy{Protocols: protocol.All(), MaxWait: time.Millisecond, Delay: time.Millisecond}
+	policy := transport.Policy{MaxWait: time.Millisecond, Delay: time.Millisecond}
 	if err := instrument(&policy, sdk.NewMeterProvider(sdk.WithReader(reader)).Meter("stitch")); err != nil {
 		return err
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/openai/openai-go/v3/responses"
 
 	"github.com/stitch/stitch/interop/internal/standin"
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
@@ -33,7 +32,7 @@ func run() error {
 
 	client := openai.NewClient(
 		option.WithBaseURL(server.URL+"/v1"), option.WithAPIKey("unused"),
-		option.WithHTTPClient(transport.Wrap(server.Client(), transport.Policy{Protocols: protocol.All()})),
+		option.WithHTTPClient(transport.Wrap(server.Client(), transport.Policy{})),
 	)
 	stream := client.Responses.NewStreaming(context.Background(), responses.ResponseNewParams{
 		Model:      "any",
