@@ -143,14 +143,19 @@ export class EventFramer implements Framer {
       this.raw = !this.place.after && !this.#block && opensRaw(held.subarray(start, end || undefined));
       if (!end || this.overflowed || this.raw) return ready;
 
-      if (isField(held, start, "")) {
+      if (held[start] === COLON) {
         this.ended = isField(held, start, `:end ${formatPlace(this.place)}`);
         if (this.ended) return ready;
         // A heartbeat has no blank line. The caller may have an idle timeout of its own.
         if (ready === start) ready = end;
-      } else if (isField(held, start, "data")) this.#block = isField(held, start + 5, " [DONE]") ? "done" : "event";
-      else if (isField(held, start, "event")) this.#block = "event";
-      else if (isField(held, start, "id")) this.#block ??= "id";
+      } else if (isField(held, start, "data")) {
+        const value = start + "data:".length;
+        this.#block = isField(held, value, " [DONE]") || isField(held, value, "[DONE]") ? "done" : "event";
+      } else if (isField(held, start, "event")) {
+        this.#block = "event";
+      } else if (isField(held, start, "id")) {
+        this.#block ??= "id";
+      }
     }
   }
 
@@ -170,7 +175,7 @@ export class EventFramer implements Framer {
     let end = bytes.length;
     while (end > 0 && (bytes[end - 1] !== LF || bytes[end - 2] !== LF)) end--;
     // The line before the id must be at hand too, since it may be [DONE].
-    const last = end > lookBack ? /(\ndata: \[DONE])?\nid: (.*)\.(\d+)\n\n$/.exec(textOf(bytes.subarray(end - lookBack, end))) : null;
+    const last = end > lookBack ? /(\ndata: ?\[DONE])?\nid: (.*)\.(\d+)\n\n$/.exec(textOf(bytes.subarray(end - lookBack, end))) : null;
     if (last?.[2] !== this.place.stream) return 0;
     this.place.after = Number(last[3]);
     this.done = !!last[1];

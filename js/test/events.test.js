@@ -50,6 +50,19 @@ test("a backlog is counted by its last id, and a [DONE] in it is noticed", async
   assert.deepEqual(calls.map((call) => call.after), [0, 3]);
 });
 
+test("how the bytes are split does not matter", async () => {
+  const text = Array.from({ length: 30 }, (_, i) => `${":\n".repeat(i % 3)}${event(i + 1, "é".repeat(i * 3))}`).join("");
+  let seed = 1;
+  const random = (limit) => 1 + ((seed = (seed * 48271) % 2147483647) % limit);
+  for (let round = 0; round < 90; round++) {
+    const wire = Buffer.from(text.replaceAll("\n", ["\n", "\r\n", "\r"][round % 3]));
+    const chunks = [];
+    for (let at = 0; at < wire.length; at += chunks.at(-1).length) chunks.push(wire.subarray(at, at + random(400)));
+    const { fetch, calls } = scripted(sends(chunks), complete);
+    assert.deepEqual([await drain(await createFetch({ fetch })(url)), calls[1].after], [{ text, error: undefined }, 30], `round ${round}`);
+  }
+});
+
 test("a reader may bring its own buffer", async () => {
   const { fetch } = scripted(sends([event(1), "data: ha"], "break"), sends([event(2)]), complete);
   const reader = (await createFetch({ fetch })(url)).body.getReader({ mode: "byob" });
@@ -68,7 +81,7 @@ test("an id counts once its event is whole", async () => {
 
 test("a heartbeat reaches the caller at once, and is no part of the next event's size", async () => {
   const { fetch } = scripted(sends([":\n", ":\n".repeat(100), event(1)], "hang"));
-  const reader = (await createFetch({ fetch, maxEventSize: 60 })(url)).body.getReader();
+  const reader = (await createFetch({ fetch, maxEventSize: 60, stopOnAbort: false })(url)).body.getReader();
   for (const want of [":\n", ":\n".repeat(100), event(1)]) {
     assert.equal(Buffer.from((await reader.read()).value).toString(), want);
   }
@@ -107,7 +120,7 @@ test("nothing is read ahead of the caller", async () => {
   let reads = 0;
   const pull = (controller) => controller.enqueue(Buffer.from(event(++reads)));
   const { fetch } = scripted(() => new Response(new ReadableStream({ pull }, { highWaterMark: 0 }), { headers: marked() }));
-  const reader = (await createFetch({ fetch })(url)).body.getReader();
+  const reader = (await createFetch({ fetch, stopOnAbort: false })(url)).body.getReader();
   for (let taken = 0; taken < 3; taken++) {
     await settle();
     assert.equal(reads, taken);

@@ -205,7 +205,7 @@ test("silence is no drop in a raw body", async (t) => {
 test("a caller that pauses causes no drop", async (t) => {
   const pass = fakeTime(t);
   const { fetch, calls } = scripted(sends([event(1), event(2)], "hang", heartbeats));
-  const reader = (await createFetch({ fetch })(url)).body.getReader();
+  const reader = (await createFetch({ fetch, stopOnAbort: false })(url)).body.getReader();
   for (const n of [1, 2]) {
     await pass(minute);
     assert.equal(Buffer.from((await reader.read()).value).toString(), event(n));

@@ -1,13 +1,11 @@
-// Runs the exchanges of the relay's wire: over loopback sockets where they are quick, and all of them on mocked time.
+// The exchanges of the relay's wire, and both their sides. Two files run them, since mocked time upsets the timers of Node's fetch.
 import assert from "node:assert/strict";
 import { readdir, readFile } from "node:fs/promises";
-import { describe, mock, test } from "node:test";
-import { setTimeout as delay } from "node:timers/promises";
-import { constants, gzipSync } from "node:zlib";
+import { mock } from "node:test";
 
 import { createFetch, PartialStreamError } from "stitch-fetch";
 
-import { fakeTime, listen, stream as anyStream } from "./helpers.js";
+import { stream as anyStream } from "./helpers.js";
 
 const folder = new URL("../../testdata/exchanges/", import.meta.url);
 const otherStream = "f".repeat(32);
@@ -15,7 +13,7 @@ const authorization = "Bearer t";
 mock.method(console, "warn", () => {}); // some exchanges have no relay
 
 /** The server's side of an exchange. It notes each request, so that they can be checked at the end. */
-class Script {
+export class Script {
   stream = anyStream;
   /** Each request, with its time and the step that answered it. */
   seen = [];
@@ -65,46 +63,12 @@ function assertWithin(milliseconds, [least, most]) {
   assert.ok(milliseconds >= least * 1000 && milliseconds <= most * 1000, `${milliseconds} ms is not within ${least} to ${most} s`);
 }
 
-/** Serves a script on a socket, and returns its origin. */
-function onSocket(t, script) {
-  return listen(t, async (request, response) => {
-    const { status, header, body = "", gzip, end = "close" } = await script.answer(request);
-    if (status) {
-      response.writeHead(status, { ...header, ...(gzip && { "content-encoding": "gzip" }) }).flushHeaders();
-      const finishFlush = end === "close" ? constants.Z_FINISH : constants.Z_SYNC_FLUSH;
-      response.write(gzip ? gzipSync(body, { finishFlush }) : body);
-      if (end === "close") response.end();
-    }
-    // Node's fetch discards what it has not handed over when a connection breaks.
-    if (end === "break") await delay(300).then(() => response.destroy());
-  });
-}
-
-/** Returns a fetch that follows a script, with no socket. */
-function inMemory(script) {
-  return async (url, { method, headers, body, signal }) => {
-    const aborted = new Promise((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
-    const request = { method, url: url.replace("http://127.0.0.1", ""), headers: Object.fromEntries(new Headers(headers)), body: body ?? "" };
-    const { status, header, body: text, end = "close" } = await Promise.race([aborted, script.answer(request)]);
-    if (!status) throw end === "break" ? new TypeError("fetch failed") : await aborted;
-    const chunks = text ? [Buffer.from(text)] : [];
-    const start = (controller) => void aborted.catch((reason) => controller.error(reason));
-    function pull(controller) {
-      if (chunks.length > 0) controller.enqueue(chunks.pop());
-      else if (end === "close") controller.close();
-      else if (end === "break") controller.error(new TypeError("terminated"));
-    }
-    const hasBody = status !== 204 && method !== "HEAD";
-    return new Response(hasBody ? new ReadableStream({ start, pull }, { highWaterMark: 0 }) : null, { status, headers: header });
-  };
-}
-
 function eventsOf(text) {
   return text.split("\n\n").slice(0, -1).flatMap((block) => block.match(/(?<=^data: ).*/gm)?.join("\n") ?? []);
 }
 
 /** Plays the caller, and returns what it got. */
-async function call(origin, script, { client = {}, result }, options) {
+export async function call(origin, script, { client = {}, result }, options) {
   const leaving = new AbortController();
   if (client.leaveBeforeHeaders) script.onPost = () => leaving.abort();
   const got = { end: "complete", bytes: Buffer.alloc(0) };
@@ -128,7 +92,7 @@ async function call(origin, script, { client = {}, result }, options) {
   return Object.assign(got, { endedAt: Date.now() });
 }
 
-function check(script, { result }, got) {
+export function check(script, { result }, got) {
   script.check(got.endedAt);
   const want = JSON.parse(script.fill(JSON.stringify(result)));
   const text = String(got.bytes);
@@ -143,40 +107,9 @@ function check(script, { result }, got) {
   }
 }
 
-const files = (await readdir(folder, { recursive: true })).filter((name) => name.endsWith(".json"));
+const files = (await readdir(folder)).filter((name) => name.endsWith(".json"));
 assert.ok(files.length > 0);
-const exchanges = [];
+export const exchanges = [];
 for (const file of files) {
   for (const exchange of JSON.parse(await readFile(new URL(file, folder)))) exchanges.push([`${file}: ${exchange.name}`, exchange]);
 }
-
-describe("on sockets", { concurrency: 16 }, () => {
-  const isQuick = ({ steps }) => steps.every((step) => !step.repeat && !step.delay && !step.wait);
-  for (const [name, exchange] of exchanges.filter(([, exchange]) => isQuick(exchange))) {
-    test(name, { timeout: 60_000 }, async (t) => {
-      const script = new Script(exchange);
-      let unanswered = 0;
-      const counting = (...request) => ++unanswered && fetch(...request).finally(() => unanswered--);
-      const got = await call(await onSocket(t, script), script, exchange, { fetch: counting });
-      const isStopping = () => unanswered > 0 || script.seen.length < script.steps.length;
-      while (got.end === "left" && isStopping()) await delay(10, null, { signal: t.signal });
-      check(script, exchange, got);
-    });
-  }
-});
-
-describe("on mocked time", () => {
-  for (const [name, exchange] of exchanges) {
-    test(name, async (t) => {
-      const pass = fakeTime(t);
-      const script = new Script(exchange);
-      let over = false;
-      const calling = call("http://127.0.0.1", script, exchange, { fetch: inMemory(script) }).finally(() => (over = true));
-      while (!over && Date.now() < 900_000) await pass(50);
-      assert.ok(over, "the caller still waits");
-      await pass(exchange.result.end === "left" ? 30_000 : 0); // the stop goes on
-      await pass(60_000, 1000); // for any request that should not come
-      check(script, exchange, await calling);
-    });
-  }
-});
