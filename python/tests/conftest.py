@@ -76,7 +76,7 @@ def fail_after_skipping_silence(clock, seconds, fail_after=anyio.fail_after):
 def stitch(tmp_path_factory):
     """The command, built from this checkout."""
     path = tmp_path_factory.mktemp("bin") / "stitch"
-    subprocess.run([program("go"), "build", "-o", path, "./cmd/stitch"], cwd=ROOT, check=True)
+    subprocess.run([program("go"), "build", "-ldflags=-s", "-o", path, "./cmd/stitch"], cwd=ROOT, check=True)
     return path
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import email.utils
 import gc
+import itertools
 import logging
 import pickle
 import random
@@ -304,6 +305,19 @@ def test_how_the_bytes_are_split_does_not_matter(newline):
             got += reader.feed(body[at : at + size])
             at += size
         assert (got.decode(), reader.count, reader.at_done) == (text, 3, True)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_nor_does_it_where_events_are_counted_by_their_ids(newline):
+    events = [":\n" * (n % 3) + f"data: {'é' * 3 * n}\nid: {S}.{n}\n\n" for n in range(1, 30)]
+    text = "".join(events) + f"data: [DONE]\nid: {S}.30\n\n"
+    body, rng = text.replace("\n", newline).encode(), random.Random(1)
+    for _ in range(50):
+        reader, got = _readers.EventReader(_wire.Place(S, 0)), b""
+        for start, end in itertools.pairwise([0, *sorted(rng.sample(range(1, len(body)), 30)), len(body)]):
+            got += reader.feed(body[start:end])
+            assert reader.count == got.count(b"data:")
+        assert (got.decode(), reader.at_done) == (text, True)
 
 
 def test_logs_and_errors_hold_no_secret(client, caplog, clock):

@@ -15,7 +15,7 @@ import pytest
 from servers import PATIENCE, Server, eventually
 from stitch_httpx import PartialStreamError, resuming
 
-FILES = sorted((Path(__file__).parents[2] / "testdata" / "exchanges").rglob("*.json"))
+FILES = sorted((Path(__file__).parents[2] / "testdata" / "exchanges").glob("*.json"))
 assert FILES
 EXCHANGES = [pytest.param(e, id=f"{f.stem}: {e['name']}") for f in FILES for e in json.loads(f.read_text("utf-8"))]
 HEADERS = {"Authorization": "Bearer key", "Content-Type": "application/json"}

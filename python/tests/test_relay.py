@@ -1,6 +1,7 @@
 """Real SDKs against the real relay."""
 
 import asyncio
+import contextlib
 import functools
 import itertools
 import os
@@ -95,6 +96,20 @@ def test_late_headers_cost_one_run(sdk, balancer, run):
     balancer.cut(None)
     relayed = functools.partial(resuming, relayed=True)
     assert ask_with_late_headers(sdk, balancer.url, run, relayed, lambda: "GET" in balancer.methods) == "Hé!"
+    assert (run.starts, balancer.methods[:3]) == (1, ["POST", "HEAD", "GET"])
+
+
+def test_so_does_a_call_that_is_not_streamed(balancer, run):
+    @contextlib.contextmanager
+    def unstreamed(url, headers, wrap):
+        http_client = wrap(openai.DefaultHttpxClient(), relayed=True)
+        with openai.OpenAI(
+            base_url=url + "/v1", api_key="key", default_headers=headers, http_client=http_client
+        ) as sdk:
+            yield lambda: sdk.chat.completions.create(**{**QUESTION, "stream": False}).choices[0].message.content
+
+    balancer.cut(None)
+    assert ask_with_late_headers(unstreamed, balancer.url, run, resuming, lambda: "GET" in balancer.methods) == "Hé!"
     assert (run.starts, balancer.methods[:3]) == (1, ["POST", "HEAD", "GET"])
 
 
