@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// quietTime is how long a read may take before it counts as a wait for the network.
+	// quietTime is the least that a read must take to count as a wait for the network.
 	// Nothing else can tell, through TLS and HTTP/2, whether a read has bytes at hand.
 	quietTime = 2 * time.Millisecond
 	// saveInterval is the longest that handled events go unsaved in a backlog.
@@ -33,6 +33,7 @@ type saver struct {
 	cursor       string
 	saved        string
 	err          error
+	took         time.Duration // by the last save
 	quiet, clock *time.Timer
 	overdue      atomic.Bool // set by clock
 }
@@ -82,7 +83,8 @@ func (s *saver) read(body io.Reader, p []byte) (n int, err error) {
 	if err := s.handled(s.cursor); err != nil { // comments may keep a backlog going
 		return 0, err
 	}
-	unsaved := s.cursor != s.saved
+	// A save is not worth beginning for a pause that is shorter than itself.
+	unsaved, patience := s.cursor != s.saved, min(max(s.took, quietTime), saveInterval)
 	s.mu.Unlock()
 	defer func() {
 		s.mu.Lock()
@@ -91,7 +93,7 @@ func (s *saver) read(body io.Reader, p []byte) (n int, err error) {
 		}
 	}()
 	if unsaved {
-		s.quiet.Reset(quietTime)
+		s.quiet.Reset(patience)
 		defer s.quiet.Stop()
 	}
 	return body.Read(p)
@@ -115,9 +117,9 @@ func (s *saver) save() {
 		s.stopFeed(s.err)
 		return
 	}
-	s.saved = s.cursor
+	s.saved, s.took = s.cursor, time.Since(began)
 	// A slow checkpoint gets a fifth of a backlog's time, and no more.
-	s.clock.Reset(max(saveInterval, 4*time.Since(began)))
+	s.clock.Reset(max(saveInterval, 4*s.took))
 	s.overdue.Store(false)
 }
 

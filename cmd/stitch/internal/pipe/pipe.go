@@ -46,7 +46,7 @@ type Writer struct {
 
 	written, taken int64  // bytes; taken is as last seen
 	unhandled      []mark // in order
-	last           []byte // the last event, while it is not written
+	next           []byte // what is to be written next
 	handled        string
 	unsaved        bool
 	window         int // events to a write
@@ -71,64 +71,59 @@ func New(ctx context.Context, f *os.File, save func(cursor string) error) (*Writ
 
 // Write writes text, in which each of events has its End. If the reader is gone it returns EPIPE.
 func (w *Writer) Write(text []byte, events []transport.RawMessage) error {
-	if err := w.release(false); err != nil {
-		return err
-	}
 	from := 0
 	for rest := events; len(rest) > 1; {
 		n := min(w.window, len(rest)-1)
-		last := &rest[n-1]
-		w.mark(text[from:last.End], last.Cursor)
-		if err := w.step(text[from:last.End], w.window < maxWindow); err != nil {
+		w.add(text[from:rest[n-1].End], rest[n-1].Cursor)
+		if err := w.writeNext(w.window < maxWindow); err != nil {
 			return err
 		}
-		from, rest = last.End, rest[n:]
+		from, rest = rest[n-1].End, rest[n:]
+	}
+	if err := w.writeNext(w.window < maxWindow); err != nil {
+		return err
 	}
 	// Only a later read shows that an event is handled. So the last one goes alone, into an
 	// empty pipe, and is then the only one in doubt if no more come. In a backlog more are
 	// about to, and it waits for them, or for the Settle that its new cursor will bring.
 	n := len(events)
-	w.last = append(w.last, text[from:]...)
-	if n > 0 {
-		w.mark(w.last, events[n-1].Cursor)
+	if n == 0 {
+		w.next = append(w.next, text...)
+		return w.Flush()
 	}
+	w.add(text[from:], events[n-1].Cursor)
 	if n >= backlog && !bytes.Equal(events[n-1].Cursor, events[n-2].Cursor) {
 		return nil
 	}
-	return w.release(true)
+	return w.Flush()
 }
 
-// mark notes the cursor of the piece that is to be written next.
-func (w *Writer) mark(piece, cursor []byte) {
-	end := w.written + int64(len(piece))
-	if !bytes.HasSuffix(piece, []byte("\n")) {
+// add puts whole events in the next write.
+func (w *Writer) add(events, cursor []byte) {
+	w.next = append(w.next, events...)
+	end := w.written + int64(len(w.next))
+	if !bytes.HasSuffix(events, []byte("\n")) {
 		end += int64(len("\r\n")) // a whole JSON object is an event, but a reader of lines waits for the line's end
 	}
 	w.unhandled = append(w.unhandled, mark{end, string(cursor)})
 }
 
-// Flush writes what Write has kept back. It is for the end of the output.
-func (w *Writer) Flush() error { return w.release(true) }
+// Flush writes what Write has kept back, once the pipe is empty.
+func (w *Writer) Flush() error { return w.writeNext(true) }
 
-// release writes the last event, if it is still here.
-func (w *Writer) release(alone bool) error {
-	piece := w.last
-	if w.last = w.last[:0]; len(piece) == 0 {
+// writeNext makes one write, and fits the window to the reader's pace.
+func (w *Writer) writeNext(whenEmpty bool) error {
+	if len(w.next) == 0 {
 		return nil
 	}
-	return w.step(piece, alone || w.window < maxWindow)
-}
-
-// step writes one piece, and fits the window to the reader's pace.
-func (w *Writer) step(piece []byte, whenEmpty bool) error {
 	began := time.Now()
 	if whenEmpty {
 		if err := w.drain(); err != nil {
 			return err
 		}
 	}
-	n, err := w.file.Write(piece)
-	w.written += int64(n)
+	n, err := w.file.Write(w.next)
+	w.written, w.next = w.written+int64(n), w.next[:0]
 	if time.Since(began) < stepTime {
 		w.window = min(2*w.window, maxWindow)
 	} else {
@@ -139,7 +134,7 @@ func (w *Writer) step(piece []byte, whenEmpty bool) error {
 
 // Settle is told the cursor of all that has been written. It waits until the reader has taken that, and saves what is handled.
 func (w *Writer) Settle(cursor string) error {
-	err := w.release(true)
+	err := w.Flush()
 	if err == nil {
 		w.unhandled = append(w.unhandled, mark{w.written, cursor})
 		err = w.drain()
