@@ -80,7 +80,7 @@ func (f *requestFlags) request(ctx context.Context, args []string, c *console) (
 	if err != nil {
 		return nil, consume.WithoutURL(err)
 	}
-	header.Del("Accept-Encoding") // net/http must do the decoding, or the stream cannot be read
+	header.Del("Accept-Encoding") // net/http then asks for gzip, and decodes a refusal too
 	req.Header = header
 	req.Host = cmp.Or(header.Get("Host"), req.Host)
 	return req, nil

@@ -348,3 +348,18 @@ func TestTheFlagsLeaveWaitsAndSilenceToTheLibrary(t *testing.T) {
 	assert.Equal(t, transport.Policy{Delay: -1, MaxAttempts: -1, IdleTimeout: -1, MaxBackoff: 1, MaxWait: 1},
 		parsed("--delay=0", "--max-attempts=0", "--idle-timeout=0", "--event-timeout=0", "--max-backoff=0", "--max-wait=0"))
 }
+
+func TestTailOnAnswersOfLines(t *testing.T) {
+	for _, tc := range []struct {
+		path, body string
+		code       int
+	}{
+		{"/export", "{}\n{}", exitComplete},
+		{"/api/chat", `{"model":"m","message":{"content":"a"},"done":false}` + "\n", exitPartial},
+		{"/api/chat", `{"model":"m","message":{"content":"a"},"done":true}` + "\n", exitComplete},
+	} {
+		server := start(t, ssetest.Script{Faults: []ssetest.Fault{{Status: 200, Body: tc.body, Header: http.Header{"Content-Type": {"application/x-ndjson"}}}}})
+		r := stitch("tail", server.URL+tc.path, "-d", "{}")
+		assert.Equal(t, result{code: tc.code, out: tc.body, err: r.err}, r)
+	}
+}

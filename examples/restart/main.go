@@ -1,5 +1,4 @@
 // Restart follows a feed across a dropped connection and a restart of the process.
-// docs/guides/feed.md explains it.
 package main
 
 import (

@@ -17,9 +17,10 @@ import (
 // same, since it would take every download of lines for a feed.
 func Fit(req *http.Request, p *transport.Policy) {
 	accept := sse.MediaType
-	if named := p.RulesFor(req).MediaType; named != "" {
-		accept += ", " + named
-	} else {
+	switch rules := p.RulesFor(req); {
+	case rules.MediaType != "":
+		accept += ", " + rules.MediaType
+	case request.IsGET(req) || rules.Name == "": // a known API may have rules of its own for lines
 		lines := forLines(p.Rules)
 		p.Protocols = append(slices.Clip(p.Protocols), func(*http.Request) *transport.Rules { return &lines })
 	}

@@ -23,13 +23,6 @@ func MediaTypeOf(h http.Header) string {
 	return strings.ToLower(strings.TrimSpace(name))
 }
 
-// Encoded reports whether a body with this header is compressed, and so cannot
-// be parsed as it is.
-func Encoded(h http.Header) bool {
-	coding := strings.TrimSpace(h.Get("Content-Encoding"))
-	return coding != "" && !strings.EqualFold(coding, "identity")
-}
-
 // IsStream reports whether a response with this status and header is an event stream.
 func IsStream(status int, h http.Header) bool {
 	types := h["Content-Type"] // every response is asked, and Get would check the key's case each time

@@ -74,7 +74,14 @@ func TestVerdicts(t *testing.T) {
 		says, policy string
 		requests     int
 	}{
-		"exact":      {script: ssetest.Script{Events: five}, verdict: Exact, requests: 2, policy: "transport.Policy{}"},
+		"exact": {script: ssetest.Script{Events: five}, verdict: Exact, requests: 2, policy: "transport.Policy{}"},
+		"wrong labels": {
+			script: ssetest.Script{Events: five, Plan: func(int, *http.Request) ssetest.Fault {
+				return ssetest.Fault{Header: http.Header{"Content-Type": {"text/plain"}, "Content-Encoding": {"none"}}}
+			}},
+			verdict: Exact, requests: 2,
+		},
+		"a page":     {script: ssetest.Script{Faults: []ssetest.Fault{{Status: 200, Body: "<html>"}}}, verdict: Unknown, says: "text/html", requests: 1},
 		"two events": {script: ssetest.Script{Events: five[:2]}, verdict: Exact, requests: 2},
 		"inclusive":  {script: ssetest.Script{Events: five, Replay: ssetest.Inclusive}, verdict: Replays, says: "1 event again", requests: 2},
 		"from start": {script: ssetest.Script{Events: five, Replay: ssetest.FromStart}, verdict: Replays, says: "3 events again", requests: 2},

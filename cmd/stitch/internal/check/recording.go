@@ -3,7 +3,6 @@ package check
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/consume"
+	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/transport"
@@ -72,7 +72,7 @@ func markOf(cursor []byte, b *sse.Block) (mark, bool) {
 	if !b.IsEvent() || len(cursor) == 0 {
 		return mark{}, false
 	}
-	content := fmt.Appendf(nil, "%s\n%s\n%s", cursor, b.Type, b.JoinedData())
+	content := fmt.Appendf(nil, "%s\n%s\n%s", cursor, b.Type, b.Data)
 	return mark{content: sha256.Sum256(content), cursor: sha256.Sum256(cursor)}, true
 }
 
@@ -92,30 +92,34 @@ func recordStream(req *http.Request, o Options) (*recording, error) {
 	}
 	defer resp.Body.Close()
 
+	if resp.StatusCode != http.StatusOK || !decode.Response(resp) {
+		return nil, consume.Refusal(resp, o.Secrets)
+	}
 	r := &recording{
 		request: resp.Request.WithContext(req.Context()),
 		header:  resp.Header,
 		policy:  o.Policy,
 		types:   map[string]int{},
 	}
-	if r.stream = newStream(&r.policy, resp); r.stream == nil {
+	r.stream = newStream(&r.policy, r.request, r.header)
+	body := bufio.NewReader(resp.Body)
+	if !r.stream.opens(resp, body) {
 		return nil, consume.Refusal(resp, o.Secrets)
 	}
 	began := time.Now()
 	var cutLater *time.Timer
-	reader := sse.Reader{Limit: recordingSize, Block: func(b *sse.Block) error {
+	framer, err := r.stream.read(body, func(b *sse.Block) error {
 		if len(r.raw) == 0 && opensNtfy(r.request, b) {
 			r.isNtfy = true
 			r.policy.Protocols = append([]transport.Protocol{protocol.Ntfy()}, r.policy.Protocols...)
-			r.stream = cmp.Or(newStream(&r.policy, resp), r.stream)
+			r.stream = newStream(&r.policy, r.request, r.header)
 		}
 		err := r.add(b)
 		if cutLater == nil && r.hasEnough() {
 			cutLater = time.AfterFunc(o.Watch-time.Since(began), cut)
 		}
 		return err
-	}}
-	err = r.stream.read(&reader, resp.Body)
+	})
 	r.watched = time.Since(began)
 	if cutLater != nil {
 		cutLater.Stop()
@@ -124,15 +128,15 @@ func recordStream(req *http.Request, o Options) (*recording, error) {
 	switch {
 	case errors.Is(err, io.EOF):
 		r.ending = closed
-		if rest := reader.Splitter.Rest(); rest.IsEvent() {
+		if rest, _ := framer.Tail(true); rest.IsEvent() {
 			r.count(&rest)
 		}
-	case ctx.Err() != nil, errors.Is(err, errRecordingFull), errors.Is(err, sse.ErrBlockTooLarge), errors.Is(err, bufio.ErrTooLong):
+	case ctx.Err() != nil, errors.Is(err, errRecordingFull), errors.Is(err, transport.ErrEventTooLarge):
 		r.ending = stillOpen
 	default:
 		r.ending = dropped
 	}
-	if retry, ok := reader.Splitter.Retry(); ok {
+	if retry, ok := framer.Retry(); ok {
 		r.retry = &retry
 	}
 	return r, nil

@@ -2,13 +2,12 @@ package check
 
 import (
 	"bufio"
-	"bytes"
-	"cmp"
 	"io"
 	"net/http"
 	"slices"
 
 	"github.com/stitch/stitch/internal/completion"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
@@ -20,32 +19,35 @@ type stream struct {
 	inLines bool
 }
 
-// newStream returns nil for an answer that is neither an event stream nor a feed of lines.
-func newStream(policy *transport.Policy, resp *http.Response) *stream {
-	offer := completion.NewCatalog(completion.Config{Protocols: policy.Protocols, Rules: &policy.Rules}).Offer(resp.Request, nil)
-	switch {
-	case resp.StatusCode != http.StatusOK || sse.Encoded(resp.Header):
-		return nil
-	case sse.IsStream(resp.StatusCode, resp.Header):
-		return &stream{Tracker: offer.ForEvents(resp.Header)}
-	}
-	if tracker := offer.ForRecords(resp.Header); tracker != nil && !record.IsFrames(resp.Header.Get("Content-Type")) {
+// newStream takes a 200 for an event stream, unless rules for lines have its type.
+func newStream(policy *transport.Policy, req *http.Request, header http.Header) *stream {
+	offer := completion.NewCatalog(completion.Config{Protocols: policy.Protocols, Rules: &policy.Rules}).Offer(req, nil)
+	if tracker := offer.ForRecords(header); tracker != nil && !record.IsFrames(header.Get("Content-Type")) {
 		return &stream{Tracker: tracker, inLines: true}
 	}
-	return nil
+	return &stream{Tracker: offer.ForEvents(header)}
+}
+
+// opens reports whether an answer is this kind of stream. It waits for the first bytes of one that has another label.
+func (s *stream) opens(resp *http.Response, body *bufio.Reader) bool {
+	if s.inLines || sse.IsStream(resp.StatusCode, resp.Header) {
+		return true
+	}
+	_, _ = body.Peek(1) // after an error nothing is buffered
+	start, _ := body.Peek(body.Buffered())
+	return sse.OpeningOf(start) == sse.AsEvents
 }
 
 // cursorOf is given the stream's blocks in order. It returns the cursor that b sets, or nil.
 func (s *stream) cursorOf(b *sse.Block) []byte {
-	whole := sse.Block{ID: b.ID, Type: b.Type, Data: b.JoinedData()}
-	if !completion.HasFields(&whole) {
+	if !completion.HasFields(b) {
 		return nil
 	}
-	if _, err := s.Identify(&whole); err != nil {
+	if _, err := s.Identify(b); err != nil {
 		return nil // it says that a cursor has expired
 	}
 	if find := s.InForce().Cursor; find != nil {
-		return find(completion.EventOf(&whole))
+		return find(completion.EventOf(b))
 	}
 	return b.ID
 }
@@ -58,27 +60,23 @@ func (s *stream) isHeartbeat(b *sse.Block) bool {
 	return slices.Contains([]string{"ping", "keepalive", "keep-alive", "heartbeat"}, string(b.Type)) || (known != nil && known(completion.EventOf(b)))
 }
 
-// read is r.Read, but gives a line as a block with only Data.
-func (s *stream) read(r *sse.Reader, body io.Reader) error {
-	if !s.inLines {
-		return r.Read(body)
+// read gives each whole unit of body to take, until either fails. A clean end is io.EOF. The framer has what is left.
+func (s *stream) read(body io.Reader, take eachUnit) (framer frame.Framer, err error) {
+	framer = frame.New(frame.Events, recordingSize)
+	if s.inLines {
+		framer = frame.New(frame.Lines, recordingSize)
 	}
-	lines := bufio.NewScanner(body)
-	lines.Buffer(nil, r.Limit)
-	lines.Split(func(data []byte, _ bool) (int, []byte, error) {
-		if size := bytes.IndexByte(data, '\n') + 1; size > 0 {
-			return size, data[:size], nil
-		}
-		return 0, nil, nil
-	})
-	for lines.Scan() {
-		b := sse.Block{Raw: lines.Bytes(), Data: bytes.TrimSpace(lines.Bytes())}
-		if !b.IsEvent() {
-			b.Kind = sse.Comment
-		}
-		if err := r.Block(&b); err != nil {
-			return err
+	for buf := make([]byte, 32<<10); err == nil || framer.Pending(); {
+		if _, readErr := framer.Read(buf, body, take); readErr != nil {
+			err = readErr
 		}
 	}
-	return cmp.Or(lines.Err(), io.EOF)
+	return framer, err
 }
+
+// eachUnit is a frame.Inspector that keeps nothing.
+type eachUnit func(*sse.Block) error
+
+func (f eachUnit) Take(b *sse.Block) (frame.Verdict, error)  { return frame.Drop, f(b) }
+func (eachUnit) TakeBurst(*sse.Scanner, []byte) (int, error) { return 0, nil }
+func (eachUnit) SeeStart([]byte) (hold bool)                 { return true }

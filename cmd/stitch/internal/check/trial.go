@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/consume"
+	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
@@ -115,7 +116,8 @@ func (t *trial) run() error {
 	if _, err := io.CopyN(io.Discard, resp.Body, int64(len(t.played))); err != nil {
 		return err
 	}
-	return t.seen.stream.read(&sse.Reader{Limit: recordingSize, Block: t.compare}, resp.Body)
+	_, err = t.seen.stream.read(resp.Body, t.compare)
+	return err
 }
 
 // RoundTrip answers the first request from the recording, and passes on the others.
@@ -129,7 +131,8 @@ func (t *trial) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !t.answered && (newStream(&t.seen.policy, resp) != nil || resp.StatusCode == http.StatusNoContent) {
+	isStream := resp.StatusCode == http.StatusOK && record.HasType(resp.Header.Get("Content-Type"), t.seen.header.Get("Content-Type"))
+	if !t.answered && (isStream || resp.StatusCode == http.StatusNoContent) {
 		t.answered = true
 		// A server that starts again may need as long as it did the first time.
 		time.AfterFunc(t.seen.watched+t.options.Watch, func() { t.stop(errWaited) })

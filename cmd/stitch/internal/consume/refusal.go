@@ -9,9 +9,9 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/record"
-	"github.com/stitch/stitch/internal/sse"
 )
 
 // A refusal's body is read for readTime, up to readSize.
@@ -26,8 +26,8 @@ func Refusal(resp *http.Response, secrets http.Header) error {
 	switch {
 	case resp.StatusCode != http.StatusOK:
 		return fmt.Errorf("the server answered %d %s%s", resp.StatusCode, http.StatusText(resp.StatusCode), Quote(resp, secrets))
-	case sse.Encoded(resp.Header):
-		return errors.New("the stream is compressed in a way that was not asked for")
+	case !decode.Of(resp.Header).None():
+		return errors.New("the stream is compressed in a way that Stitch does not know")
 	case record.HasType(contentType, "application/json"):
 		return fmt.Errorf("the answer is not an event stream: its Content-Type is %q; if it is a feed of JSON lines, name its cursor with --cursor-json", contentType)
 	}
