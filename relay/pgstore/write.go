@@ -45,45 +45,6 @@ func unless(ok bool, err error) error {
 	return err
 }
 
-var beginErrors = map[string]error{
-	"gone": store.ErrGone, "name taken": store.ErrNameTaken, "owner limit": store.ErrOwnerLimit, "undone": store.ErrEnded,
-}
-
-func (p postgres) Begin(ctx context.Context, runs []*driver.Run, answer driver.Answer[string]) error {
-	type item = *driver.Run
-	ids := column(runs, func(r item) string { return r.ID })
-	keys := column(runs, func(r item) string { return r.Key })
-	var rows []struct {
-		N                int
-		Outcome, TakenBy string
-	}
-	err := p.run(ctx, p.statement("begin_lock"), p.statement("begin_free", ids, keys),
-		into(&rows, p.statement("begin", ids, keys,
-			column(runs, func(r item) string { return r.Token }),
-			column(runs, func(r item) string { return r.Owner }),
-			column(runs, func(r item) string { return r.Request }),
-			column(runs, func(r item) string { return r.Name }),
-			column(runs, func(r item) bool { return r.Bare }),
-			column(runs, func(r item) bool { return r.Grace }),
-			column(runs, func(r item) bool { return r.Alone }),
-			column(runs, func(r item) int64 { return int64(r.MaxPerOwner) }),
-			column(runs, func(r item) time.Duration { return r.Lease }),
-			column(runs, func(r item) time.Duration { return r.Keep }))))
-	if err != nil {
-		return fail(orFull(err), len(runs), answer)
-	}
-	for _, row := range rows {
-		switch row.Outcome {
-		case "busy":
-		case "taken":
-			answer(row.N-1, row.TakenBy, nil)
-		default:
-			answer(row.N-1, "", beginErrors[row.Outcome])
-		}
-	}
-	return nil
-}
-
 func (p postgres) Open(ctx context.Context, openings []driver.Opening, answer driver.Answer[driver.None]) error {
 	type item = driver.Opening
 	var rows []struct {

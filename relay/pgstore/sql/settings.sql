@@ -4,6 +4,8 @@ SELECT
     set_config('enable_seqscan', 'off', NOT $1::boolean),
     set_config('plan_cache_mode', 'force_generic_plan', NOT $1),
     set_config('jit', 'off', NOT $1),
+    -- Only a plain index scan marks the entries of dead rows, so that the next passes over them.
+    set_config('enable_bitmapscan', 'off', NOT $1),
     -- A batch must not wait long for a lock, with a connection that others need.
     set_config('lock_timeout', '1s', NOT $1),
     -- The session of an instance that has vanished should soon end.
