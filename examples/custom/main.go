@@ -8,7 +8,6 @@ import (
 	"log"
 	"os"
 	"strconv"
-	"time"
 
 	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
@@ -30,7 +29,7 @@ func run() error {
 		Resume:   protocol.ResumeQuery("after"),
 		Terminal: protocol.TerminalJSON("state", "done", "failed"),
 	})
-	client := transport.Wrap(nil, transport.Policy{Protocols: append(protocol.All(), jobs), Delay: 100 * time.Millisecond})
+	client := transport.Wrap(nil, transport.Policy{Protocols: []transport.Protocol{jobs}})
 
 	resp, err := client.Get(server.URL + "/jobs/7/progress")
 	if err != nil {

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
@@ -35,7 +34,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	stitched, err := ask(transport.Wrap(nil, transport.Policy{Protocols: protocol.All()}), server.URL)
+	stitched, err := ask(transport.Wrap(nil, transport.Policy{}), server.URL)
 	if err != nil {
 		return err
 	}

@@ -9,9 +9,7 @@ import (
 	"log"
 	"net/http"
 	"strings"
-	"time"
 
-	"github.com/stitch/stitch/protocol"
 	"github.com/stitch/stitch/ssetest"
 	"github.com/stitch/stitch/transport"
 )
@@ -22,8 +20,6 @@ func main() {
 
 	fmt.Println("\nWith Stitch")
 	read(transport.Wrap(http.DefaultClient, transport.Policy{
-		Protocols: protocol.All(),
-		Delay:     300 * time.Millisecond,
 		OnAttempt: func(_ context.Context, a transport.Attempt) {
 			fmt.Printf("  dropped (%v), resuming after id %s\n", a.Cause, a.Cursor)
 		},
