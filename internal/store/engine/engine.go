@@ -53,7 +53,7 @@ func New(d driver.Driver, lease time.Duration) *Engine {
 	h := new(batch.Health)
 	h.Open, e.cancel = context.WithCancelCause(context.Background())
 	e.db = newDatabase(d, h)
-	e.flusher = &flusher{db: e.db}
+	e.flusher = newFlusher(e.db)
 	e.keeper = &leaseKeeper{db: e.db}
 	e.notices = notices.New(d, h.NoteFailure)
 	e.caches = &tailCaches{db: e.db, notices: e.notices, byRun: map[driver.RunID]*tailCache{}}

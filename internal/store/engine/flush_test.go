@@ -26,7 +26,7 @@ func aheadOfTheStore(t *testing.T, f *fake, b store.Backend, run store.Run) stor
 	// A stream's first event goes at once, and so does the first batch after a quiet spell.
 	for _, writer := range []store.Producer{other, other, p, p} {
 		require.NoError(t, writer.Append(storetest.Events("a")))
-		synctest.Wait()
+		time.Sleep(2 * time.Millisecond)
 	}
 	require.EqualValues(t, 1, f.stored(run.ID).Count)
 	return p

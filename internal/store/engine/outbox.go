@@ -43,10 +43,10 @@ type outbox struct {
 
 	// These are about the events at the tail's end that are not stored yet.
 	unstored, weight int
-	sending          bool  // some are on their way, or no more will be sent
-	queued           bool  // the flusher will come for them
-	followed         bool  // another instance waits for them
-	dueTo            int64 // those up to this position are sent without waiting for the flusher
+	sending          bool       // some are on their way, or no more will be sent
+	queuedFor        *nextBatch // it will come for them
+	followed         bool       // another instance waits for them
+	dueTo            int64      // those up to this position are sent without waiting for the flusher
 
 	stored, storedBytes int64
 	// Once the run is stopped, additions up to this many bytes of the stream are Closing.
@@ -124,11 +124,11 @@ func (o *outbox) add(events [][]byte) bool {
 	o.unstored += len(events)
 	o.addWeight(weightOf(events...))
 	o.watchers.Wake()
-	if o.followed || o.weight >= flushWeight || o.isFull() {
+	if o.weight >= flushWeight || o.isFull() {
 		o.sendAll()
-	} else if !o.queued {
-		o.queued = true
-		o.flusher.later(o.takeForBatch)
+	} else if next := o.flusher.nextBatch(o.followed); o.queuedFor != next {
+		o.queuedFor = next
+		next.add(o)
 	}
 	for !o.closed && o.isFull() {
 		o.room.Wait()
@@ -136,7 +136,7 @@ func (o *outbox) add(events [][]byte) bool {
 	return !o.closed
 }
 
-// flush has events sent at once, until the database says that nobody follows.
+// flush sends what waits, and takes the stream to be followed until the database says otherwise.
 func (o *outbox) flush() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -176,7 +176,7 @@ func (o *outbox) rest() (last *driver.Addition, position int64) {
 func (o *outbox) takeForBatch() *appendCall {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.queued = false
+	o.queuedFor = nil
 	o.dueTo = o.tail.progress.Count
 	return o.take()
 }
@@ -256,40 +256,61 @@ func (o *outbox) nextAddition() (a driver.Addition, size int) {
 	}, size
 }
 
-// flushEvery is how often the events of all streams are stored, unless there is a reason to do it sooner.
-const flushEvery = 100 * time.Millisecond
+// Batches of events are at least this far apart. For streams that other instances follow, that
+// is shorter than any reader notices, and halves the trips of a busy process.
+const (
+	flushEvery         = 100 * time.Millisecond
+	flushFollowedEvery = time.Millisecond
+)
 
 type appendCall = batch.Call[driver.Addition, driver.Added]
 
-// A flusher stores the events of all outboxes in one batch.
+// A flusher stores the events of many outboxes in one batch.
 type flusher struct {
-	db      *database
-	pending atomic.Int64 // the weight of the events that are not stored yet
+	db                   *database
+	pending              atomic.Int64 // the weight of the events that are not stored yet
+	followed, unfollowed nextBatch
+}
+
+func newFlusher(db *database) *flusher {
+	f := &flusher{db: db}
+	f.followed.every, f.unfollowed.every = flushFollowedEvery, flushEvery
+	return f
+}
+
+func (f *flusher) nextBatch(followed bool) *nextBatch {
+	if followed {
+		return &f.followed
+	}
+	return &f.unfollowed
+}
+
+// A nextBatch is the outboxes that wait until some time has passed since the last. After a quiet spell they wait for nothing.
+type nextBatch struct {
+	every time.Duration
 
 	mu      sync.Mutex
-	waiting []func() *appendCall
+	waiting []*outbox
 	last    time.Time
 }
 
-// later has take called for the next batch. After a quiet spell that is at once.
-func (f *flusher) later(take func() *appendCall) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.waiting = append(f.waiting, take); len(f.waiting) == 1 {
-		time.AfterFunc(time.Until(f.last.Add(flushEvery)), f.flush)
+func (b *nextBatch) add(o *outbox) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.waiting = append(b.waiting, o); len(b.waiting) == 1 {
+		time.AfterFunc(time.Until(b.last.Add(b.every)), func() { o.flusher.send(b.take()...) })
 	}
 }
 
-func (f *flusher) flush() {
-	f.mu.Lock()
-	waiting := f.waiting
-	f.waiting, f.last = nil, time.Now()
-	f.mu.Unlock()
-	calls := make([]*appendCall, len(waiting))
-	for i, take := range waiting {
-		calls[i] = take()
+func (b *nextBatch) take() (calls []*appendCall) {
+	b.mu.Lock()
+	waiting := b.waiting
+	b.waiting, b.last = nil, time.Now()
+	b.mu.Unlock()
+	for _, o := range waiting {
+		calls = append(calls, o.takeForBatch())
 	}
-	f.send(calls...)
+	return calls
 }
 
 // send starts the calls that are not nil, and does not wait.
