@@ -79,6 +79,9 @@ type Batcher[In, Out any] struct {
 	NewestFirst bool
 	// Window bounds the calls that are out at once, retries aside.
 	Window int
+	// Turns, if it is set, is shared with other batchers. Those that are Urgent go first.
+	Turns  *Turns
+	Urgent bool
 
 	mu       sync.Mutex
 	queue    []*Call[In, Out]
@@ -177,6 +180,9 @@ func (b *Batcher[In, Out]) takeBatch(queue *[]*Call[In, Out], most int) []*Call[
 }
 
 func (b *Batcher[In, Out]) work() {
+	if b.Turns != nil && b.Turns.take(b.Urgent) {
+		defer b.Turns.give(time.Now())
+	}
 	b.mu.Lock()
 	t := &trip[In, Out]{calls: b.takeBatch(&b.queue, b.Window-b.out), began: time.Now()}
 	t.taken = len(t.calls)
