@@ -211,7 +211,7 @@ func TestAFeedThatSendsNoHeadersBeforeItsNextEventLosesNone(t *testing.T) {
 
 func TestSilence(t *testing.T) {
 	const beat, never, sec = ":\n", 0, time.Second
-	then := func(parts ...script) script { return slices.Concat(parts...) }
+	then := slices.Concat[script]
 	first := script{ev(1)}
 	feed := func(rules transport.Rules) transport.Policy {
 		p := transport.Feed()

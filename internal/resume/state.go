@@ -106,10 +106,10 @@ func (s *state) SeeStart(unit []byte) (hold bool) {
 // Take implements frame.Inspector.
 func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 	s.begun, s.showsText = true, false
-	switch {
-	case b.Kind == sse.Fields:
+	if b.Kind == sse.Fields {
 		return s.takeFields(b, true)
-	case b.Kind == sse.Comment:
+	}
+	if b.Kind == sse.Comment {
 		s.counts.Comments++
 	}
 	if s.filter.InReplay() {
