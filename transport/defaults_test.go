@@ -314,9 +314,10 @@ func TestAQuietFeedGoesOn(t *testing.T) {
 	const hello, ping = "event: connected\ndata: {}\n\n", "event: ping\ndata: {}\n\n"
 	feed, beat := transport.Feed(), typed("11", "ping")
 	run(t, map[string]scenario{
-		"it opens in the same way": {policy: feed, conns: []conn{drop(hello + ping), drop(""), clean(hello), clean(hello + ev(1))}, want: hello + ping + ev(1)},
+		"it opens in the same way": {policy: feed, conns: []conn{drop(hello + ping), drop(""), drop(hello), clean(hello + ev(1))}, want: hello + ping + ev(1)},
 		"it does not":              {policy: feed, conns: []conn{drop(hello), clean(ev(1))}, want: hello, err: transport.ErrNotResumable},
 		"what followed was news":   {policy: feed, conns: []conn{drop(hello + data("a")), clean(hello + data("b"))}, want: hello + data("a"), err: transport.ErrNotResumable},
+		"nor is a long poll":       {policy: feed, conns: []conn{clean(hello), clean(hello)}, want: hello, err: transport.ErrNotResumable, cursors: once},
 		"content is no greeting":   {policy: feed, conns: []conn{drop(data("a", "b"))}, want: data("a", "b"), err: transport.ErrNotResumable, cursors: once},
 
 		"a ping under the only id": {conns: []conn{drop(ev(11)), clean(strings.Repeat(beat, 3) + ev(12))}, want: ev(11) + strings.Repeat(beat, 3) + ev(12)},

@@ -301,6 +301,42 @@ func TestWhetherASilentConnectionIsProgress(t *testing.T) {
 	}
 }
 
+func TestAGreetingComesPromptly(t *testing.T) {
+	const hello = "event: changed\ndata: {}\n\n"
+	for name, tc := range map[string]struct {
+		first, second script
+		want          error
+	}{
+		"and a later close is a rotation": {script{hello, time.Minute, io.EOF}, script{hello, ev(1), errRefused}, nil},
+		"so a late event was news":        {script{time.Minute, hello, errRefused}, script{hello}, transport.ErrNotResumable},
+		"and so is a late repeat":         {script{hello, errRefused}, script{time.Minute, hello}, transport.ErrNotResumable},
+	} {
+		inVirtualTime(t, name, func(t *testing.T) {
+			client, _ := virtual(transport.Feed(), func(n int, r *http.Request) (*http.Response, error) {
+				if n > 1 {
+					return answer(204), nil
+				}
+				return []script{tc.first, tc.second}[n].play(r), nil
+			})
+			_, err := readAll(t, client, request(t, "GET", nowhere, ""))
+			assert.ErrorIs(t, err, tc.want)
+		})
+	}
+}
+
+func TestAFeedsFirstRequestIsMadeAgainOnlyFromACursor(t *testing.T) {
+	for cursor, want := range map[string]int{"7": 3, "": 1} {
+		synctest.Test(t, func(t *testing.T) {
+			client, times := virtual(transport.Feed(), func(_ int, r *http.Request) (*http.Response, error) { return neverAnswers(r) })
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+			defer cancel()
+			_, err := client.Do(request(t, "GET", nowhere, "", "Last-Event-ID", cursor).WithContext(ctx))
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.Len(t, *times, want)
+		})
+	}
+}
+
 func TestAWatchedStreamTakesNoGoroutine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const streams = 200

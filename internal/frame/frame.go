@@ -50,6 +50,12 @@ type Inspector interface {
 	SeeStart([]byte) (hold bool)
 }
 
+// A RecordInspector has a faster way through lines or frames too.
+type RecordInspector interface {
+	// TakeRecords is TakeBurst for the records that s finds.
+	TakeRecords(s record.Splitter, buf []byte) (int, error)
+}
+
 // largestShown bounds the copy that is kept of a unit whose bytes have been handed over.
 const largestShown = 4 << 20
 
@@ -173,23 +179,25 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 		out += used - from
 		f.shown = 0
 	}
+	var before sse.Scanner
+	defer f.forget()
 	for used < len(src) {
-		if f.format == Events && f.deferred == 0 && f.shown == 0 && f.scanner.CanBurst() {
-			// A burst is given only what is sure to fit, and to be within the limit.
-			size, err := in.TakeBurst(&f.scanner, src[used:used+min(len(src)-used, len(dst)-out, f.limit)])
-			if size > 0 {
-				keep(size)
-				f.begun, f.droppedLast = true, false
-			}
-			if err != nil || used == len(src) {
-				return used, out, err
-			}
+		// A burst is given only what is sure to fit, and to be within the limit.
+		size, err := f.burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], in, used > 0)
+		if size > 0 {
+			keep(size)
+			f.begun, f.droppedLast = true, false
 		}
-		before := f.scanner
+		if err != nil || used == len(src) {
+			return used, out, err
+		}
+		if !inPlace {
+			before = f.scanner
+		}
 		if found, err := f.next(src[used+f.deferred:]); !found {
 			return used, out, err
 		}
-		size := f.deferred + len(f.block.Raw)
+		size = f.deferred + len(f.block.Raw)
 		f.shown = min(f.shown, size)
 		fits := size-f.shown <= len(dst)-out
 		if size > f.limit && in.SeeStart(src[used:used+size]) {
@@ -220,6 +228,20 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 	return used, out, nil
 }
 
+// burst starts only where a unit does. A splitter does not say whether it is there, but it is after one.
+func (f *Framer) burst(buf []byte, in Inspector, afterUnit bool) (int, error) {
+	switch {
+	case f.deferred > 0 || f.shown > 0:
+	case f.format == Events && f.scanner.CanBurst():
+		return in.TakeBurst(&f.scanner, buf)
+	case f.splitter != nil && afterUnit:
+		if records, ok := in.(RecordInspector); ok {
+			return records.TakeRecords(f.splitter, buf)
+		}
+	}
+	return 0, nil
+}
+
 // next describes the unit at the start of buf in f.block, if it is whole.
 func (f *Framer) next(buf []byte) (found bool, err error) {
 	size := len(buf)
@@ -239,15 +261,18 @@ func (f *Framer) next(buf []byte) (found bool, err error) {
 			return false, &failure.Problem{Sentinel: failure.ErrNotResumable, Cause: err}
 		}
 	}
-	f.block = sse.Block{Raw: buf[:size], Type: f.record.Type, Data: f.record.Data}
-	if f.block.Data == nil {
-		f.block.Kind = sse.Comment
+	b := &f.block
+	b.Raw, b.Type, b.Data, b.Kind = buf[:size], f.record.Type, f.record.Data, sse.Fields
+	if b.Data == nil {
+		b.Kind = sse.Comment
 	}
-	f.record = record.Record{}
 	return size > 0, nil
 }
 
-// offer gets the verdict on f.block, and forgets it, since it points into the caller's buffer.
+// forget lets go of the latest unit, which points into a buffer that is not the Framer's to keep.
+func (f *Framer) forget() { f.block, f.record = sse.Block{}, record.Record{} }
+
+// offer gets the verdict on f.block.
 func (f *Framer) offer(in Inspector) (verdict Verdict, err error) {
 	switch b := &f.block; {
 	case b.Kind == sse.BOM && f.begun, b.Kind == sse.LineFeed && f.droppedLast:
@@ -263,7 +288,6 @@ func (f *Framer) offer(in Inspector) (verdict Verdict, err error) {
 	default:
 		verdict, err = in.Take(b)
 	}
-	f.block = sse.Block{}
 	f.droppedLast = verdict == Drop
 	f.begun = f.begun || verdict == Keep
 	return verdict, err
@@ -295,6 +319,7 @@ func (f *Framer) Tail(delimited bool) (sse.Block, sse.Shape) {
 func (f *Framer) KeepTail() { f.keepsTail, f.unscanned = true, true }
 
 func (f *Framer) takeTail(in Inspector) error {
+	defer f.forget()
 	f.block, _ = f.Tail(true)
 	verdict, err := f.offer(in)
 	if err == nil && verdict != Drop {

@@ -13,7 +13,14 @@ import (
 // The last answer is returned as it came, so that an SDK's own error mapping works.
 // expect sorts an answer that is no error: whatever the caller may have wanted is a Stream.
 func (s *Session) Connect(req *http.Request, pace Pace, expect func(*http.Response) Kind) (*http.Response, error) {
-	resp, err := send(s.Dialer.base, req, Limit{Time: s.settings.limit()})
+	o := Outage{Cursor: request.Cursor(s.Request()), Pace: pace}
+	// Only from a cursor is the first request as safe to replace as a reconnect.
+	limit := s.answerLimit(&o, nil)
+	if limit.isGuess && o.Cursor == "" {
+		limit = Limit{}
+	}
+	resp, err := send(s.Dialer.base, req, limit)
+	s.budget.noteAnswer(limit, err)
 	result := func(kind Kind) Result {
 		r := Result{Kind: kind, Problem: &failure.Problem{Cause: err}, unread: resp}
 		if err == nil {
@@ -26,7 +33,6 @@ func (s *Session) Connect(req *http.Request, pace Pace, expect func(*http.Respon
 		return resp, err
 	}
 	s.failed = first.Problem.Cause
-	o := Outage{Cursor: request.Cursor(s.Request()), Pace: pace}
 	s.retry(&o, first, func(_ context.Context, cancel context.CancelFunc, limit Limit) Result {
 		cancel() // it served the wait; the response must outlive it
 		Discard(resp)

@@ -21,8 +21,9 @@ const retireGrace = time.Second
 
 // A Limit bounds the wait for a response.
 type Limit struct {
-	Time   time.Duration // zero means none
-	retire bool          // the stream has just timed out over HTTP/2
+	Time    time.Duration // zero means none
+	isGuess bool          // nobody has named it
+	retire  bool          // the stream has just timed out over HTTP/2
 }
 
 type sentKey struct{}

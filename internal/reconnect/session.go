@@ -262,7 +262,7 @@ func (s *Session) retry(o *Outage, last Result, try func(context.Context, contex
 			return exhausted(fmt.Errorf("the limiter will never allow another; %w", a.Cause), failure.Limiter)
 		}
 		s.budget.begin()
-		limit, isOwn := s.answerLimit(o, a.Cause)
+		limit := s.answerLimit(o, a.Cause)
 		last = s.budget.count(try(ctx, cancel, limit), o.Pace)
 		if last.Kind != Transient || o.Reason == Confirm {
 			if last.WasDown = wasDown; last.Problem == nil {
@@ -273,9 +273,7 @@ func (s *Session) retry(o *Outage, last Result, try func(context.Context, contex
 		if s.caller.err() == nil {
 			s.failed = last.Problem.Cause
 		}
-		if isOwn && errors.Is(last.Problem.Cause, failure.ErrIdle) {
-			s.budget.noteUnanswered(limit.Time)
-		}
+		s.budget.noteAnswer(limit, last.Problem.Cause)
 		wasDown = wasDown || last.showsOutage()
 	}
 	return exhausted(fmt.Errorf("%d made no progress; the last: %w", s.budget.attempts, last.Problem.Cause), failure.MaxAttempts)
@@ -285,9 +283,8 @@ func exhausted(cause error, remedy failure.Remedy) Result {
 	return Result{Kind: Fatal, Problem: &failure.Problem{Sentinel: failure.ErrExhausted, Cause: cause, Remedy: remedy}}
 }
 
-// answerLimit says how long the next attempt waits for its answer, and whether that is
-// Stitch's own guess.
-func (s *Session) answerLimit(o *Outage, cause error) (limit Limit, isOwn bool) {
+// answerLimit says how long the next attempt waits for its answer.
+func (s *Session) answerLimit(o *Outage, cause error) (limit Limit) {
 	limit.retire = errors.Is(cause, failure.ErrIdle) && (s.conn == nil || s.conn.Response.ProtoMajor == 2)
 	users := s.settings.limit()
 	switch {
@@ -303,7 +300,7 @@ func (s *Session) answerLimit(o *Outage, cause error) (limit Limit, isOwn bool) 
 	case users > 0 || s.settings.Idle < 0:
 		limit.Time = users
 	default:
-		limit.Time, isOwn = s.budget.answerTime(), true
+		limit.Time, limit.isGuess = s.budget.answerTime(), true
 	}
-	return limit, isOwn
+	return limit
 }

@@ -13,6 +13,8 @@ import (
 
 	"github.com/hashicorp/go-retryablehttp"
 	"golang.org/x/time/rate"
+
+	"github.com/stitch/stitch/internal/failure"
 )
 
 const (
@@ -207,9 +209,12 @@ func (b *budget) answerTime() time.Duration {
 	return firstAnswerTime << min(b.unanswered, mostUnanswered-1)
 }
 
-func (b *budget) noteUnanswered(waited time.Duration) {
-	b.unanswered++
-	b.waited = waited
+// noteAnswer counts an attempt that has run into answerTime.
+func (b *budget) noteAnswer(limit Limit, err error) {
+	if limit.isGuess && errors.Is(err, failure.ErrIdle) {
+		b.unanswered++
+		b.waited = limit.Time
+	}
 }
 
 // patienceLeft returns how long a relay that promises no heartbeats is given to answer.

@@ -2,13 +2,19 @@ package resume
 
 import (
 	"slices"
+	"time"
 
 	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/sse"
 )
 
-const longestGreeting = 4
+const (
+	longestGreeting = 4
+	// greetingTime is how soon after its headers a connection greets. An event that comes
+	// later is news, as is one that the server closes on within that time: a long poll.
+	greetingTime = 2 * time.Second
+)
 
 // A greeting is the events with which a feed opens, before it has a cursor. If the next
 // connection opens with the same, they were no news, and the feed can go on.
@@ -16,6 +22,7 @@ type greeting struct {
 	over    bool // there is a cursor, or what has come is content; set from the start for what is no feed
 	events  []greetingEvent
 	awaited int // how many of them the connection has yet to repeat
+	opened  time.Time
 }
 
 type greetingEvent struct{ typ, data replay.Checksum }
@@ -26,9 +33,18 @@ func (g *greeting) isAll() bool { return !g.over }
 // await makes ready for a new connection.
 func (g *greeting) await() {
 	if !g.over {
-		g.awaited = len(g.events)
+		g.awaited, g.opened = len(g.events), time.Now()
 	}
 }
+
+// closed takes a connection's clean end.
+func (g *greeting) closed() {
+	if len(g.events) > 0 && g.awaited == 0 && !g.isLate() {
+		g.over = true
+	}
+}
+
+func (g *greeting) isLate() bool { return time.Since(g.opened) > greetingTime }
 
 // take is given each block that is no heartbeat, until the greeting is over.
 func (g *greeting) take(b *sse.Block, setsCursor bool) (frame.Verdict, error) {
@@ -37,14 +53,15 @@ func (g *greeting) take(b *sse.Block, setsCursor bool) (frame.Verdict, error) {
 	}
 	e := greetingEvent{replay.Hash(b.Type), replay.Hash(b.Data)}
 	if g.awaited > 0 {
-		if setsCursor || e != g.events[len(g.events)-g.awaited] {
+		if setsCursor || g.isLate() || e != g.events[len(g.events)-g.awaited] {
 			return frame.Drop, errOtherGreeting
 		}
 		g.awaited--
 		return frame.Drop, nil
 	}
 	// A type that comes twice is the feed's content.
-	g.over = setsCursor || len(g.events) == longestGreeting || slices.ContainsFunc(g.events, func(known greetingEvent) bool { return known.typ == e.typ })
+	g.over = setsCursor || g.isLate() || len(g.events) == longestGreeting ||
+		slices.ContainsFunc(g.events, func(known greetingEvent) bool { return known.typ == e.typ })
 	if g.over {
 		g.events = nil
 	} else {

@@ -95,6 +95,7 @@ func New(session *reconnect.Session, tracker *completion.Tracker, o Options) *Re
 	r.state = state{tracker: tracker, route: &r.route, timesEvents: session.Silence.TimesEvents()}
 	r.start(req)
 	r.greeting.over = !r.isFeed() || r.rules().AllowGaps || r.cursor.start != ""
+	r.greeting.await()
 	r.opened.cursor = r.cursor.start
 	session.Silence.Learn(r, r.isFeed())
 	return r
@@ -152,11 +153,14 @@ func (r *Resumer) Resume(d *reconnect.Disconnect) reconnect.Outcome {
 		r.counts.Text++ // the caller has it, so it must not come again
 	}
 
+	if d.Clean() {
+		r.greeting.closed()
+	}
 	f, p := r.gather(d, before, news)
-	step := f.decide()
 	if f.Verdict == completion.Foreign {
 		return reconnect.Outcome{Foreign: true}
 	}
+	step := f.decide()
 	// A cut in a replay says nothing of what the server has beyond it.
 	lostNow := d.Tail.IsEvent() && !r.filter.InReplay() && !bytes.Equal(d.Tail.ID, r.cursor.value)
 	r.previous = previousConn{step: step, lostPartialEvent: before.lostPartialEvent || lostNow, tailSum: tailSum(d), withheld: before.withheld}

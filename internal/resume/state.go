@@ -10,6 +10,7 @@ import (
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/reconnect"
+	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
@@ -30,6 +31,7 @@ type state struct {
 	greeting greeting
 	counts   reconnect.Counts
 	trail    reconnect.Trail
+	record   *record.Record // here, so that TakeRecords need not allocate one each time
 
 	// resumable says that the rules in force have a way back, so that repeats are possible.
 	resumable   bool
@@ -215,6 +217,27 @@ func (s *state) TakeBurst(scanner *sse.Scanner, buf []byte) (size int, err error
 		}
 	}
 	return size, nil
+}
+
+// TakeRecords implements frame.RecordInspector, for the records of a known API, which are only watched.
+func (s *state) TakeRecords(splitter record.Splitter, buf []byte) (size int, err error) {
+	if s.tracker.Unclaimed() || s.tracker.InForce().Heartbeat != nil {
+		return 0, nil
+	}
+	if s.record == nil {
+		s.record = new(record.Record)
+	}
+	for r, b := s.record, new(sse.Block); ; s.counts.Events++ {
+		n, _ := splitter.Next(buf[size:], r) // the framer meets the error too
+		b.Type, b.Data, *r = r.Type, r.Data, record.Record{}
+		if n == 0 || b.Data == nil {
+			return size + n, nil
+		}
+		if err := s.tracker.Admit(b); err != nil {
+			return size, err
+		}
+		size += n
+	}
 }
 
 // skip takes events that no rule needs to see, so that the cursor moves once for all of them.
