@@ -107,12 +107,15 @@ func startOllama(t *testing.T, model string) modelServer {
 func ignoreProgress(ollama.ProgressResponse) error { return nil }
 
 // watchedAs returns a context whose one answer must be judged by this protocol, and found whole.
-func watchedAs(t *testing.T, name string) context.Context {
+func watchedAs(t *testing.T, name string) context.Context { return endingIn(t, name, "") }
+
+// endingIn is watchedAs for an answer that ends in this error of its API's own.
+func endingIn(t *testing.T, name, failure string) context.Context {
 	summaries := make(chan transport.Summary, 1)
 	t.Cleanup(func() {
 		if assert.Len(t, summaries, 1) {
 			s := <-summaries
-			assert.Equal(t, transport.Summary{Protocol: name, Events: s.Events, Cursor: s.Cursor}, s)
+			assert.Equal(t, transport.Summary{Stream: s.Stream, Request: s.Request, Protocol: name, Failure: failure, Events: s.Events, Cursor: s.Cursor}, s)
 		}
 	})
 	return transport.WithPolicy(t.Context(), func(p *transport.Policy) {
@@ -286,8 +289,8 @@ func testOllamasTransfers(t *testing.T, s modelServer) {
 	_, err := client.Copy(t.Context(), &ollama.CopyRequest{Source: "tiny", Destination: name})
 	require.NoError(t, err)
 	for _, err := range []error{
-		client.Push(watchedAs(t, "ollama"), &ollama.PushRequest{Model: name, Insecure: true}, ignoreProgress),
-		client.Pull(watchedAs(t, "ollama"), &ollama.PullRequest{Model: name, Insecure: true}, ignoreProgress),
+		client.Push(endingIn(t, "ollama", "error"), &ollama.PushRequest{Model: name, Insecure: true}, ignoreProgress),
+		client.Pull(endingIn(t, "ollama", "error"), &ollama.PullRequest{Model: name, Insecure: true}, ignoreProgress),
 	} {
 		assert.Error(t, err)
 		assert.False(t, isPartial(err), "%v", err)
