@@ -384,3 +384,28 @@ func readUntilKilled(url string) {
 	}
 	os.Exit(0)
 }
+
+func TestASlowCheckpointIsNotSavedInEachShortPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		saved := &memory{onSave: func(context.Context, string) error { time.Sleep(20 * time.Millisecond); return nil }}
+		handled := make(chan struct{})
+		client := piped(func(_ *http.Request, w *io.PipeWriter) {
+			w.Write(events(1, 1))
+			time.Sleep(30 * time.Millisecond)
+			for i := 2; i <= 10; i++ {
+				w.Write(events(i, i))
+				<-handled
+				time.Sleep(5 * time.Millisecond)
+			}
+			w.Close()
+		})
+		once := &transport.Policy{Rules: transport.Rules{Close: transport.CloseEnd}}
+		require.NoError(t, feed.Follow(get(t.Context(), "http://feed.test"), feed.Options{Client: client, Policy: once, Checkpoint: saved}, func(m transport.Message) error {
+			if m.Cursor != "1" {
+				handled <- struct{}{}
+			}
+			return nil
+		}))
+		assert.Equal(t, []string{"1", "10"}, saved.saves)
+	})
+}

@@ -120,12 +120,12 @@ func (f file) Save(_ context.Context, cursor string) error {
 	if err := writeSynced(path+".new", os.O_TRUNC, []byte(cursor+"\n")); err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	return os.Rename(path+".new", path) //nolint:gosec // the user names it
 }
 
 // resolve returns the path with no links in it, since a rename would replace a link. It creates a missing file.
 func (f file) resolve() (string, error) {
-	switch info, err := os.Stat(string(f)); {
+	switch info, err := os.Stat(string(f)); { //nolint:gosec // the user names it
 	case errors.Is(err, fs.ErrNotExist):
 		if err := writeSynced(string(f), 0, nil); err != nil {
 			return "", err

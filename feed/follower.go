@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/stitch/stitch/internal/feedrules"
 	"github.com/stitch/stitch/internal/request"
@@ -46,7 +47,9 @@ func follow(req *http.Request, o Options, take func(context.Context, *transport.
 			onAttempt(ctx, a)
 		}
 	}
-	feedrules.Fit(req, &policy)
+	hinted := policy.RulesFor(req)
+	feedrules.SetAccept(req, hinted)
+	policy.Protocols = slices.Concat(policy.Protocols, feedrules.ForLines(req, hinted, policy.Rules))
 	resp, err := transport.Wrap(withHeaderTimeout(o.Client), policy).Do(req)
 	if quoting, ok := errors.AsType[*url.Error](err); ok {
 		err = quoting.Err // the URL may hold a key

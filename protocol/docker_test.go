@@ -25,7 +25,7 @@ func dockerLines(nanos ...int) (lines string) {
 }
 
 // readDocker answers each request with the next of answers, and then with 204.
-func readDocker(t *testing.T, path, saved string, answers ...string) (text string, since []string, err error) {
+func readDocker(path, saved string, answers ...string) (text string, since []string, err error) {
 	server := ssetest.NewServer(ssetest.Script{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if since = append(since, r.FormValue("since")); len(since) > len(answers) {
 			w.WriteHeader(http.StatusNoContent)
@@ -69,7 +69,7 @@ func TestDockerEvents(t *testing.T) {
 		"until":                          {path: "?since=5&until=1800000000", answers: slices.Repeat([]string{dockerLines(1)}, 50), want: dockerLines(1)},
 		"until, and no event":            {path: "?until=1800000000", answers: slices.Repeat([]string{""}, 50)},
 	} {
-		text, since, err := readDocker(t, "/v1.52/events"+tc.path, tc.saved, tc.answers...)
+		text, since, err := readDocker("/v1.52/events"+tc.path, tc.saved, tc.answers...)
 		assert.ErrorIs(t, err, tc.err, name)
 		assert.Equal(t, tc.want, text, name)
 		if tc.since != "" {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -51,7 +50,7 @@ func checkEndpoint(ctx context.Context, args []string, c *console) error {
 		return err
 	}
 
-	options.Client = request.client(http.DefaultTransport)
+	options.Client = request.client()
 	options.Policy = *policy
 	options.Given = *given
 	options.Secrets = c.secrets

@@ -36,7 +36,7 @@ func appendEscaped(dst, s []byte) []byte {
 	for rest := s; len(rest) > 0; rest = rest[min(len(rest), pieceSize):] {
 		dst = slices.Grow(dst, len(escaped{}))
 		t := (*escaped)(dst[len(dst):cap(dst)]).fill(rest[:min(len(rest), pieceSize)])
-		dst, seen = dst[:len(dst)+int(byte(t))], seen|t
+		dst, seen = dst[:len(dst)+int(t&0xff)], seen|t
 	}
 	isPlainUTF8 := func() bool {
 		return utf8.Valid(s) && !bytes.Contains(s, []byte("\u2028")) && !bytes.Contains(s, []byte("\u2029"))
@@ -85,7 +85,7 @@ func (out *escaped) fill(piece []byte) (t tally) {
 		// One subtraction sets the top bit of a control character or a quote, and the other that of a backslash.
 		const each = 0x0101010101010101
 		if word := binary.LittleEndian.Uint64(piece); (word|((word^each*0x02)-each*0x21)|((word^each*'\\')-each))&(each*0x80) == 0 {
-			*(*[8]byte)(out[byte(t):]) = [8]byte(piece)
+			*(*[8]byte)(out[t&0xff:]) = [8]byte(piece)
 			t += 8
 			continue
 		}
@@ -99,6 +99,6 @@ func (out *escaped) fill(piece []byte) (t tally) {
 }
 
 func (out *escaped) put(c byte, t tally) tally {
-	*(*[2]byte)(out[byte(t):]) = escapes.text[c]
+	*(*[2]byte)(out[t&0xff:]) = escapes.text[c]
 	return t + escapes.count[c]
 }

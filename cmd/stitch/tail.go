@@ -90,7 +90,7 @@ func tail(ctx context.Context, args []string, c *console) error {
 	policy.OnAttempt, policy.OnConnect = status.attempt, status.connected
 	defer status.show()()
 
-	options := feed.Options{Client: request.client(http.DefaultTransport), Policy: policy}
+	options := feed.Options{Client: request.client(), Policy: policy}
 	if own.checkpoint != "" {
 		options.Checkpoint = namedFile{feed.File(own.checkpoint)}
 	}

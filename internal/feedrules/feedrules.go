@@ -4,33 +4,38 @@ package feedrules
 
 import (
 	"net/http"
-	"slices"
 
 	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
-	"github.com/stitch/stitch/transport"
+	"github.com/stitch/stitch/protocol"
 )
 
-// Fit edits p so that its Rules also apply if the answer to req is JSON lines, and
-// gives req an Accept header if it has none. A client for any request cannot do the
-// same, since it would take every download of lines for a feed.
-func Fit(req *http.Request, p *transport.Policy) {
+// SetAccept gives req an Accept header if it has none. hinted are the rules that it points to.
+func SetAccept(req *http.Request, hinted *protocol.Rules) {
+	if request.Get(req.Header, "Accept") != "" {
+		return
+	}
 	accept := sse.MediaType
-	switch rules := p.RulesFor(req); {
-	case rules.MediaType != "":
-		accept += ", " + rules.MediaType
-	case request.IsGET(req) || rules.Name == "": // a known API may have rules of its own for lines
-		lines := forLines(p.Rules)
-		p.Protocols = append(slices.Clip(p.Protocols), func(*http.Request) *transport.Rules { return &lines })
+	if hinted.MediaType != "" {
+		accept += ", " + hinted.MediaType
 	}
-	if request.Get(req.Header, "Accept") == "" {
-		request.Delete(req.Header, "Accept")
-		req.Header.Set("Accept", accept)
-	}
+	request.Delete(req.Header, "Accept")
+	req.Header.Set("Accept", accept)
 }
 
-func forLines(rules transport.Rules) transport.Rules {
+// ForLines returns the protocol, if any, that applies a policy's own rules to an answer
+// of JSON lines. A client for any request cannot have it, since that would take every
+// download of lines for a feed.
+func ForLines(req *http.Request, hinted *protocol.Rules, own protocol.Rules) []protocol.Protocol {
+	if hinted.MediaType != "" || (hinted.Name != "" && !request.IsGET(req)) { // a known API may have its own for lines
+		return nil
+	}
+	lines := asLines(own)
+	return []protocol.Protocol{func(*http.Request) *protocol.Rules { return &lines }}
+}
+
+func asLines(rules protocol.Rules) protocol.Rules {
 	rules.MediaType = record.LinesTypes
 	if rules.Cursor != nil {
 		// Many feeds have this label, but so has any document: it takes a cursor to say which is meant.
@@ -38,6 +43,6 @@ func forLines(rules transport.Rules) transport.Rules {
 		return rules
 	}
 	// Lines have no id. They then end as an event stream with no ids does.
-	rules.Cursor = func(transport.Event) []byte { return nil }
+	rules.Cursor = func(protocol.Event) []byte { return nil }
 	return rules
 }

@@ -9,6 +9,7 @@ package check
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/stitch/stitch/internal/feedrules"
@@ -47,7 +48,10 @@ func Run(req *http.Request, o Options) Report {
 	defer cancel()
 
 	req = req.Clone(ctx)
-	feedrules.Fit(req, &o.Policy)
+	hinted := o.Policy.RulesFor(req)
+	feedrules.SetAccept(req, hinted)
+	o.Policy.Protocols = slices.Concat(o.Policy.Protocols, feedrules.ForLines(req, hinted, o.Policy.Rules))
+
 	var report Report
 	seen, err := recordStream(req, o)
 	if err != nil {
