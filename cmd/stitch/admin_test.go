@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/ssetest"
 )
@@ -93,5 +94,26 @@ func TestLogsAndMetrics(t *testing.T) {
 			slices.Collect(maps.Values(stories)))
 		assert.Contains(t, server.Log(), "403 Forbidden")
 		assert.NotRegexp(t, `secret|Policy\.|Rules\.|Options\.`, server.Log()+metrics)
+	}
+}
+
+// After 15 s of that, /readyz fails.
+func TestAStoreThatTakesNoWritesIsDown(t *testing.T) {
+	t.Parallel()
+	redis, postgres := dbtest.StartRedis(t), dbtest.StartPostgres(t)
+	for flag, refuseWrites := range map[string]func(){
+		"--redis=redis://" + redis.Addr: func() {
+			require.NoError(t, redis.Client(t).ConfigSet(t.Context(), "min-replicas-to-write", "1").Err())
+		},
+		"--postgres=" + postgres.URL(): func() {
+			postgres.Exec(t, "ALTER SYSTEM SET default_transaction_read_only = on")
+			postgres.Exec(t, "SELECT pg_reload_conf()")
+		},
+	} {
+		server, _, admin := listenWithAdmin(t, "relay", "--to", program.FreeAddr(t), flag)
+		assert.Contains(t, readAll(t, send(t, "GET", admin+"/metrics")), "\nstitch_store_up 1\n")
+		refuseWrites()
+		awaitLog(t, server, "the store takes no writes")
+		assert.Contains(t, readAll(t, send(t, "GET", admin+"/metrics")), "\nstitch_store_up 0\n")
 	}
 }

@@ -184,3 +184,14 @@ func assertRefused(t *testing.T, cause string, args ...string) {
 	assert.NotContains(t, r.err, "secret")
 	assert.Equal(t, 1, strings.Count(r.err, "\n"), r.err)
 }
+
+func TestTimesThatMayBeZero(t *testing.T) {
+	upstream := start(t, ssetest.Script{Events: ssetest.Numbered(2)})
+	for command, own := range map[string][]string{"proxy": nil, "relay": {"--max-silence=0", "--stop-grace=0"}} {
+		server, url, _ := listenWithAdmin(t, append([]string{command, "--to", upstream.URL,
+			"--drain=0", "--drain-delay=0", "--idle-timeout=0", "--event-timeout=0", "--max-attempts=0", "--log-level=info"}, own...)...)
+		assert.Equal(t, 2, strings.Count(readAll(t, send(t, "POST", url)), "data: "), command)
+		awaitLog(t, server, "end=complete")
+		assert.Equal(t, exitComplete, server.Stop(syscall.SIGTERM), command)
+	}
+}

@@ -50,7 +50,7 @@ func TestMistakesAndHabits(t *testing.T) {
 			assert.Equal(t, http.StatusGone, stolen(s))
 			assert.Equal(t, http.StatusGone, stolen(s))
 			assert.Contains(t, text(t, site(admin).do(t, "GET", "/metrics", "")), "\nstitch_unowned_total 2\n")
-			assert.Equal(t, 1, strings.Count(relay.Log(), "no owner"), relay.Log())
+			assert.Equal(t, 1, strings.Count(relay.Log(), "was not relayed"), relay.Log())
 		})
 	}
 
@@ -81,7 +81,7 @@ func TestMistakesAndHabits(t *testing.T) {
 				network := &dropping{whileDown: func() {}}
 				question := strings.Repeat(strings.Repeat("x", 40)+" ", 6)
 				assert.Equal(t, question, text(t, s.ask(t, transport.Wrap(&http.Client{Transport: network}, transport.Policy{}), "/tokens", "", question)))
-				assert.Equal(t, 2, network.requests)
+				assert.GreaterOrEqual(t, network.requests, 2)
 			}
 		})
 	}

@@ -51,15 +51,18 @@ func (p period) overlaps(from, to time.Time) bool { return from.Before(p.to) && 
 // their targets; their timing is the machine's.
 func TestChaos(t *testing.T) {
 	t.Parallel()
+	var running sync.WaitGroup // they mostly wait, and t.Parallel would run only one for each core
 	for name, start := range map[string]func(*testing.T) (replicated, []string){"sentinel": startSentinel, "cluster": startCluster, "postgres": startPostgresPair} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			t.Logf("-chaos.seed=%d", *chaosSeed)
-			c := startChaos(t, start)
-			readings := c.run(t)
-			c.judge(t, readings)
+		running.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				t.Logf("-chaos.seed=%d", *chaosSeed)
+				c := startChaos(t, start)
+				readings := c.run(t)
+				c.judge(t, readings)
+			})
 		})
 	}
+	running.Wait()
 }
 
 type chaos struct {

@@ -38,7 +38,7 @@ func (h *health) unready() error {
 	case h.draining.Load():
 		return errors.New("draining")
 	case since != nil && time.Since(*since) >= storeOutageLimit && !h.worksWithoutStore:
-		return errors.New("the store does not answer")
+		return errors.New("the store takes no writes")
 	}
 	return nil
 }
@@ -63,10 +63,10 @@ func (h *health) watchStore(ctx context.Context, ping func(context.Context) erro
 			return
 		case err != nil && since == nil:
 			h.storeDownSince.Store(&sent)
-			log.Warn("the store does not answer", "cause", err.Error())
+			log.Warn("the store takes no writes", "cause", err.Error())
 		case err == nil && since != nil:
 			h.storeDownSince.Store(nil)
-			log.Info("the store answers again", "outage_ms", time.Since(*since).Milliseconds())
+			log.Info("the store takes writes again", "outage_ms", time.Since(*since).Milliseconds())
 		}
 	}
 }

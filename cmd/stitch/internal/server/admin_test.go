@@ -31,10 +31,13 @@ func TestReadyzRidesOutAShortOutage(t *testing.T) {
 		assert.NoError(t, h.unready())
 		time.Sleep(time.Second)
 		assert.Error(t, h.unready())
+		h.worksWithoutStore = true
+		assert.NoError(t, h.unready())
+		h.worksWithoutStore = false
 		down.Store(false)
 		time.Sleep(3 * time.Second)
 		assert.NoError(t, h.unready())
 		synctest.Wait()
-		assert.Regexp(t, `^.*does not answer.*\n.*answers again.*\n$`, log.String())
+		assert.Regexp(t, `^.*takes no writes.*\n.*takes writes again.*\n$`, log.String())
 	})
 }

@@ -25,7 +25,7 @@ func newRelayCollector(rl *relay.Relay, h *health) prometheus.Collector {
 			out <- prometheus.MustNewConstMetric(refusals, counter, float64(count), reason)
 		}
 
-		put("stitch_store_up", gauge, oneIf(h.storeDownSince.Load() == nil), "1 if the store answered its last ping.")
+		put("stitch_store_up", gauge, oneIf(h.storeDownSince.Load() == nil), "1 if the store took its last test write.")
 		put("stitch_store_bytes", gauge, float64(stats.StoreMemory), "Streams in memory, or events that wait for the database.")
 		put("stitch_store_limit_bytes", gauge, float64(stats.StoreMemoryLimit), "The bound on stitch_store_bytes.")
 		put("stitch_store_failures_total", counter, float64(stats.StoreFailures), "Trips to the store that got no answer.")
