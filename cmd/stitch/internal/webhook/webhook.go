@@ -64,7 +64,7 @@ type delivery struct {
 // New returns a hook that reaches u through via. Close it when it is no longer needed.
 func New(u *url.URL, via http.RoundTripper) *Hook {
 	followNone := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	ctx, stop := context.WithCancel(context.Background()) //nolint:gosec // Close calls it
+	ctx, stop := context.WithCancel(context.Background())
 	h := &Hook{
 		url:    u.String(),
 		client: &http.Client{Transport: via, Timeout: tryTime, CheckRedirect: followNone},
