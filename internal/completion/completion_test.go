@@ -130,6 +130,14 @@ func TestAKnownAPIAtAPathOfItsOwn(t *testing.T) {
 	}
 }
 
+func TestEvidenceThatLacksItsBlankLineIsNoEmptyStream(t *testing.T) {
+	mine := protocol.ForPath("/mine", protocol.Rules{Recognize: protocol.TerminalJSON("mine", "true")})
+	catalog := completion.NewCatalog(completion.Config{Protocols: []protocol.Protocol{mine}})
+	for stream, whole := range map[string]bool{`data: {"mine":true}`: true, `data: {"mine":tr`: false, "": false} {
+		assert.Equal(t, whole, track(t, catalog.ForEvents(newRequest(t, "POST /mine"), nil), stream), stream)
+	}
+}
+
 func TestAPromptIsReadAgainOnlyIfTheVerdictNeedsIt(t *testing.T) {
 	for stream, want := range map[string]int{word + stop + done: 0, word: 0, word + stop: 1} {
 		req, reads := newRequest(t, "POST /v1/chat/completions {}"), 0

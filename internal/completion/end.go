@@ -112,7 +112,7 @@ func (t *Tracker) seeTail(d *Disconnect) {
 		_ = t.See(tail) // text is never refused
 	case tail.IsEvent() && d.Shape == sse.WholeTail && t.undecided():
 		t.json = notJSON
-		t.recognize(EventOf(joined(tail)))
+		t.sawEvent = t.recognize(EventOf(joined(tail))) || t.sawEvent // evidence shows that the stream is not empty
 	}
 }
 
