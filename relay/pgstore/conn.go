@@ -21,7 +21,7 @@ type session struct {
 }
 
 // A conn is a connection that has been lent. It sends and receives PostgreSQL's messages itself:
-// pgx would cancel the transaction after a failed read, and cannot send a batch in this order.
+// after a failed read pgx would cancel the transaction, and it cannot order a batch as send does.
 type conn struct {
 	*pgx.Conn
 	*session

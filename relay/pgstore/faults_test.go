@@ -125,7 +125,7 @@ func TestAConnectionThatLeadsNowhereIsCut(t *testing.T) {
 	assert.NoError(t, d.Ping(t.Context()))
 }
 
-// The cuts are just before and just after the end of each message of the batch.
+// The batch is cut after each of its messages, and before its last byte.
 func TestAnInstanceThatVanishesInMidBatchHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	server := dbtest.StartPostgres(t)
@@ -200,14 +200,17 @@ func TestNoEndIsShownThatTheStandbyLacks(t *testing.T) {
 	defer setStandby("")
 	var inForce atomic.Bool
 	probing.Go(func() { // a probe waits as writes do
-		for !inForce.Load() && assert.NoError(t, reader.Ping(t.Context())) {
+		for answered := true; answered && !inForce.Load(); {
+			answered = assert.NoError(t, reader.Ping(t.Context()))
 		}
 	})
 	await(t, func() bool { return waiting() == 1 })
 	inForce.Store(true)
 
-	var answered atomic.Bool
-	var sent atomic.Int64
+	var (
+		answered atomic.Bool
+		sent     atomic.Int64
+	)
 	stop := keepSending(t, d.Finish, func() driver.Ending {
 		sent.Add(1)
 		return driver.Ending{Run: run, Opened: true, Complete: true}

@@ -9,7 +9,7 @@ import (
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
-// postgres is the driver. Each method is one transaction, whose statements are in sql/.
+// postgres is the driver. As a rule each method is one transaction, whose statements are in sql/.
 // They number the items of a batch from 1, and return no row for one that must be sent again.
 type postgres struct {
 	*database
