@@ -297,7 +297,7 @@ func TestAFrozenDatabaseHoldsNoCallPastItsDeadline(t *testing.T) {
 			func(ctx context.Context) error { return ignore(b.FindKey(ctx, "key")) },
 			func(ctx context.Context) error { return ignore(b.RunsNamed(ctx, "name")) },
 			func(ctx context.Context) error { _, _, err := b.Find(ctx, "other"); return err },
-			w.Stop,
+			remote.Stop,
 			b.Ping,
 			func(ctx context.Context) error { return p.Finish(ctx, false) },
 			p.Release,

@@ -155,3 +155,22 @@ func TestAShortStreamTakesThreeTrips(t *testing.T) {
 		f.locked(func() { assert.Equal(t, map[string]int{"Begin": 1, "Open": 1, "Finish": 1}, f.trips) })
 	})
 }
+
+func TestAStopOnTheRunsOwnInstanceWaitsOutNoOutage(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		f, run := newFake(withEntries), storetest.NewRun()
+		b := f.instance(t)
+		p := storetest.Open(t, b, run)
+		f.setDown(true)
+		began, s := time.Now(), storetest.Find(t, b, run.ID)
+		stopped := make(chan error)
+		go func() { stopped <- s.Stop(t.Context()) }()
+		require.ErrorIs(t, storetest.AwaitFailure(t, p), store.ErrStopped)
+		assert.Less(t, time.Since(began), time.Second)
+
+		f.setDown(false)
+		require.NoError(t, <-stopped)
+		time.Sleep(time.Second)
+		assert.Equal(t, store.Progress{State: store.Partial, Stopped: true}, f.stored(run.ID))
+	})
+}

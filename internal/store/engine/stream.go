@@ -47,12 +47,12 @@ func (s *localStream) NoteReader() { s.lease.noteReader() }
 
 func (s *localStream) NoteResume() { s.resumes.Add(1) }
 
+// Stop tells the producer first: the run goes on through an outage, so a stop must too.
 func (s *localStream) Stop(ctx context.Context) error {
-	wasRunning, err := s.lease.db.stops.Do(ctx, s.run, 0)
-	if wasRunning {
+	if !s.lease.ending.Load() {
 		s.lease.noteStop()
 	}
-	return err
+	return errorOf(s.lease.db.stops.Do(ctx, s.run, 0))
 }
 
 // A remoteStream is the store.Stream of a run that only the database knows: another process's, or one that has ended.
