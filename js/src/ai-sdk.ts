@@ -96,7 +96,9 @@ export class ResumingTransport<Message extends UIMessage = UIMessage> implements
     const abortSignal = either(request.abortSignal, activity.starting);
     const refresh = async (): Promise<Message[]> => this.#show(activity, await this.#loadHistory(chatId, abortSignal));
     try {
-      for (let before = await refresh(); ; ) {
+      await refresh();
+      // A turn that began just after the 204 looks unfinished, so the relay is asked once more.
+      for (let asked = 0; asked < 2; asked++) {
         const seen = { continues: false };
         const sdk = this.#sdk(activity, ({ headers }) => (seen.continues = headers.has("stitch-continues")));
         const replay = await sdk.reconnectToStream({ ...request, abortSignal });
@@ -112,9 +114,8 @@ export class ResumingTransport<Message extends UIMessage = UIMessage> implements
           this.#forget(chatId, activity);
           return null;
         }
-        if (JSON.stringify(history) === JSON.stringify(before)) throw new UnfinishedAnswerError();
-        before = history;
       }
+      throw new UnfinishedAnswerError();
     } catch (error) {
       activity.starting.abort(); // a replay may be open
       throw error;
