@@ -94,10 +94,10 @@ func testFinishInAMove(t *testing.T, cluster *dbtest.Cluster, d *redisDriver, ru
 	answer(t, d.Open, driver.Opening{Run: run, Format: driver.Events, Header: []byte("{}")})
 	answer(t, d.Append, driver.Addition{Run: run, Format: driver.Events, Entries: []driver.Entry{{End: 1, Data: []byte("a")}}})
 	complete := startMove(t, cluster, d.layout.stream(run.ID))
-	ending := driver.Ending{Run: run, Opened: true, Complete: true, Position: 1}
+	ending := driver.Ending{Run: run, Opened: true, Position: 1} // a partial end looks for the lease that it has deleted
 	_ = d.Finish(t.Context(), []driver.Ending{ending}, func(_ int, _ driver.Finished, err error) { assert.NoError(t, err, "an error would be final") })
 	complete()
-	assert.Equal(t, store.Progress{State: store.Complete, Count: 1}, answer(t, d.Finish, ending).Progress)
+	assert.Equal(t, store.Progress{State: store.Partial, Count: 1}, answer(t, d.Finish, ending).Progress)
 }
 
 func testLateClaim(t *testing.T, _ *dbtest.Cluster, d *redisDriver, run *driver.Run) {
