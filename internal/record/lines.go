@@ -10,6 +10,7 @@ type lines struct {
 }
 
 func (l *lines) Next(buf []byte, r *Record) (int, error) {
+	l.searched = min(l.searched, len(buf)) // after a record, the caller may show less of the rest
 	size := bytes.IndexByte(buf[l.searched:], '\n') + 1
 	if size > 0 {
 		size += l.searched
