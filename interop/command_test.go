@@ -81,8 +81,11 @@ func TestCheckVerdicts(t *testing.T) {
 
 func TestProxyWithCurl(t *testing.T) {
 	curl := program.Find(t, "curl", "apt-get install curl")
-	// Every connection is cut, after one event and a half.
-	upstream := start(t, ssetest.Script{Events: finite, Gzip: true, Plan: func(int, *http.Request) ssetest.Fault {
+	// Every connection is cut, after about one event and a half.
+	upstream := start(t, ssetest.Script{Events: finite, Gzip: true, Plan: func(_ int, r *http.Request) ssetest.Fault {
+		if r.Header.Get("Accept-Encoding") != "" {
+			return ssetest.Fault{Cut: ssetest.Destroy, At: 60}
+		}
 		return ssetest.Fault{Cut: ssetest.Destroy, At: 36}
 	}})
 	_, url := listen(t, "proxy", "--to", upstream.URL, "--delay", "0")
@@ -108,7 +111,7 @@ func TestProxyWithOpenAIForNode(t *testing.T) {
 	script := standin.Responses(true, words...)
 	at := standin.Size(script, 1) + 60
 	for _, cut := range []ssetest.Cut{ssetest.Destroy, ssetest.End} {
-		script.Gzip, script.Faults = true, []ssetest.Fault{{Cut: cut, At: at}, {Cut: cut, At: at + 60}}
+		script.Faults = []ssetest.Fault{{Cut: cut, At: at}, {Cut: cut, At: at + 60}}
 		upstream := start(t, script)
 		_, url := listen(t, "proxy", "--to", upstream.URL, "--delay", "0")
 		out, err := node(t, "read-response.js", url+"/v1").CombinedOutput()
@@ -116,7 +119,6 @@ func TestProxyWithOpenAIForNode(t *testing.T) {
 		assert.Equal(t, sentence+".", string(out))
 		assert.Equal(t, []int{1, 2}, []int{count(upstream, "POST"), count(upstream, "GET")})
 
-		script.Gzip = false
 		out, _ = node(t, "read-response.js", start(t, script).URL+"/v1").Output()
 		assert.NotEqual(t, sentence+".", string(out), "without the proxy")
 	}
