@@ -201,12 +201,12 @@ func (t *Tracker) noteFailure(rules *protocol.Rules, e protocol.Event) {
 }
 
 func (t *Tracker) endAfter(b *sse.Block) endState {
-	switch rules, e := t.rules, EventOf(b); {
-	case rules.Terminal != nil && rules.Terminal(e):
+	switch rules := t.rules; {
+	case rules.Terminal != nil && rules.Terminal(EventOf(b)):
 		return terminated
-	case t.end == mayEnd && rules.Reopens != nil && rules.Reopens(e):
+	case t.end == mayEnd && rules.Reopens != nil && rules.Reopens(EventOf(b)):
 		return unfinished
-	case t.end == mayEnd || (rules.MayEnd != nil && rules.MayEnd(e)):
+	case t.end == mayEnd || (rules.MayEnd != nil && rules.MayEnd(EventOf(b))):
 		return mayEnd
 	case b.Data == nil && b.Type == nil:
 		return t.end // an id alone
