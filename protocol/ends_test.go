@@ -75,6 +75,42 @@ func TestFinishReasons(t *testing.T) {
 	run(t, exchanges)
 }
 
+func TestChunksWithNoBlankLineBetweenThem(t *testing.T) {
+	const chat = "POST /v1/chat/completions {}"
+	partial := transport.ErrNotResumable
+	lines := strings.NewReplacer("\n\n", "\n").Replace
+	words, stop := choice("0", "null")+choice("0", "null"), choice("0", `"stop"`)
+	run(t, map[string]exchange{
+		"to [DONE]":                {request: chat, conns: []string{lines(words + stop + done)}},
+		"with no line end":         {request: chat, conns: []string{lines(words) + "data: [DONE]"}},
+		"with one blank line":      {request: chat, conns: []string{lines(words+stop) + done}},
+		"to a reason":              {request: chat, conns: []string{lines(words + stop)}},
+		"to its usage":             {request: chat, conns: []string{lines(words + stop + data(`{"choices":[],"usage":{}}`))}},
+		"with CRLF":                {request: chat, conns: []string{strings.ReplaceAll(words+done, "\n\n", "\r\n")}},
+		"cut":                      {request: chat, conns: []string{lines(words)}, err: partial},
+		"cut in a line":            {request: chat, conns: []string{lines(words) + `data: {"cho`}, err: partial},
+		"the server gave up":       {request: chat, conns: []string{lines(words + choice("0", `"abort"`) + done)}, err: partial},
+		"another service":          {request: chat, conns: []string{lines(data(`{"a":1}`, `{"a":2}`))}},
+		"only [DONE] is not apart": {request: chat, conns: []string{words + lines(stop) + done}},
+	})
+
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		io.Copy(io.Discard, r.Body)
+		w.Header().Set("Content-Type", "text/event-stream")
+		io.WriteString(w, lines(words))
+		w.(http.Flusher).Flush()
+		<-r.Context().Done()
+	}))
+	defer server.Close()
+	client := transport.Wrap(server.Client(), transport.Policy{})
+	client.Timeout = 30 * time.Second
+	resp, err := client.Do(newRequest(t, server.URL, chat, nil))
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	_, err = io.ReadFull(resp.Body, make([]byte, len(lines(words))))
+	assert.NoError(t, err, "they come while the answer goes on")
+}
+
 func TestALastEventNeedsItsData(t *testing.T) {
 	begun := typed("response.created", `,"response":{}`)
 	cut := func(request, text string) exchange {

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 )
@@ -39,7 +40,11 @@ func anyOf(rules ...func(Event) bool) func(Event) bool {
 	}
 }
 
-var isDone = TerminalData("[DONE]")
+// isDone also finds [DONE] in the last chunk's event, where a server has left out the blank line between them.
+func isDone(e Event) bool {
+	before, found := bytes.CutSuffix(bytes.TrimSpace(e.Data), []byte("[DONE]"))
+	return found && (len(before) == 0 || bytes.HasSuffix(before, []byte("}\n")))
+}
 
 // carriesError reports whether e's data has the top-level error member that
 // OpenAI and Google use for a failure in the middle of a stream.

@@ -13,6 +13,8 @@ import "net/http"
 // A reason that names a failure, such as "abort" or "network_error", makes the answer
 // partial: the caller gets an error in place of [DONE], at which SDKs stop reading.
 //
+// A server that puts no blank line between its chunks is followed line by line.
+//
 // Limits, for a server that sends no [DONE]:
 //
 //   - If it ignores n, or puts "stop" on every chunk of text, its whole answer is

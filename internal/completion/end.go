@@ -56,6 +56,9 @@ type Ending struct {
 // End judges the end of a connection, all of whose whole blocks have been shown. A tail
 // can show whose stream this is, so the rules in force may change.
 func (t *Tracker) End(d *Disconnect) Ending {
+	if t.isLinewise(d.Tail.Raw) {
+		d = t.seeLines(d)
+	}
 	if d.Clean() {
 		t.seeTail(d)
 	}

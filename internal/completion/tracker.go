@@ -122,7 +122,7 @@ func (t *Tracker) needsLastEvent() bool { return t.awaitsLastEvent() && t.json !
 func (t *Tracker) Holds(unit []byte) bool {
 	switch {
 	case !t.records.present:
-		return t.awaitsLastEvent() || t.rules.MayEnd != nil
+		return (t.awaitsLastEvent() || t.rules.MayEnd != nil) && !t.isLinewise(unit)
 	case t.Unclaimed():
 		return !t.Foreign() && len(unit) <= t.records.limit && !t.isTextLine(unit)
 	}
