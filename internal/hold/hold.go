@@ -50,7 +50,7 @@ func UntilContent(resp *http.Response, tracker *completion.Tracker) (*http.Respo
 	switch {
 	case watch.over || body.err == nil:
 	case body.err == io.EOF: //nolint:errorlint // only a bare EOF is a clean end
-		watch.seeEnd(body.held)
+		watch.seeEnd()
 	default:
 		_ = body.Close() // it has failed already
 		return nil, body.err
@@ -68,7 +68,7 @@ type watcher struct {
 	tracker  *completion.Tracker
 	hinted   *protocol.Rules // those that the request points to
 	splitter sse.Splitter
-	sawJSON  bool // text that is no SSE has opened an object
+	object   []byte // the text that is no SSE, if that opens as JSON
 
 	over    bool
 	failure []byte // the data of the API's error event, if that ended it
@@ -87,8 +87,11 @@ func (w *watcher) see(data []byte) {
 
 func (w *watcher) endsWait(b *sse.Block) bool {
 	if b.Kind == sse.Text {
-		w.sawJSON = w.sawJSON || b.Raw[0] == '{'
-		return !w.sawJSON
+		if w.object == nil && b.Raw[0] != '{' {
+			return true
+		}
+		w.object = append(w.object, b.Raw...)
+		return false
 	}
 	if !b.IsEvent() {
 		return false
@@ -108,14 +111,12 @@ func (w *watcher) endsWait(b *sse.Block) bool {
 	}
 }
 
-// seeEnd finds an error that lacks its blank line, or is the whole body and no event at all.
-func (w *watcher) seeEnd(all []byte) {
-	if w.sawJSON || bytes.HasPrefix(all, []byte("{")) {
-		w.endsWait(&sse.Block{Data: bytes.TrimSpace(all)})
-		return
-	}
-	if tail := w.splitter.Rest(); tail.IsEvent() {
-		w.endsWait(&tail)
+// seeEnd finds an error that lacks its blank line, or is bare JSON and no event at all.
+func (w *watcher) seeEnd() {
+	tail := w.splitter.Rest()
+	w.endsWait(&tail)
+	if w.object != nil {
+		w.endsWait(&sse.Block{Data: bytes.TrimSpace(w.object)})
 	}
 }
 

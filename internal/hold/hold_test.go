@@ -180,3 +180,13 @@ func TestCloseEndsTheReadThatOutlastedTheWait(t *testing.T) {
 		assert.True(t, s.wasClosed())
 	})
 }
+
+func TestABareErrorMayFollowAGatewaysComments(t *testing.T) {
+	for _, failure := range []string{`{"error":{"code":503}}`, "{\n  \"error\": {\n    \"code\": 503\n  }\n}\n"} {
+		synctest.Test(t, func(t *testing.T) {
+			resp, _, _, err := call(apis["Gemini"].path, ": wait\n\n"+failure, io.EOF)
+			require.NoError(t, err)
+			assert.Equal(t, http.StatusServiceUnavailable, resp.StatusCode, failure)
+		})
+	}
+}
