@@ -10,6 +10,7 @@ import (
 	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/reconnect"
 	"github.com/stitch/stitch/internal/relayclient"
+	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -93,7 +94,12 @@ func (b *body) canceled() error {
 // sniff settles whether an unlabelled response is an event stream.
 func (b *body) sniff() {
 	b.unlabelled = false
-	if b.session.Conn().Opening() != sse.AsEvents {
+	conn := b.session.Conn()
+	opening := conn.Opening()
+	_, err := conn.Peeked()
+	// A GET that breaks before it has shown anything can simply be asked again.
+	brokeEarly := opening == sse.Undecided && err != nil && err != io.EOF && request.IsGET(b.session.Request()) //nolint:errorlint // only a bare EOF is a clean end
+	if opening != sse.AsEvents && !brokeEarly {
 		b.settle(reconnect.Outcome{Foreign: true})
 		return
 	}

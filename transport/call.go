@@ -139,7 +139,7 @@ func (c *call) sendWithRetries(rules *Rules, offer completion.Offer) (*http.Resp
 		case resp.StatusCode != http.StatusOK || resp.Body == nil || !sse.AcceptsOnly(c.req.Header):
 		case sse.IsStream(resp.StatusCode, resp.Header), relayclient.IsBytes(resp):
 		case record.HasType(resp.Header.Get("Content-Type"), record.LinesTypes), offer.ForRecords(resp.Header) != nil:
-		case !session.OpensAsEvents(resp):
+		case !decode.Response(resp) || !session.OpensAsEvents(resp):
 			return reconnect.Rejected // a page in place of the stream, as a balancer gives during a deploy
 		}
 		return reconnect.Stream
@@ -215,15 +215,25 @@ func (c *call) kindOf(resp *http.Response, offer completion.Offer) (k kind, ok b
 	return k, true
 }
 
+// wrongLabels are the types that servers give a stream when nobody has told them better.
+const wrongLabels = ",text/plain,text/html,application/json,application/octet-stream," + record.LinesTypes
+
 // mayBeMislabelled reports whether a response of another type answers a request that expects
-// an event stream. What is no stream must stay as it is, so a compressed one cannot be looked at.
+// an event stream. What is no stream must stay as it is, so a compressed one is looked at
+// only if it can hardly be anything else.
 func (c *call) mayBeMislabelled(resp *http.Response, offer completion.Offer) bool {
-	if isWholeJSON(resp) && !sse.AcceptsOnly(c.req.Header) {
+	label := resp.Header.Get("Content-Type")
+	switch rules, byProtocol := offer.Hinted(); {
+	case !record.HasType(label, wrongLabels):
 		return false
+	case sse.AcceptsOnly(c.req.Header):
+		return true
+	case isWholeJSON(resp):
+		return false
+	case byProtocol && rules.MediaType == "", c.Endless && request.IsGET(c.req), sse.Accepts(c.req.Header):
+		return decode.Of(resp.Header).None() || record.HasType(label, ",text/plain")
 	}
-	rules, byProtocol := offer.Hinted()
-	expects := (byProtocol && rules.MediaType == "") || (c.Endless && request.IsGET(c.req)) || sse.Accepts(c.req.Header)
-	return expects && decode.Of(resp.Header).None()
+	return false
 }
 
 // wrap gives a 200 a new body, if it is a stream. It reports whether it is labelled as an event stream.

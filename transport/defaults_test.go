@@ -219,6 +219,8 @@ func TestAWrongLabel(t *testing.T) {
 		"under Feed":                   {policy: transport.Feed(), conns: []conn{plain(drop(": hi\n" + ev(1))), clean(ev(2))}, want: ": hi\n" + ev(1, 2)},
 		"which does not retry it":      {policy: transport.Feed(), header: accepts, conns: []conn{plain(drop(ev(1)))}, want: ev(1), cursors: []string{"", "1"}},
 		"nor JSON lines":               {policy: transport.Feed(), header: accepts, conns: []conn{clean("{}\n").with("Content-Type", linesType)}, want: "{}\n", cursors: once},
+		"compressed too":               {policy: transport.Feed(), header: append(accepts, "Accept-Encoding", "gzip"), conns: []conn{plain(drop(ev(1))).compressed("gzip"), clean(ev(2))}, want: ev(1, 2)},
+		"dropped before a byte":        {policy: transport.Feed(), conns: []conn{plain(drop("")), plain(clean(ev(1)))}, want: ev(1)},
 		"a page of that type is none": {
 			header: accepts, conns: []conn{plain(drop(ev(1))), plain(clean("Please sign in\n"))}, want: ev(1), err: transport.ErrRejected,
 		},
@@ -251,6 +253,7 @@ func TestHowAnUnknownAPIsPostEnds(t *testing.T) {
 		`data: {"text":"hal`:          true,
 		data("a") + `data: {"text":"`: true,
 		data("a") + "data: [DON":      true,
+		`data: ["hal`:                 true,
 		data("a") + "dat":             true,
 		data("a") + "data: b\nid: 1":  true,
 		`{"line":1}` + "\n" + `{"li`:  true,

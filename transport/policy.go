@@ -72,7 +72,8 @@ type Policy struct {
 	MaxAttempts int
 	// MaxRefusals is how many final answers in a row end a stream, not counting those to the
 	// quick attempts. Until then, such an answer, or an error from Prepare or Rules.Verify, is
-	// tried again. A 410 is always believed. Zero or 1 means that the first is.
+	// tried again. A 410 is always believed. Zero means 1, though after a drop a 404 or the
+	// like is not believed of a quick attempt.
 	MaxRefusals int
 	// Backoff replaces the doubling, from the second attempt on. It is given the number of failed attempts, from 1.
 	Backoff retryablehttp.Backoff

@@ -100,6 +100,67 @@ func TestAQuickStartGivesUpNoSooner(t *testing.T) {
 	}
 }
 
+func TestAStray404DuringARestartIsOutlasted(t *testing.T) {
+	for _, policy := range []transport.Policy{{}, {MaxAttempts: 2}} {
+		for lasts, want := range map[time.Duration]error{2900 * time.Millisecond: nil, time.Minute: transport.ErrExpired} {
+			synctest.Test(t, func(t *testing.T) {
+				back := time.Now().Add(lasts)
+				client, _ := virtual(policy, func(n int, r *http.Request) (*http.Response, error) {
+					switch {
+					case n == 0:
+						return dropping(r, ev(1)), nil
+					case time.Now().Before(back):
+						return answer(404), nil
+					}
+					return answer(204), nil
+				})
+				_, err := readAll(t, client, request(t, "GET", nowhere, ""))
+				assert.ErrorIs(t, err, want)
+			})
+		}
+	}
+}
+
+func TestASlowCallerTeachesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, _ := virtual(transport.Policy{}, func(_ int, r *http.Request) (*http.Response, error) {
+			return script{ev(1), ":\n", ":\n", ":\n", ":\n", 20 * time.Minute, ev(2), io.EOF}.play(r), nil
+		})
+		body := open(t, client, request(t, "POST", nowhere, ""))
+		readN(t, body, len(ev(1)))
+		for range 4 {
+			time.Sleep(2 * time.Second)
+			readN(t, body, 2)
+		}
+		rest, err := io.ReadAll(body)
+		require.NoError(t, err)
+		assert.Equal(t, ev(2), string(rest))
+	})
+}
+
+func TestAnOrdinaryAnswerAtAKnownPathIsLeftAlone(t *testing.T) {
+	for name, tc := range map[string]struct {
+		label string
+		sent  script
+	}{
+		"it is slow":              {"application/json", script{time.Hour, "{}"}},
+		"it keeps alive by space": {"application/json", script{" "}},
+		"it opens with a colon":   {"text/plain", script{":) hello"}},
+		"it is sound":             {"audio/pcm", script{"data: \x00"}},
+	} {
+		inVirtualTime(t, name, func(t *testing.T) {
+			client, _ := virtual(transport.Policy{IdleTimeout: time.Minute}, func(_ int, r *http.Request) (*http.Response, error) {
+				resp := tc.sent.play(r)
+				resp.Header.Set("Content-Type", tc.label)
+				resp.ContentLength = -1
+				return resp, nil
+			})
+			want := tc.sent[len(tc.sent)-1].(string)
+			assert.Equal(t, want, readN(t, open(t, client, request(t, "POST", nowhere+chatPath[1:], "")), len(want)))
+		})
+	}
+}
+
 func TestWhenAStreamIsAskedForAgain(t *testing.T) {
 	browser := transport.Policy{Protocols: []transport.Protocol{protocol.EventSource()}}
 	for name, tc := range map[string]struct {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -96,6 +97,9 @@ func (c *Conn) fill(p []byte) (n int) {
 	left, timeout := c.silence.left(0)
 	switch {
 	case timeout == nil:
+		if c.silence.measuresWaits() {
+			defer c.silence.noteWait(time.Now())
+		}
 		return c.readBody(p)
 	case left <= 0:
 		c.err = timeout
@@ -183,13 +187,22 @@ func (c *Conn) Peek(wait time.Duration) ([]byte, error) {
 func (c *Conn) Peeked() ([]byte, error) { return c.ahead, c.err }
 
 // Opening reads just far enough to tell whether the body is an event stream. It must come
-// before any other read. It is Undecided if the body ends first.
+// before any other read. It is Undecided if the body ends first. No timeout runs meanwhile,
+// since this may be an ordinary answer that takes its time.
 func (c *Conn) Opening() sse.Opening {
 	start := make([]byte, 0, peekSize)
-	opening := sse.Undecided
+	opening, isJSON := sse.Undecided, sse.MediaTypeOf(c.Response.Header) == "application/json"
 	for opening == sse.Undecided && c.err == nil && len(start) < cap(start) {
-		start = start[:len(start)+c.fill(start[len(start):cap(start)])]
-		opening = sse.OpeningOf(start)
+		start = start[:len(start)+c.readBody(start[len(start):cap(start)])]
+		switch opening = sse.OpeningOf(start); {
+		case len(start) == 0:
+		case isJSON && start[0] <= ' ': // which keeps a slow answer alive, and must not be held up
+			opening = sse.AsText
+		case string(start) == ":":
+			opening = sse.Undecided
+		case start[0] == ':' && !strings.ContainsRune(" \r\n", rune(start[1])): // a colon alone is too little
+			opening = sse.AsText
+		}
 	}
 	c.ahead = start
 	return opening

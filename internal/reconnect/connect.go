@@ -28,7 +28,7 @@ func (s *Session) Connect(req *http.Request, pace Pace, expect func(*http.Respon
 		}
 		return r
 	}
-	first := s.budget.count(result(s.sortFirst(resp, err, expect)), pace)
+	first := s.budget.count(result(s.sortFirst(resp, err, expect)), &o)
 	if first.Kind != Transient || s.caller.err() != nil {
 		return resp, err
 	}

@@ -263,7 +263,7 @@ func (s *Session) retry(o *Outage, last Result, try func(context.Context, contex
 		}
 		s.budget.begin()
 		limit := s.answerLimit(o, a.Cause)
-		last = s.budget.count(try(ctx, cancel, limit), o.Pace)
+		last = s.budget.count(try(ctx, cancel, limit), o)
 		if last.Kind != Transient || o.Reason == Confirm {
 			if last.WasDown = wasDown; last.Problem == nil {
 				s.failed = nil

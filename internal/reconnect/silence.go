@@ -50,6 +50,7 @@ type Silence struct {
 
 	seen     Counts
 	quiet    time.Duration // spent in reads since the last sign of work
+	waited   time.Duration // spent in reads of this connection, as far as that is measured
 	lastBeat time.Time
 	// Heartbeats before the first event may be a gateway's, which stop once the model starts.
 	all, afterEvent rhythm
@@ -72,23 +73,30 @@ func (s *Silence) See(now *Counts) {
 	// A comment that comes with an event says nothing of what the server does when it has none.
 	if now.beats() != s.seen.beats() && now.content() == s.seen.content() {
 		s.lastBeat = time.Now()
-		s.all.beat(s.lastBeat)
+		s.all.beat(s.lastBeat, s.waited)
 		if now.content() > 0 {
-			s.afterEvent.beat(s.lastBeat)
+			s.afterEvent.beat(s.lastBeat, s.waited)
 		}
 	}
 	s.seen = *now
 }
 
+// Waited returns how long a feed's reader has waited for its present connection. Unlike
+// the connection's age, that does not grow with a slow caller.
+func (s *Silence) Waited() time.Duration { return s.waited }
+
+// measuresWaits spares most streams two looks at the clock for each read.
+func (s *Silence) measuresWaits() bool { return s != nil && (s.isFeed || !s.lastBeat.IsZero()) }
+
 func (s *Silence) noteWait(since time.Time) {
-	if s.TimesEvents() {
-		s.quiet += time.Since(since)
-	}
+	took := time.Since(since)
+	s.quiet += took
+	s.waited += took
 }
 
 // restart makes ready for a new connection. The time between two is no gap.
 func (s *Silence) restart() {
-	s.quiet = 0
+	s.quiet, s.waited = 0, 0
 	s.all.last, s.afterEvent.last = time.Time{}, time.Time{}
 }
 
@@ -133,18 +141,21 @@ func (s *Silence) idleLimit(waited time.Duration) time.Duration {
 // A rhythm is what a server's heartbeats have shown.
 type rhythm struct {
 	last    time.Time
+	waited  time.Duration // Silence.waited at that time
 	gaps    int
 	longest time.Duration
 }
 
-func (r *rhythm) beat(now time.Time) {
-	if gap := now.Sub(r.last); !r.last.IsZero() && gap >= beatSpacing {
+// beat goes by the time that the reader has waited, or a backlog that is read slowly would look spaced.
+func (r *rhythm) beat(now time.Time, waited time.Duration) {
+	if !r.last.IsZero() {
+		if waited-r.waited < beatSpacing {
+			return
+		}
 		r.gaps++
-		r.longest = max(r.longest, gap)
-	} else if !r.last.IsZero() {
-		return
+		r.longest = max(r.longest, now.Sub(r.last))
 	}
-	r.last = now
+	r.last, r.waited = now, waited
 }
 
 func (r *rhythm) known() bool { return r.gaps >= rhythmBeats-1 }

@@ -190,16 +190,20 @@ func (b *budget) begin() {
 
 // count takes an attempt's result, and returns what to take it for. A final one is
 // transient until MaxRefusals have come in a row.
-func (b *budget) count(r Result, p Pace) Result {
+func (b *budget) count(r Result, o *Outage) Result {
 	b.refusal = cmp.Or(r.Refusal, b.refusal)
 	if r.Kind < Rejected {
 		b.refusals = 0
 		return r
 	}
-	if b.attempts == 0 || b.attempts > b.extra(p) {
+	extra := b.extra(o.Pace)
+	if b.attempts == 0 || b.attempts > extra {
 		b.refusals++
 	}
-	if b.waits.MaxRefusals > 1 && b.refusals < b.waits.MaxRefusals && r.status() != http.StatusGone {
+	// An ingress may answer 404 for the moment that a restart takes, which a wait of 3 s would have missed.
+	tooSoon := r.Kind == Rejected && o.Reason == Drop && b.isQuick(o.Pace) && b.waits.MaxAttempts != 1 &&
+		b.attempts > 0 && b.attempts <= max(extra, 1)
+	if tooSoon || (b.waits.MaxRefusals > 1 && b.refusals < b.waits.MaxRefusals && r.status() != http.StatusGone) {
 		r.Kind = Transient
 	}
 	return r

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/frame"
+	"github.com/stitch/stitch/internal/reconnect"
 	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/sse"
 )
@@ -22,7 +23,7 @@ type greeting struct {
 	over    bool // there is a cursor, or what has come is content; set from the start for what is no feed
 	events  []greetingEvent
 	awaited int // how many of them the connection has yet to repeat
-	opened  time.Time
+	silence *reconnect.Silence
 }
 
 type greetingEvent struct{ typ, data replay.Checksum }
@@ -33,7 +34,7 @@ func (g *greeting) isAll() bool { return !g.over }
 // await makes ready for a new connection.
 func (g *greeting) await() {
 	if !g.over {
-		g.awaited, g.opened = len(g.events), time.Now()
+		g.awaited = len(g.events)
 	}
 }
 
@@ -44,7 +45,7 @@ func (g *greeting) closed() {
 	}
 }
 
-func (g *greeting) isLate() bool { return time.Since(g.opened) > greetingTime }
+func (g *greeting) isLate() bool { return g.silence.Waited() > greetingTime }
 
 // take is given each block that is no heartbeat, until the greeting is over.
 func (g *greeting) take(b *sse.Block, setsCursor bool) (frame.Verdict, error) {

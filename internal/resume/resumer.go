@@ -95,7 +95,7 @@ func New(session *reconnect.Session, tracker *completion.Tracker, o Options) *Re
 	r.state = state{tracker: tracker, route: &r.route, timesEvents: session.Silence.TimesEvents()}
 	r.start(req)
 	r.greeting.over = !r.isFeed() || r.rules().AllowGaps || r.cursor.start != ""
-	r.greeting.await()
+	r.greeting.silence = &session.Silence
 	r.opened.cursor = r.cursor.start
 	session.Silence.Learn(r, r.isFeed())
 	return r

@@ -42,7 +42,7 @@ func ShapeOf(tail *Block, delimited bool) Shape {
 		text = tail.Raw
 	}
 	last := tail.Raw[len(tail.Raw)-1]
-	object := bytes.HasPrefix(text, []byte("{"))
+	object := bytes.HasPrefix(text, []byte("{")) || bytes.HasPrefix(text, []byte("[{")) || bytes.HasPrefix(text, []byte(`["`))
 	switch {
 	case tail.Kind == Comment:
 		return CommentTail
