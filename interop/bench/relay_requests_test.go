@@ -32,7 +32,8 @@ type requestLoad struct {
 	count        int
 	body         []byte // nil for a GET
 	keyed, tls   bool
-	events       int // in the answer; with none it is small JSON
+	chat         bool // the events are a chat's, which the relay must read to know its end
+	events       int  // in the answer; with none it is small JSON
 }
 
 func prompt(words string) []byte {
@@ -45,6 +46,9 @@ var smallJSON = []byte(`{"status":"ok"}`)
 
 func (l requestLoad) startUpstream(r *round) (url string) {
 	event := "data: " + strings.Repeat("x", eventSize-len("data: \n\n")) + "\n\n"
+	if l.chat {
+		event = `data: {"object":"chat.completion.chunk","choices":[{"index":0,"delta":{"content":"stitches "},"finish_reason":null}]}` + "\n\n"
+	}
 	batch := []byte(strings.Repeat(event, max(1, l.events/200))) // a backlog comes in large writes
 	upstream := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		io.Copy(io.Discard, req.Body)
@@ -57,6 +61,9 @@ func (l requestLoad) startUpstream(r *round) (url string) {
 		for sent := 0; sent < l.events*eventSize; sent += len(batch) {
 			w.Write(batch)
 			w.(http.Flusher).Flush()
+		}
+		if l.chat {
+			io.WriteString(w, "data: [DONE]\n\n")
 		}
 	}))
 	r.Cleanup(upstream.Close)
@@ -72,6 +79,9 @@ func (l requestLoad) startUpstream(r *round) (url string) {
 }
 
 func (l requestLoad) send(t testing.TB, client *http.Client, url string, n int64) {
+	if l.chat {
+		url += "v1/chat/completions"
+	}
 	req, _ := http.NewRequest(http.MethodGet, url, nil)
 	if l.body != nil {
 		req, _ = http.NewRequest(http.MethodPost, url, bytes.NewReader(l.body))
@@ -126,6 +136,7 @@ func BenchmarkRelayRequests(b *testing.B) {
 		{name: "prompt-code", setups: inMemory, count: 200, body: code, events: 5},
 		{name: "prompt-keyed", setups: inMemory, count: 200, body: prose, keyed: true, events: 5},
 		{name: "backlog", setups: inMemory, count: 40, body: small, events: 20_000},
+		{name: "backlog-chat", setups: inMemory, count: 40, body: small, chat: true, events: 20_000},
 		{name: "get", setups: inMemory, count: 4000},
 		{name: "get-tls", setups: inMemory, count: 4000, tls: true},
 		{name: "five-events", setups: everywhere, count: 1500, body: small, events: 5},
