@@ -56,6 +56,9 @@ func (c Credentials) Owner(r *http.Request) string {
 	return owner.String()
 }
 
+// isCredential reports whether an owner is what [Credentials.Owner] returns, or ends in that.
+func isCredential(owner string) bool { return strings.HasSuffix(owner, "\n") }
+
 // needsNames reports whether r's values alone would leave open which header each
 // came in, where that matters: user 42 is not team 42.
 func (c Credentials) needsNames(r *http.Request) bool {

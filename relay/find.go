@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"math"
 	"net/http"
 	"net/url"
 	"sync/atomic"
@@ -133,11 +132,9 @@ func (f *finder) findPlace(r *http.Request, who asker, at wire.Place) (*found, e
 	if !errors.Is(err, store.ErrGone) {
 		return run, err
 	}
-	if run, err = admit(aisdk.ChainID(at.Stream)); err != nil {
-		return nil, err
-	}
-	if r.Method == http.MethodDelete {
-		at.After = math.MaxInt64 // a stop reads nothing
+	run, err = admit(aisdk.ChainID(at.Stream))
+	if err != nil || r.Method == http.MethodDelete { // a stop needs no earlier run
+		return run, err
 	}
 	return f.chain(r.Context(), run, at.After)
 }
@@ -170,7 +167,7 @@ func (f *finder) resume(w http.ResponseWriter, r *http.Request, run *found, afte
 		addMissing(w.Header(), f.chat.Header(r))
 		f.sender.NotYet(w, r, source)
 		return nil
-	case after == 0 && hasPlace(r) && run.isRaw(r.Context()):
+	case (after == 0 || info.Bare) && hasPlace(r) && run.isRaw(r.Context()):
 		source.Mark(w.Header(), r, after)
 		return gone.because("the stream is not SSE, so it has no places to resume at")
 	case after < info.Count || info.State == store.Running: // the reader may be ahead of the store
@@ -190,7 +187,8 @@ func (f *finder) resume(w http.ResponseWriter, r *http.Request, run *found, afte
 }
 
 // isRaw reports whether the stream's body turned out not to be SSE. A client that
-// counts events is then still at its start, however much it has had.
+// goes by ids is then still at its start, however much it has had. One that counts
+// the events of a bare stream has a number that is not the store's.
 func (run *found) isRaw(ctx context.Context) bool {
 	if run.info.ByByte || run.info.Count == 0 {
 		return false

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/wire"
 	"github.com/stitch/stitch/relay/internal/aisdk"
@@ -27,6 +28,16 @@ func storedHeader(all, outer http.Header) http.Header {
 		}
 	}
 	return stored
+}
+
+// handlersCodings returns the codings of what the handler writes. Compression outside
+// the relay may have named its own already, which it applies later.
+func handlersCodings(all, outer http.Header) decode.Codings {
+	codings, later := decode.Of(all), decode.Of(outer)
+	if len(later) <= len(codings) && slices.Equal(codings[:len(later)], later) {
+		return codings[len(later):]
+	}
+	return codings
 }
 
 // addStoredHeader gives a client's header a copy of the stream's.

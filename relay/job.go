@@ -58,10 +58,13 @@ type examiner struct {
 func (e examiner) examine(r *http.Request, body *upload.Body, chosenID bool) (job, error) {
 	o := e.options
 	who, err := o.identify(body.ForOption())
-	if err == nil {
-		err = body.Load(who.owner)
-	}
 	if err != nil {
+		return job{}, err
+	}
+	if hasLastID(r) && o.relays(who) {
+		return job{}, errForeignID
+	}
+	if err := body.Load(who.owner); err != nil {
 		return job{}, err
 	}
 	j := job{owner: who.owner, path: request.LogPath(r), request: body.ForProtocols(), outline: body.Outline(), unowned: !o.relays(who)}

@@ -79,7 +79,7 @@ func (l logger) answeredError(ctx context.Context, status int, r *http.Request, 
 		return
 	}
 	attrs := append(l.describe(r), slog.Int("status", status))
-	if l.owners && owner != "" {
+	if l.owners && owner != "" && !isCredential(owner) {
 		attrs = append(attrs, slog.String("owner", owner))
 	}
 	l.to.LogAttrs(ctx, slog.LevelWarn, "relay: the handler answered with an error", withLogID(ctx, attrs...)...)

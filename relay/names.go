@@ -69,6 +69,9 @@ func (n *names) stop(ctx context.Context, owner, name string) error {
 // follow answers with the run that has a name, or with 204 once the name is idle.
 func (n *names) follow(w http.ResponseWriter, r *http.Request, name string) {
 	n.answer(w, r, func(who asker) error {
+		if hasLastID(r) {
+			return errForeignID
+		}
 		label := nameDigest(who.owner, name)
 		if label == "" {
 			return store.ErrGone

@@ -16,16 +16,14 @@ import (
 
 // newRecorder returns the recorder for a 200 with this header, and how that is to be sent. It
 // makes header describe the body as that is stored. The body's first bytes may not be known.
-func newRecorder(r *run, header http.Header, first []byte) (capture.Recorder, send.Format) {
+func newRecorder(r *run, header http.Header, codings decode.Codings, first []byte) (capture.Recorder, send.Format) {
 	addMissing(header, r.job.turn.Header)
 	if len(first) > 0 && lacksType(header) {
 		header.Set("Content-Type", http.DetectContentType(first))
 	}
-	codings := decode.Of(header)
-	header.Del("Content-Encoding")
 	header.Del(wire.LengthHeader)
 	length, declared := wire.ParseCount(header.Get("Content-Length"))
-	if !declared || !codings.None() {
+	if !declared || !codings.None() { // a decoder notices a cut by itself
 		length = -1
 	}
 
@@ -47,7 +45,7 @@ func newRecorder(r *run, header http.Header, first []byte) (capture.Recorder, se
 		recorder = capture.Events(config, r.job.offer(r.catalog).ForEvents(header), r.job.turn.IsLast)
 		format = send.Format{Bare: r.job.spec.Bare}
 	}
-	return capture.Decoding(codings, recorder), format
+	return capture.Decoding(codings, capture.Expecting(length, recorder)), format
 }
 
 // openStream makes a run a stream in the store, with this header.

@@ -130,7 +130,7 @@ type Options struct {
 	// LogHeaders names the request headers that those lines quote, such as X-Request-Id.
 	LogHeaders []string
 	// LogOwner names the owner in the line about a handler's 429 or 5xx. Set it only
-	// if owners are users' ids, and not credentials.
+	// if owners are users' ids. An owner that comes from [Credentials] is never named.
 	LogOwner bool
 }
 

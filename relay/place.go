@@ -11,7 +11,11 @@ import (
 // keyParam is the query parameter by which a DELETE stops the run that has a key.
 const keyParam = "stitch_key"
 
+// errForeignID keeps a client that comes back with another server's id from being given a stream from its start.
+var errForeignID = badRequest.because("the Last-Event-ID is not an event id of this relay")
+
 // placeOf reads the place that a request asks for. Its Stream is "" if it asks for none.
+// That request may still have a foreign id, which only a stream that passes through can use.
 func placeOf(r *http.Request) (wire.Place, error) {
 	var at wire.Place
 	if id, ok := rawParam(r.URL, wire.StreamParam); ok {
@@ -20,15 +24,13 @@ func placeOf(r *http.Request) (wire.Place, error) {
 		}
 		at.Stream = id
 	}
-	if lastID := r.Header.Get("Last-Event-ID"); lastID != "" {
-		last, ok := wire.ParsePlace(lastID)
-		if !ok {
-			return at, badRequest.because("the Last-Event-ID is not an event id of this relay")
-		}
-		if at.Stream != "" && at.Stream != last.Stream {
-			return at, badRequest.because("the Last-Event-ID belongs to another stream than " + wire.StreamParam)
-		}
+	switch last, ok := wire.ParsePlace(r.Header.Get("Last-Event-ID")); {
+	case ok && at.Stream != "" && at.Stream != last.Stream:
+		return at, badRequest.because("the Last-Event-ID belongs to another stream than " + wire.StreamParam)
+	case ok:
 		at = last
+	case at.Stream != "" && hasLastID(r):
+		return at, errForeignID
 	}
 	if text, ok := rawParam(r.URL, wire.AfterParam); ok {
 		after, ok := wire.ParseCount(text)
@@ -63,5 +65,7 @@ func rawParam(u *url.URL, name string) (value string, found bool) {
 // hasPlace reports whether a request says how much its client has, as one for a whole stream does not.
 func hasPlace(r *http.Request) bool {
 	_, hasCount := rawParam(r.URL, wire.AfterParam)
-	return hasCount || r.Header.Get("Last-Event-ID") != ""
+	return hasCount || hasLastID(r)
 }
+
+func hasLastID(r *http.Request) bool { return r.Header.Get("Last-Event-ID") != "" }

@@ -95,6 +95,7 @@ var plainRefusals = []struct {
 	{errAuthDown, authDown},
 	{ErrAbandoned, gone},
 	{ErrSilent, gone},
+	{errAborted, gone},
 	{ErrShutdown, shuttingDown},
 	{ErrOwnerLimit, ownerLimit},
 	{store.ErrGone, gone},

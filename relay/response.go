@@ -44,8 +44,10 @@ type response struct {
 	client   http.ResponseWriter // nil once streaming or refused
 	recorder capture.Recorder    // set once streaming
 	// A 200 that is to be stored may wait for its first bytes to show its type.
-	held    http.Header
-	opening []byte
+	held     http.Header
+	codings  decode.Codings // of the handler's writes, which held no longer names
+	opening  []byte
+	patience *time.Timer // ends that wait; may be nil
 
 	decided      chan struct{} // closed when the fields below are final
 	mode         mode
@@ -225,7 +227,7 @@ func (w *response) setStatus(status int) {
 		return
 	}
 	job := &w.run.job
-	isEvents, codings := sse.IsStream(status, w.header), decode.Of(w.header)
+	isEvents, codings := sse.IsStream(status, w.header), handlersCodings(w.header, w.client.Header())
 	switch storable := job.request.Method != http.MethodHead && (isEvents || (status == http.StatusOK && job.anyAnswer)); {
 	case !storable:
 		if (status == http.StatusTooManyRequests || status >= http.StatusInternalServerError) && w.run.ctx.Err() == nil {
@@ -244,11 +246,14 @@ func (w *response) setStatus(status int) {
 
 // hold takes the header of an answer that is to be stored. It waits only for bytes that may show the answer's type.
 func (w *response) hold(isEvents bool, codings decode.Codings) {
-	w.held = w.header.Clone()
+	w.held, w.codings = w.header.Clone(), codings
 	switch {
-	case codings.None() && lacksType(w.held):
-	case codings.None() && isEvents && w.run.job.picked:
-		time.AfterFunc(firstByteWait, func() {
+	case !codings.None():
+		w.held["Content-Encoding"] = w.client.Header()["Content-Encoding"]
+		w.release(nil)
+	case lacksType(w.held):
+	case isEvents && w.run.job.picked:
+		w.patience = time.AfterFunc(firstByteWait, func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.release(nil)
@@ -337,7 +342,7 @@ func (w *response) answerFailure() {
 }
 
 func (w *response) stream(header http.Header, first []byte) {
-	recorder, format := newRecorder(w.run, header, first)
+	recorder, format := newRecorder(w.run, header, w.codings, first)
 	if err := openStream(w.run, storedHeader(header, w.client.Header()), format.ByByte); err != nil {
 		recorder.Close()
 		w.run.fail(err)
@@ -359,6 +364,9 @@ func (w *response) refuse(cause error) {
 
 func (w *response) decide(m mode) {
 	w.mode = m
+	if w.patience != nil {
+		w.patience.Stop()
+	}
 	if m != passing {
 		w.client = nil
 	}

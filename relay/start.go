@@ -64,7 +64,7 @@ func keepUploads(r *http.Request, c *call) {
 // stream that the request joins, the call must not be made.
 func (s *starter) admit(w http.ResponseWriter, r *http.Request, chosenID bool) (c *call, takenBy string, err error) {
 	body := upload.New(w, r, s.options.MaxRequestSize, s.bodies)
-	admitted := false // stays so if a function in Options panics
+	admitted := false // stays so if a function in Options or a protocol panics
 	defer func() {
 		if !admitted {
 			body.CleanUp()
@@ -85,13 +85,15 @@ func (s *starter) admit(w http.ResponseWriter, r *http.Request, chosenID bool) (
 		}
 		return nil, "", err
 	}
+	defer func() {
+		if !admitted {
+			s.runs.remove(run)
+		}
+	}()
 	if j.forStream {
 		takenBy, err = beginInTurn(r.Context(), run, s.runs)
 	}
 	admitted = err == nil && takenBy == ""
-	if !admitted {
-		s.runs.remove(run)
-	}
 	return c, takenBy, err
 }
 

@@ -3,15 +3,12 @@ package capture
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"net/http"
 	"slices"
 
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/store"
 )
-
-var errShort = errors.New("the handler wrote less than its Content-Length")
 
 // Bytes records an answer that is no event stream, as it is. Its length is the one that
 // the handler has declared, or negative. The tracker is nil unless a protocol could claim it.
@@ -66,10 +63,7 @@ func (r *byteRecorder) store(p []byte, b Batch) error {
 }
 
 func (r *byteRecorder) End() error {
-	switch {
-	case r.stored < r.length:
-		return errShort
-	case r.tracker == nil:
+	if r.tracker == nil {
 		return nil
 	}
 	err := r.tracker.End() // it may find an error in a last line that has no line end

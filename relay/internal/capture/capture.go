@@ -57,6 +57,34 @@ type Config struct {
 	Unfinished *Unfinished
 }
 
+var errShort = errors.New("the handler wrote less than its Content-Length")
+
+// Expecting returns r for a body that is cut unless it has length bytes. A negative length is none.
+func Expecting(length int64, r Recorder) Recorder {
+	if length < 0 {
+		return r
+	}
+	return &expecting{Recorder: r, missing: length}
+}
+
+type expecting struct {
+	Recorder
+	missing int64
+}
+
+func (e *expecting) Write(p []byte) error {
+	e.missing -= int64(len(p))
+	return e.Recorder.Write(p)
+}
+
+func (e *expecting) End() error {
+	if e.missing > 0 {
+		e.Abort()
+		return errShort
+	}
+	return e.Recorder.End()
+}
+
 // Decoding returns a Recorder that undoes a body's codings, which must be known, and gives the result to r.
 func Decoding(codings decode.Codings, r Recorder) Recorder {
 	if codings.None() {

@@ -130,10 +130,10 @@ func TestACodingIsUndone(t *testing.T) {
 		return zipped.String()
 	}
 	start, rest := piece("data: a\n\n", zip.Flush), piece("data: b\n\n", zip.Close)
-	for name, c := range map[string]struct{ coding, start, rest, want string }{
-		"none":     {"none", "data: a\n\n", "data: b\n\n", "b ∎"},
-		"gzip":     {"gzip", start, rest, "b ∎"},
-		"cut gzip": {"gzip", start, "", "⚡"},
+	for name, c := range map[string]struct{ coding, start, rest, want, sentAs string }{
+		"none":     {"none", "data: a\n\n", "data: b\n\n", "b ∎", "none"}, // it keeps a proxy from compressing, and so from buffering
+		"gzip":     {"gzip", start, rest, "b ∎", ""},
+		"cut gzip": {"gzip", start, "", "⚡", ""},
 	} {
 		j := newJob()
 		j.steps <- func(w http.ResponseWriter) { w.Header().Set("Content-Encoding", c.coding) }
@@ -144,7 +144,8 @@ func TestACodingIsUndone(t *testing.T) {
 		assert.Equal(t, c.want, first.rest(), name)
 		again := s.do("GET", first.location(), "", "Accept-Encoding", "gzip")
 		assert.Equal(t, "a "+c.want, again.rest(), name)
-		assert.Empty(t, first.Header.Get("Content-Encoding")+again.Header.Get("Content-Encoding"), name)
+		assert.Equal(t, c.sentAs, first.Header.Get("Content-Encoding"), name)
+		assert.Equal(t, c.sentAs, again.Header.Get("Content-Encoding"), name)
 	}
 }
 

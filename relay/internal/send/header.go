@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/wire"
 )
@@ -94,7 +95,9 @@ func setStreamHeader(h http.Header, after int64, f Format) {
 	}
 	if f.Length >= 0 && f.ByByte {
 		h.Set(wire.LengthHeader, strconv.FormatInt(f.Length, 10))
-		h.Set("Content-Length", strconv.FormatInt(f.Length-after, 10))
+		if decode.Of(h).None() { // or else middleware is about to compress it
+			h.Set("Content-Length", strconv.FormatInt(f.Length-after, 10))
+		}
 	}
 	if f.hasOwnLines() {
 		setHeartbeat(h)
