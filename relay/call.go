@@ -42,7 +42,7 @@ func (c *call) serve(handler http.Handler, r *http.Request) {
 			c.run.log.panicked(c.run.ctx, "relay: the handler panicked", p)
 			c.panicked = p
 		}
-		c.endResponse(aborted)
+		c.response.end(aborted)
 		c.run.cancel(nil)
 		c.run.unfinished.Release()
 		c.body.CleanUp()
@@ -56,18 +56,6 @@ func (c *call) serve(handler http.Handler, r *http.Request) {
 		handler.ServeHTTP(c.response, r)
 	}
 	aborted = false
-}
-
-// endResponse may call protocols and Options.Terminal, whose panic here would end the process.
-func (c *call) endResponse(aborted bool) {
-	defer func() {
-		if p := recover(); p != nil {
-			c.run.log.panicked(c.run.ctx, "relay: a protocol or Terminal panicked", p)
-			c.run.fail(errAborted)
-			c.response.end(true) // with the writing ended, it calls neither
-		}
-	}()
-	c.response.end(aborted)
 }
 
 // conclude releases the name after OnEnd, so that whoever finds it idle also finds the saved answer.

@@ -148,6 +148,12 @@ func (w *response) control(call func(*http.ResponseController) error) error {
 func (w *response) end(aborted bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	defer func() {
+		if w.recorder != nil {
+			w.recorder.Close()
+		}
+	}()
+	defer w.survivePanic()
 	if w.mode == undecided && w.held == nil && aborted {
 		w.pass(errAborted)
 	}
@@ -163,15 +169,13 @@ func (w *response) end(aborted bool) {
 	default:
 		w.run.close(cmp.Or(w.recorder.End(), errFinished))
 	}
-	if w.recorder != nil {
-		w.recorder.Close()
-	}
 }
 
 // cutShort answers for a handler whose run has failed. That handler may take long to notice, or never be called.
 func (w *response) cutShort() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	defer w.survivePanic()
 	w.release(nil)
 	if w.mode == undecided {
 		w.answerFailure()
@@ -221,6 +225,20 @@ func (w *response) lateWriteErr() error {
 
 // The methods below are called with the lock held.
 
+// survivePanic is deferred where protocols or Options.Terminal are called outside the
+// handler, so that a panic of theirs ends the run, and not the process.
+func (w *response) survivePanic() {
+	p := recover()
+	if p == nil {
+		return
+	}
+	w.run.log.panicked(w.run.ctx, "relay: a protocol or Terminal panicked", p)
+	w.run.fail(errAborted)
+	if w.mode == undecided {
+		w.refuse(w.run.writeErr())
+	}
+}
+
 // setStatus takes the handler's status and header, unless it has done so. It decides the mode, or holds the header.
 func (w *response) setStatus(status int) {
 	if w.mode != undecided || w.held != nil {
@@ -256,6 +274,7 @@ func (w *response) hold(isEvents bool, codings decode.Codings) {
 		w.patience = time.AfterFunc(firstByteWait, func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
+			defer w.survivePanic()
 			w.release(nil)
 		})
 	default:

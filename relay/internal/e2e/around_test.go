@@ -101,6 +101,25 @@ func TestAPanicInAProtocolEndsOnlyItsRun(t *testing.T) {
 	}
 }
 
+func TestAPanicInAProtocolIsSurvivedWhileTheHandlerWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j, o := newJob(), anyAnswer(options(nil))
+		o.AISDK.Path = "/run"
+		o.Protocols = []protocol.Protocol{func(*http.Request) *protocol.Rules {
+			return &protocol.Rules{RecognizeHeader: func(http.Header) bool { panic("oops") }}
+		}}
+		s := serveOnPipes(t, j, o)
+		stopped := s.later("POST", "", `{"id":"c"}`, ann...)
+		synctest.Wait()
+		assert.Equal(t, 204, s.do("POST", "/c/stop", "", ann...).StatusCode)
+		assert.Equal(t, 410, (<-stopped).StatusCode)
+
+		synctest.Wait()
+		j.flush()
+		assert.Equal(t, 410, s.do("POST", "/silent", "", ann...).StatusCode)
+	})
+}
+
 // The client of a bare stream counts events, which are not the pieces that were stored.
 func TestABareRawBodyIsNotResumedByCount(t *testing.T) {
 	j := newJob()
