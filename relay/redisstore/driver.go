@@ -34,7 +34,8 @@ func newDriver(s server, prefix string) *redisDriver {
 
 // step calls a script that starts with runLua, on some of a run's parts.
 func (d *redisDriver) step(script *redis.Script, run *driver.Run, parts []part, then func(*redis.Cmd) []step, args ...any) step {
-	common := []any{string(parts), time.Now().UnixMilli(), d.server.publishCommand(), run.ID, run.Token, milliseconds(run.Lease), milliseconds(run.Keep)}
+	lease, keep := milliseconds(run.Lease), milliseconds(run.Keep)
+	common := []any{string(parts), time.Now().UnixMilli(), d.server.publishCommand(), run.ID, run.Token, lease, keep, lease + keep}
 	return step{script: script, keys: d.layout.keys(run, parts), args: append(common, args...), then: then}
 }
 

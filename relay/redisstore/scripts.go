@@ -22,8 +22,8 @@ import "github.com/redis/go-redis/v9"
 // ARGV starts as redisDriver.step makes it, and the script's own arguments are in args.
 const runLua = `
 local call = redis.call
-local parts, clock, publish, id, token, leaseTime, keepTime = unpack(ARGV, 1, 7)
-local argsStart = 8
+local parts, clock, publish, id, token, leaseTime, keepTime, fullTime = unpack(ARGV, 1, 8)
+local argsStart = 9
 local args = {unpack(ARGV, argsStart)}
 local meta, events, lease, key, keyToken, owner, name, runs, leases, lastOpened, unfinished, undone
 local at = 1
@@ -45,6 +45,8 @@ local function now()
   end
   return time
 end
+-- A command takes text, and Redis is slow to make that of a number.
+local function clockPlus(later) return string.format('%d', now() + later) end
 
 -- This write only finds out a replica: a master that cannot write, for want of a disk, may still be read.
 local function fromMaster(reply)
@@ -73,10 +75,10 @@ local function position()
   if not m[1] then return count end
   return m[1] + 0 == count and m[2] + 0 or 0
 end
--- status returns false for a stream that is gone.
-local function status()
-  local m = call('HMGET', meta, 'v', 'end', 'stopped', 'resumes')
-  local count, state = position(), 'partial'
+-- status returns false for a stream that is gone. It may be given the position.
+local function status(count)
+  local m, state = call('HMGET', meta, 'v', 'end', 'stopped', 'resumes'), 'partial'
+  count = count or position()
   if tonumber(m[2]) == count then
     state = 'complete'
   elseif call('EXISTS', lease) == 1 then
@@ -112,10 +114,10 @@ end
 -- Only the newest run keeps name alive, so that it lapses if that run's producer dies.
 local function keepName()
   call('PEXPIRE', runs, leaseTime)
-  call('ZADD', leases, now() + leaseTime, id, now() + leaseTime, hold)
+  call('ZADD', leases, clockPlus(leaseTime), id, clockPlus(leaseTime), hold)
   call('PEXPIRE', leases, leaseTime)
   if newest(name)[1] == id then call('PEXPIRE', name, leaseTime) end
-  if call('GET', lastOpened) == id then call('PEXPIRE', lastOpened, leaseTime + keepTime) end
+  if call('GET', lastOpened) == id then call('PEXPIRE', lastOpened, fullTime) end
 end
 local function takeName()
   if call('ZSCORE', leases, id) then -- an earlier run with this id has yet to release the name
@@ -156,11 +158,11 @@ local holder = key and call('GET', key)
 if holder and holder ~= freeHolder and call('GET', keyToken) ~= token then return {'key', holder} end
 if onlyLook == '1' then return {'ok'} end
 
-local create = meta and call('GET', lease) ~= token
-if create and call('EXISTS', meta, events) > 0 then return fromMaster({'id'}) end
+local create = meta and call('EXISTS', meta, events) == 0
+if meta and not create and call('GET', lease) ~= token then return fromMaster({'id'}) end
 local named = holdsName()
 if name and not named and alone == '1' and #runsNamed() > 0 then return fromMaster({'name'}) end
-if owner and call('ZCOUNT', owner, now() + 1, '+inf') >= maxRunning + 0 and not call('ZSCORE', owner, token) then
+if owner and call('ZCOUNT', owner, clockPlus(1), '+inf') >= maxRunning + 0 and not call('ZSCORE', owner, token) then
   return fromMaster({'owner'})
 end
 local reply = {'ok'}
@@ -170,22 +172,22 @@ if create then
     if left and left < math.min(limit / 4, reserve + 0) then return {'full'} end
     if not left or left > 2 * reserve then reply[2] = 'roomy' end
   end
-  call('HSET', meta, 'token', token, 'read', now(), unpack(args, 8))
-  call('PEXPIRE', meta, leaseTime + keepTime)
+  call('HSET', meta, 'token', token, 'read', clockPlus(0), unpack(args, 8))
+  call('PEXPIRE', meta, fullTime)
   call('SET', lease, token, 'PX', leaseTime)
 end
 if key then
-  call('SET', key, id, 'PX', leaseTime + keepTime)
-  call('SET', keyToken, token, 'PX', leaseTime + keepTime)
+  call('SET', key, id, 'PX', fullTime)
+  call('SET', keyToken, token, 'PX', fullTime)
 end
 if name and not named then takeName() end
 if owner then
-  call('ZADD', owner, now() + leaseTime, token)
-  call('ZREMRANGEBYSCORE', owner, '-inf', now())
+  call('ZADD', owner, clockPlus(leaseTime), token)
+  call('ZREMRANGEBYSCORE', owner, '-inf', clockPlus(0))
   call('PEXPIRE', owner, leaseTime)
 end
 if unfinished then
-  call('ZADD', unfinished, now() + leaseTime, entry)
+  call('ZADD', unfinished, clockPlus(leaseTime), entry)
   call('PEXPIRE', unfinished, entryTime)
 end
 return reply
@@ -205,11 +207,11 @@ return fromMaster({status() and 'live' or 'missing'})
 var openScript = redis.NewScript(streamLua + `
 if meta then
   if leaseHolder() ~= token then return nil end
-  if call('HEXISTS', meta, 'stopped') == 1 then keepFor(leaseTime + keepTime) end
+  if call('HEXISTS', meta, 'stopped') == 1 then keepFor(fullTime) end
   call('HSET', meta, 'v', args[1], 'header', args[2])
   call(publish, meta .. ':changed', '')
 end
-if name then call('SET', lastOpened, id, 'PX', leaseTime + keepTime) end
+if name then call('SET', lastOpened, id, 'PX', fullTime) end
 return {}
 `)
 
@@ -267,9 +269,9 @@ end
 var appendOneScript = redis.NewScript(streamLua + roomLua + appendAnyLua + `
 local left = args[2] ~= '0' and room()
 if left and left < args[2] + 0 then return {-2} end
-if args[1] == '1' and leaseHolder() == token then keepFor(leaseTime + keepTime) end
+if args[1] == '1' and leaseHolder() == token then keepFor(fullTime) end
 local followers = appendAny(argsStart + 2)
-if followers >= 0 then keepFor(leaseTime + keepTime) end
+if followers >= 0 then keepFor(fullTime) end
 return {followers}
 `)
 
@@ -283,21 +285,21 @@ if meta then
   if holder ~= token then return reply end
   call('PEXPIRE', lease, leaseTime)
   if position() < args[1] + 0 then return reply end
-  keepFor(leaseTime + keepTime)
+  keepFor(fullTime)
   reply[1], reply[3] = '1', string.format('%d', now() - m[3])
 end
 if key and call('GET', keyToken) == token then
-  call('PEXPIRE', key, leaseTime + keepTime)
-  call('PEXPIRE', keyToken, leaseTime + keepTime)
+  call('PEXPIRE', key, fullTime)
+  call('PEXPIRE', keyToken, fullTime)
 end
 if holdsName() then keepName() end
 if owner then
   call('PEXPIRE', owner, leaseTime)
-  call('ZADD', owner, 'XX', now() + leaseTime, token)
+  call('ZADD', owner, 'XX', clockPlus(leaseTime), token)
 end
 if unfinished then
   call('PEXPIRE', unfinished, args[3])
-  call('ZADD', unfinished, 'XX', now() + leaseTime, args[2])
+  call('ZADD', unfinished, 'XX', clockPlus(leaseTime), args[2])
 end
 return reply
 `)
@@ -323,10 +325,11 @@ if not meta then return fromMaster({}) end
 local m = call('HMGET', meta, 'token', 'stopped')
 if m[1] ~= token then return fromMaster(false) end
 if args[9] then
-  call('PEXPIRE', lease, leaseTime)
+  if not owner then call('PEXPIRE', lease, leaseTime) end -- a first write that a full Redis allows
   appendAny(argsStart + 8)
 end
-if call('DEL', lease) == 1 and position() == args[5] + 0 then
+local held, count = call('DEL', lease) == 1, position()
+if held and count == args[5] + 0 then
   if complete then call('HSET', meta, 'end', args[5]) end
   if args[6] ~= '' then call('HSET', meta, 'trailer', args[6]) end
 end
@@ -335,7 +338,7 @@ if not opened then call('HSET', meta, 'free', 1) end
 if pointedTo then call('HSET', meta, 'finished', 1) end
 keepFor((opened or stopped or m[2] or pointedTo) and keepTime or 0)
 call(publish, meta .. ':changed', '')
-return status()
+return status(count)
 `)
 
 // releaseScript takes a run out of a name. args: whether it was opened, and so has replaced the older runs.
