@@ -95,7 +95,7 @@ func (b *body) canceled() error {
 func (b *body) sniff() {
 	b.unlabelled = false
 	conn := b.session.Conn()
-	opening := conn.Opening()
+	opening := conn.Opening(false)
 	_, err := conn.Peeked()
 	// A GET that breaks before it has shown anything can simply be asked again.
 	brokeEarly := opening == sse.Undecided && err != nil && err != io.EOF && request.IsGET(b.session.Request()) //nolint:errorlint // only a bare EOF is a clean end

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/zstd"
@@ -221,6 +222,11 @@ func TestAWrongLabel(t *testing.T) {
 		"nor JSON lines":               {policy: transport.Feed(), header: accepts, conns: []conn{clean("{}\n").with("Content-Type", linesType)}, want: "{}\n", cursors: once},
 		"compressed too":               {policy: transport.Feed(), header: append(accepts, "Accept-Encoding", "gzip"), conns: []conn{plain(drop(ev(1))).compressed("gzip"), clean(ev(2))}, want: ev(1, 2)},
 		"dropped before a byte":        {policy: transport.Feed(), conns: []conn{plain(drop("")), plain(clean(ev(1)))}, want: ev(1)},
+		"it opens with a word":         {header: accepts, conns: []conn{plain(drop(":ok\n\n" + ev(1))), plain(clean(ev(2)))}, want: ":ok\n\n" + ev(1, 2)},
+		"a dead reconnect": {
+			policy: transport.Policy{IdleTimeout: 200 * time.Millisecond}, header: accepts,
+			conns: []conn{plain(drop(ev(1))), plain(stall("")), plain(clean(ev(2)))}, want: ev(1, 2),
+		},
 		"a page of that type is none": {
 			header: accepts, conns: []conn{plain(drop(ev(1))), plain(clean("Please sign in\n"))}, want: ev(1), err: transport.ErrRejected,
 		},

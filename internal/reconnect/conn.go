@@ -1,13 +1,14 @@
 package reconnect
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"math"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
@@ -187,25 +188,42 @@ func (c *Conn) Peek(wait time.Duration) ([]byte, error) {
 func (c *Conn) Peeked() ([]byte, error) { return c.ahead, c.err }
 
 // Opening reads just far enough to tell whether the body is an event stream. It must come
-// before any other read. It is Undecided if the body ends first. No timeout runs meanwhile,
-// since this may be an ordinary answer that takes its time.
-func (c *Conn) Opening() sse.Opening {
+// before any other read. It is Undecided if the body ends first. The timeouts run only if
+// timed, since a first response may be an ordinary answer that takes its time.
+func (c *Conn) Opening(timed bool) sse.Opening {
+	read := c.readBody
+	if timed {
+		read = c.fill
+	}
 	start := make([]byte, 0, peekSize)
 	opening, isJSON := sse.Undecided, sse.MediaTypeOf(c.Response.Header) == "application/json"
 	for opening == sse.Undecided && c.err == nil && len(start) < cap(start) {
-		start = start[:len(start)+c.readBody(start[len(start):cap(start)])]
-		switch opening = sse.OpeningOf(start); {
+		start = start[:len(start)+read(start[len(start):cap(start)])]
+		switch {
 		case len(start) == 0:
 		case isJSON && start[0] <= ' ': // which keeps a slow answer alive, and must not be held up
 			opening = sse.AsText
-		case string(start) == ":":
-			opening = sse.Undecided
-		case start[0] == ':' && !strings.ContainsRune(" \r\n", rune(start[1])): // a colon alone is too little
-			opening = sse.AsText
+		case start[0] == ':':
+			opening = openingComment(start[1:])
+		default:
+			opening = sse.OpeningOf(start)
 		}
 	}
 	c.ahead = start
 	return opening
+}
+
+// openingComment judges what follows a body's first colon, which alone is too little. Servers
+// write a space or a line end there, perhaps after a word such as "ok".
+func openingComment(text []byte) sse.Opening {
+	rest := bytes.TrimLeftFunc(text, func(r rune) bool { return r < unicode.MaxASCII && (unicode.IsLetter(r) || r == '-') })
+	switch {
+	case len(rest) == 0:
+		return sse.Undecided
+	case rest[0] == ' ', rest[0] == '\r', rest[0] == '\n':
+		return sse.AsEvents
+	}
+	return sse.AsText
 }
 
 // Drain waits briefly for the end of a response that has said all. net/http then has its
