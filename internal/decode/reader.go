@@ -98,7 +98,7 @@ type source struct {
 
 func (s *source) Read(p []byte) (int, error) {
 	n, err := s.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // only io.EOF itself is a clean end
+	if err != nil && err != io.EOF {
 		s.failure = err
 	}
 	return n, err

@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -121,7 +122,7 @@ func (l requestLoad) measure(r *round, s setup) float64 {
 	}
 	warm, count := max(l.count/5, requestClients), l.count**requestScale
 	sendUpTo(warm)
-	processes := append(d.relays, d.database...)
+	processes := slices.Concat(d.relays, d.database)
 	before := cpuTime(r, processes)
 	sendUpTo(warm + count)
 	return float64(cpuTime(r, processes)-before) / 1e3 / float64(count)
