@@ -59,7 +59,9 @@ class Script:
                 body = gzip.compress(body) + gzip.flush(zlib.Z_FINISH if end == "close" else zlib.Z_SYNC_FLUSH)
             peer.start(answer["status"], headers)
             peer.write(body)
-        self.clock.silent = end == "silence" and index == len(self.times) - 1
+        # Only the latest request's thread may touch the clock: an earlier one can still be on its way here.
+        if end == "silence" and index == len(self.times) - 1:
+            self.clock.silent = True
         {"close": peer.end, "break": peer.reset, "silence": peer.wait_for_client}[end]()
 
     def check(self, requests):
