@@ -18,7 +18,8 @@ const (
 // Mcp-Session-Id or Mcp-Protocol-Version header. A call resumes by GET if the
 // server gives its events ids, and is complete with its own JSON-RPC response. A 400 or
 // 404 to a resume is ErrExpired: the events or the session are gone. From revision
-// 2026-07-28 on, a call resumes only through a relay.
+// 2026-07-28 on, a call resumes only through a relay. A POST that holds no call, such as
+// a notification, is complete when the server closes its stream.
 //
 // If the request's body cannot be had again, as behind a reverse proxy, any response is
 // taken for the call's. In revision 2025-03-26, which has batches, none is then known to
@@ -42,8 +43,13 @@ func MCP() Protocol {
 			// The TypeScript and Python servers keep a resumed GET open after the response.
 			EndAtTerminal: true,
 		}
-		if calls.uncounted() {
+		switch body := outlineOf(r); {
+		case calls.uncounted():
 			rules.MayEnd = func(e Event) bool { return eachResponse(e.Data, func([]byte) {}) }
+		case awaitsNothing(body):
+			rules.Terminal, rules.Close = nil, CloseEnd
+		default:
+			calls.waiting = callIDs(body)
 		}
 		return rules
 	}
@@ -53,7 +59,7 @@ func MCP() Protocol {
 type rpcCalls struct {
 	request  *http.Request
 	revision string
-	waiting  map[string]bool // their ids; read when the first response comes
+	waiting  map[string]bool // their ids
 }
 
 // uncounted reports whether the POST may be a batch whose size cannot be known.
@@ -67,9 +73,6 @@ func (c *rpcCalls) answered(e Event) bool {
 		return false
 	}
 	responded := eachResponse(e.Data, func(id []byte) {
-		if c.waiting == nil {
-			c.waiting = callIDs(outlineOf(c.request))
-		}
 		if id == nil && len(c.waiting) == 1 {
 			clear(c.waiting) // a server that could not read the call cannot name it
 		}
@@ -116,6 +119,18 @@ func callIDs(body []byte) map[string]bool {
 		}
 	})
 	return ids
+}
+
+// awaitsNothing reports whether a body is known to hold only notifications and responses.
+func awaitsNothing(body []byte) bool {
+	nothing := true
+	eachMessage(body, func(message []byte) {
+		var v [4][]byte
+		members(message, []string{"id", "method", "result", "error"}, v[:])
+		isNotification, isResponse := v[1] != nil && v[0] == nil, v[1] == nil && (v[2] != nil || v[3] != nil)
+		nothing = nothing && (isNotification || isResponse)
+	})
+	return nothing
 }
 
 func eachMessage(data []byte, each func(message []byte)) {

@@ -260,12 +260,16 @@ func TestHowAnUnknownAPIsPostEnds(t *testing.T) {
 		data("a") + `data: {"text":"`: true,
 		data("a") + "data: [DON":      true,
 		`data: ["hal`:                 true,
+		data("a") + "event: delta\n":  true,
+		"id: 1\r\nevent: delta\r\n":   true,
 		data("a") + "dat":             true,
 		data("a") + "data: b\nid: 1":  true,
 		`{"line":1}` + "\n" + `{"li`:  true,
 
 		data("a") + `data: {"text":"whole"}`: false,
 		data("a") + "data: no line end":      false,
+		data("a") + "event: done\n":          false,
+		data("a") + "retry: 1000\n":          false,
 		"data: one\ndata: line each\n":       false,
 		data("a") + `{"error":"reason"}`:     false,
 		"raw tokens, and\nda":                false,
@@ -273,6 +277,26 @@ func TestHowAnUnknownAPIsPostEnds(t *testing.T) {
 	} {
 		got, err := postTo(t, "/generate", transport.Policy{}, clean(sent))
 		assert.Equal(t, sent, got)
+		if isCut {
+			partial(t, err, transport.ErrNotResumable)
+		} else {
+			assert.NoError(t, err, sent)
+		}
+	}
+}
+
+func TestAnEmptyStreamAnswersAnMCPPostThatHoldsNoCall(t *testing.T) {
+	const notification, call = `{"jsonrpc":"2.0","method":"notifications/initialized"}`, `{"jsonrpc":"2.0","id":7,"method":"ping"}`
+	for sent, isCut := range map[string]bool{
+		notification:                           false,
+		`{"jsonrpc":"2.0","id":7,"result":{}}`: false,
+		"[" + notification + "]":               false,
+		call:                                   true,
+		"[" + notification + "," + call + "]":  true,
+		"no JSON":                              true,
+	} {
+		server := serve(t, clean(""))
+		_, err := readAll(t, transport.Wrap(server.Client(), transport.Policy{}), request(t, "POST", server.URL, sent, "Mcp-Session-Id", "s"))
 		if isCut {
 			partial(t, err, transport.ErrNotResumable)
 		} else {

@@ -228,12 +228,6 @@ func (c *Catalog) ForEvents(req *http.Request, header http.Header) *Tracker {
 	return c.Offer(req, nil).ForEvents(header)
 }
 
-// KnowsAPI reports whether a request's path or headers point to some protocol's API.
-func (c *Catalog) KnowsAPI(req *http.Request) bool {
-	_, byProtocol := c.Offer(req, nil).Hinted()
-	return byProtocol
-}
-
 // NeedsEvidence reports whether rules wait for a header or an event that shows their API.
 func NeedsEvidence(r *protocol.Rules) bool { return r.Recognize != nil || r.RecognizeHeader != nil }
 

@@ -167,11 +167,12 @@ func TestAllIsNotAskedTwice(t *testing.T) {
 	assert.Less(t, allocations(), allocations(protocol.OpenAIChat()), "a second asking would show")
 }
 
-func TestKnowsAPI(t *testing.T) {
+func TestWhichRequestsPointToAProtocol(t *testing.T) {
 	catalog := completion.NewCatalog(completion.Config{Protocols: []protocol.Protocol{protocol.ForPath("/mine", protocol.Rules{})}})
 	for line, want := range map[string]bool{
 		"POST /v1/chat/completions": true, "POST /api/generate": true, "POST /mine": true, "POST /orders": false, "GET /v1/messages": false,
 	} {
-		assert.Equal(t, want, catalog.KnowsAPI(newRequest(t, line)), line)
+		_, byProtocol := catalog.Offer(newRequest(t, line), nil).Hinted()
+		assert.Equal(t, want, byProtocol, line)
 	}
 }

@@ -67,8 +67,9 @@ func (t *Tracker) End(d *Disconnect) Ending {
 		verdict, t.end = Cut, unfinished
 	}
 	e := Ending{Verdict: verdict, Cause: failure.ErrClosed, Acceptable: verdict != Cut}
-	if verdict == ClosedInTail && t.Rules().MayEnd != nil && !t.records.present {
-		e.Acceptable = false // the API is known to send whole events
+	// An API with MayEnd is known to send whole events. A type with no data is half of one, unless it says all by itself.
+	if tail := &d.Tail; verdict == ClosedInTail && !t.records.present {
+		e.Acceptable = t.Rules().MayEnd == nil && (tail.IsEvent() || tail.Type == nil || t.saysDone(tail))
 	}
 	if verdict == LastInTail && t.end != terminated {
 		t.noteFailure(t.Rules(), EventOf(joined(&d.Tail)))
