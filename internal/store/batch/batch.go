@@ -97,9 +97,8 @@ type Batcher[In, Out any] struct {
 
 type trip[In, Out any] struct {
 	calls []*Call[In, Out]
-	taken int // from the queue, with those that are then not sent
+	taken int // from the queue, with those that are then not sent; none for a retry
 	began time.Time
-	retry bool
 }
 
 // New returns a batcher for one method.
@@ -262,7 +261,7 @@ func (b *Batcher[In, Out]) conclude(t *trip[In, Out], err error) {
 		}
 		b.retries = append(b.retries, c)
 	}
-	if !t.retry {
+	if t.taken > 0 {
 		b.trips--
 		b.out -= t.taken
 	}
@@ -276,7 +275,7 @@ func (b *Batcher[In, Out]) sendRetries() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for len(b.retries) > 0 {
-		go b.send(&trip[In, Out]{calls: b.takeBatch(&b.retries, driver.MaxBatch), retry: true})
+		go b.send(&trip[In, Out]{calls: b.takeBatch(&b.retries, driver.MaxBatch)})
 	}
 }
 

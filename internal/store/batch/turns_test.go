@@ -23,7 +23,7 @@ func TestTurns(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				turns := new(Turns)
+				turns := NewTurns()
 				for _, want := range c.want {
 					var (
 						got   [3]time.Duration

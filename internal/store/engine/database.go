@@ -50,7 +50,7 @@ func newDatabase(d driver.Driver, h *batch.Health) *database {
 		stops: batch.New(h, d.Stop), claims: batch.New(h, d.Claim), reads: batch.New(h, d.Read), lookups: batch.New(h, d.Find),
 		largeAppends: batch.New(h, d.Append), largeReads: batch.New(h, d.Read),
 	}
-	turns := new(batch.Turns)
+	turns := batch.NewTurns()
 	db.begins.Turns, db.opens.Turns, db.endings.Turns = turns, turns, turns
 	db.begins.Urgent, db.opens.Urgent = true, true // a first event waits for these, and no event for an end
 	db.begins.NewestFirst = true
