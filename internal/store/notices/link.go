@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
-// A link is pinged this often, and given up when this many pings in a row have brought nothing.
+// A link is pinged this often, and given up when it has brought nothing for this long.
 const (
 	pingInterval = 2 * time.Second
-	silentPings  = 2
+	maxSilence   = pingInterval + callWait
 )
 
 var errSilent = errors.New("the connection for notices has fallen silent")
@@ -50,11 +49,11 @@ func (l *link) run(ctx context.Context, d driver.Driver, dispatch func([]driver.
 		return err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	var (
-		received atomic.Int64
-		running  sync.WaitGroup
-	)
-	running.Go(func() { cancel(l.send(ctx, listener, &received, dispatch)) })
+	silence := time.AfterFunc(maxSilence, func() { cancel(errSilent) })
+	defer silence.Stop()
+	heard := false
+	var running sync.WaitGroup
+	running.Go(func() { cancel(l.send(ctx, listener, dispatch)) })
 	running.Go(func() {
 		for {
 			notices, err := listener.Receive(ctx)
@@ -62,8 +61,11 @@ func (l *link) run(ctx context.Context, d driver.Driver, dispatch func([]driver.
 				cancel(err)
 				return
 			}
-			received.Add(int64(len(notices)))
-			dispatch(notices)
+			if len(notices) > 0 {
+				heard = true
+				silence.Reset(maxSilence)
+				dispatch(notices)
+			}
 		}
 	})
 	<-ctx.Done()
@@ -72,32 +74,22 @@ func (l *link) run(ctx context.Context, d driver.Driver, dispatch func([]driver.
 	listener.Close()
 
 	err = context.Cause(ctx)
-	if errors.Is(err, errSilent) && received.Load() == 0 {
+	if errors.Is(err, errSilent) && !heard {
 		return nil
 	}
 	return err
 }
 
-// send sends pings and changes, until one fails or the link has been silent for too long.
-func (l *link) send(ctx context.Context, listener driver.Listener, received *atomic.Int64, dispatch func([]driver.Notice)) error {
+// send sends pings and changes, until one fails.
+func (l *link) send(ctx context.Context, listener driver.Listener, dispatch func([]driver.Notice)) error {
 	tick := time.NewTicker(pingInterval)
 	defer tick.Stop()
-	var before int64
-	silent := 0
 	err := briefly(ctx, listener.Ping)
 	for err == nil {
 		select {
 		case <-l.changed:
 			err = briefly(ctx, func(ctx context.Context) error { return l.sendChanges(ctx, listener, dispatch) })
 		case <-tick.C:
-			silent++
-			if now := received.Load(); now != before {
-				before = now
-				silent = 0
-			}
-			if silent == silentPings {
-				return errSilent
-			}
 			err = briefly(ctx, listener.Ping)
 		case <-ctx.Done():
 			return ctx.Err()
