@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
@@ -58,7 +60,7 @@ func New(d driver.Driver, lease time.Duration) *Engine {
 	e.notices = notices.New(d, h.NoteFailure)
 	e.caches = &tailCaches{db: e.db, notices: e.notices, byRun: map[driver.RunID]*tailCache{}}
 	e.large = &largeEvents{db: e.db, inUse: map[largeKey]*largeEvent{}}
-	e.janitor = &janitor{driver: d, db: e.db}
+	e.janitor = &janitor{driver: d, db: e.db, warnings: rate.Sometimes{Interval: warnEvery}}
 	e.workers.Go(func() { e.keeper.run(lease) })
 	e.workers.Go(func() { e.notices.Run(h.Open) })
 	e.workers.Go(e.janitor.sweep)
@@ -121,7 +123,7 @@ func (e *Engine) produce(run *driver.Run, began time.Time, beginRepeated bool) *
 	e.keeper.add(p.stream)
 	listen := time.AfterFunc(listenAfter, func() {
 		l.outbox.flush() // a follower may have come unheard, and the answer to the next addition will tell
-		context.AfterFunc(l.alive, e.notices.Subscribe(driver.Topic{ID: run.ID, Stops: true}, l))
+		e.notices.Subscribe(l.alive, driver.Topic{ID: run.ID, Stops: true}, l)
 	})
 	go func() {
 		defer listen.Stop()

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
@@ -26,8 +28,8 @@ type janitor struct {
 	driver driver.Driver
 	db     *database
 
-	observers sync.Map     // its keys are *store.Observer
-	warned    atomic.Int64 // in Unix seconds
+	observers sync.Map // its keys are *store.Observer
+	warnings  rate.Sometimes
 }
 
 func (j *janitor) observe(o store.Observer) (cancel func()) {
@@ -45,9 +47,8 @@ func (j *janitor) observer() store.Observer {
 
 func (j *janitor) noteFailure(doing string, err error) {
 	j.db.NoteFailure(err)
-	warn, last := j.observer().Failed, j.warned.Load()
-	if warn != nil && j.db.Open.Err() == nil && time.Since(time.Unix(last, 0)) >= warnEvery && j.warned.CompareAndSwap(last, time.Now().Unix()) {
-		warn(fmt.Errorf("%s: %w", doing, err))
+	if warn := j.observer().Failed; warn != nil && j.db.Open.Err() == nil {
+		j.warnings.Do(func() { warn(fmt.Errorf("%s: %w", doing, err)) })
 	}
 }
 

@@ -92,9 +92,7 @@ func (o *outbox) page(after int64) (store.Page, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.readTo = max(o.readTo, after)
-	page, ok := o.tail.page(after)
-	page.Progress = o.tail.progress
-	return page, ok
+	return o.tail.page(after)
 }
 
 func (o *outbox) info() store.Info {
@@ -167,8 +165,7 @@ func (o *outbox) rest() (last *driver.Addition, position int64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.unstored > 0 {
-		addition, _ := o.nextAddition()
-		last = &addition
+		last = new(o.nextAddition())
 	}
 	return last, o.tail.progress.Count
 }
@@ -182,7 +179,7 @@ func (o *outbox) takeForBatch() *appendCall {
 }
 
 // settle takes the database's answer to an addition.
-func (o *outbox) settle(a *driver.Addition, size int, added driver.Added, err error) {
+func (o *outbox) settle(a *driver.Addition, added driver.Added, err error) {
 	if err != nil {
 		o.notStored(err)
 		return
@@ -195,9 +192,9 @@ func (o *outbox) settle(a *driver.Addition, size int, added driver.Added, err er
 	o.sending = false
 	o.followed = added.Followed
 	o.stored = a.Entries[len(a.Entries)-1].End
+	o.addWeight(-int(a.Size-o.storedBytes) - len(a.Entries)*eventOverhead)
 	o.storedBytes = a.Size
 	o.unstored -= len(a.Entries)
-	o.addWeight(-size - len(a.Entries)*eventOverhead)
 	o.room.Broadcast()
 
 	kept := tailWeight
@@ -240,20 +237,19 @@ func (o *outbox) take() *appendCall {
 		return nil
 	}
 	o.sending = true
-	c := &appendCall{Ctx: o.alive}
-	c.In, c.Size = o.nextAddition()
-	c.Done = func(added driver.Added, err error) { o.settle(&c.In, c.Size, added, err) }
+	c := &appendCall{Ctx: o.alive, In: o.nextAddition()}
+	c.Size = int(c.In.Size - o.storedBytes)
+	c.Done = func(added driver.Added, err error) { o.settle(&c.In, added, err) }
 	return c
 }
 
-func (o *outbox) nextAddition() (a driver.Addition, size int) {
+func (o *outbox) nextAddition() driver.Addition {
 	events := store.FirstPage(o.tail.events[len(o.tail.events)-o.unstored:])
-	size = sizeOf(events)
-	total := o.storedBytes + int64(size)
+	total := o.storedBytes + int64(sizeOf(events))
 	return driver.Addition{
 		Run: o.run, Format: driver.Format(o.tail.format), After: o.stored, Entries: o.tail.format.entries(o.stored, events),
 		Followed: o.followed, Closing: total <= o.closingUntil, Size: total,
-	}, size
+	}
 }
 
 // Batches of events are at least this far apart. For streams that other instances follow, that

@@ -28,7 +28,7 @@ type producer struct {
 
 	ended  chan struct{} // closed once the database has been told of the end, or given up on
 	result error         // set before that
-	cutOff chan struct{} // closed if the run has failed, and the database cannot be told in time
+	cutOff chan struct{} // closed if the run has failed, once the database has had briefWait to be told
 }
 
 func (p *producer) Stream() store.Stream { return p.stream }
@@ -124,12 +124,10 @@ func (p *producer) awaitEnd() {
 	}
 	p.lease.ending.Store(true)
 	noCutOff := context.AfterFunc(p.lease.alive, func() {
-		select {
-		case <-p.ended:
-		case <-time.After(briefWait):
+		time.AfterFunc(briefWait, func() {
 			p.outbox.end(store.Partial, nil)
 			close(p.cutOff)
-		}
+		})
 	})
 	p.result = p.storeEnd()
 	noCutOff()

@@ -96,6 +96,5 @@ func (s *remoteStream) note(q driver.Query) {
 }
 
 func (s *remoteStream) Stop(ctx context.Context) error {
-	_, err := s.db.stops.Do(ctx, s.run, 0)
-	return err
+	return errorOf(s.db.stops.Do(ctx, s.run, 0))
 }

@@ -68,13 +68,13 @@ func (t *tail) trim(weight int) {
 	}
 }
 
-// page reports false if events follow the first after, and are not all here.
+// page reports false, with the progress alone, if events follow the first after and are not all here.
 func (t *tail) page(after int64) (store.Page, bool) {
+	page := store.Page{Progress: t.progress}
 	rest, ok := t.format.last(t.events, max(t.progress.Count-after, 0))
 	if !ok {
-		return store.Page{}, false
+		return page, false
 	}
-	page := store.Page{Progress: t.progress}
 	if len(rest) > 0 {
 		page.Events = slices.Clip(store.FirstPage(rest))
 	}

@@ -30,7 +30,7 @@ type tailCache struct {
 	run      driver.RunID
 	watchers store.Watchers
 	open     context.Context
-	close    func()
+	close    context.CancelFunc
 
 	mu     sync.Mutex
 	tail   tail
@@ -43,17 +43,6 @@ type tailCache struct {
 	asked    time.Time // when the query that is on its way began, or zero
 	askAgain bool
 	held     []driver.Notice
-}
-
-func newTailCache(db *database, run driver.RunID, n *notices.Hub) *tailCache {
-	open, cancel := context.WithCancel(db.Open)
-	c := &tailCache{db: db, run: run, open: open}
-	unsubscribe := n.Subscribe(driver.Topic{ID: run.ID}, c)
-	c.close = func() {
-		cancel()
-		unsubscribe()
-	}
-	return c
 }
 
 // page reports false if the database must be asked.
@@ -156,7 +145,7 @@ func (c *tailCache) learn(after int64, s driver.Stream) {
 	}
 	c.known, c.opened = true, s.Opened
 	t.format = format(s.Format)
-	c.tail.merge(after, s.Entries)
+	t.merge(after, s.Entries)
 	reached := max(after, t.progress.Count)
 	t.skipTo(s.Count)
 	t.progress.Stopped = s.Stopped
@@ -190,7 +179,9 @@ func (s *tailCaches) watch(run driver.RunID) (changed <-chan struct{}, release f
 	defer s.mu.Unlock()
 	c := s.byRun[run]
 	if c == nil {
-		c = newTailCache(s.db, run, s.notices)
+		c = &tailCache{db: s.db, run: run}
+		c.open, c.close = context.WithCancel(s.db.Open)
+		s.notices.Subscribe(c.open, driver.Topic{ID: run.ID}, c)
 		s.byRun[run] = c
 	}
 	changed = c.watchers.Add()

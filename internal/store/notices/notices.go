@@ -69,8 +69,8 @@ func New(d driver.Driver, failed func(error)) *Hub {
 	}
 }
 
-// Subscribe has a subscriber told of a topic, until cancel is called. It does not wait for the database.
-func (h *Hub) Subscribe(topic driver.Topic, to Subscriber) (cancel func()) {
+// Subscribe has a subscriber told of a topic, until ctx ends. It does not wait for the database.
+func (h *Hub) Subscribe(ctx context.Context, topic driver.Topic, to Subscriber) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s := h.byTopic[topic]
@@ -81,7 +81,7 @@ func (h *Hub) Subscribe(topic driver.Topic, to Subscriber) (cancel func()) {
 	}
 	s.to = append(s.to, to)
 	h.confirm(s)
-	return func() {
+	context.AfterFunc(ctx, func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if s.to = slices.DeleteFunc(s.to, func(other Subscriber) bool { return other == to }); len(s.to) > 0 {
@@ -92,7 +92,7 @@ func (h *Hub) Subscribe(topic driver.Topic, to Subscriber) (cancel func()) {
 		}
 		delete(h.byTopic, topic)
 		delete(h.polled, s)
-	}
+	})
 }
 
 // Run connects and polls until ctx ends.
