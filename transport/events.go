@@ -111,7 +111,7 @@ func newDispatcher(resp *http.Response) *dispatcher {
 			b.sniff()
 		}
 		if d.trail = b.resumer.Trail(); d.trail != nil {
-			d.trail.Wanted, start = true, b.reporter.handedOver()
+			start = b.reporter.handedOver()
 		}
 		if limit = b.reporter.voice.policy.MaxEventSize; b.outcome == nil || !b.outcome.Foreign {
 			d.wrapped, format = b, b.framer.Format()

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"log/slog"
@@ -183,12 +184,16 @@ type reporter struct {
 
 	mu sync.Mutex
 	// progress follows what Read has handed over, which can be less than has been accepted.
-	progress  reconnect.Progress
-	outages   outages
-	downSince time.Time   // zero while connected
-	probe     *probeStart // set while the latest outage is a probe
+	progress reconnect.Progress
+	outages  *outageLog // nil until the first
 	// No hook is called for a response that may be another service's.
 	announced, ended bool
+}
+
+type outageLog struct {
+	outages
+	downSince time.Time   // zero while connected
+	probe     *probeStart // set while the latest outage is a probe
 }
 
 type outages struct {
@@ -248,13 +253,16 @@ func (r *reporter) needsNoStop() bool {
 // Attempting implements reconnect.Observer.
 func (r *reporter) Attempting(a reconnect.Attempt) {
 	r.mu.Lock()
-	if r.downSince.IsZero() {
-		r.downSince, r.probe = time.Now(), nil
+	if r.outages == nil {
+		r.outages = new(outageLog)
+	}
+	if o := r.outages; o.downSince.IsZero() {
+		o.downSince, o.probe = time.Now(), nil
 		if a.Reason != reconnect.Drop {
-			r.probe = &probeStart{r.outages, r.progress.Delivered()}
+			o.probe = &probeStart{o.outages, r.progress.Delivered()}
 		}
 		if a.Reason == reconnect.Confirm {
-			r.probe.delivered++ // the last event had come already
+			o.probe.delivered++ // the last event had come already
 		}
 	}
 	v := r.voice
@@ -266,11 +274,12 @@ func (r *reporter) Attempting(a reconnect.Attempt) {
 // Reconnected implements reconnect.Observer.
 func (r *reporter) Reconnected() {
 	r.mu.Lock()
-	downtime := time.Since(r.downSince)
-	r.downSince = time.Time{}
-	r.outages.reconnects++
-	r.outages.downtime += downtime
-	made := Connection{Number: r.outages.reconnects + 1, Downtime: downtime, Probe: r.probe != nil}
+	o := r.outages
+	downtime := time.Since(o.downSince)
+	o.downSince = time.Time{}
+	o.reconnects++
+	o.downtime += downtime
+	made := Connection{Number: o.reconnects + 1, Downtime: downtime, Probe: o.probe != nil}
 	r.mu.Unlock()
 	r.voice.connected(made)
 }
@@ -296,16 +305,16 @@ func (r *reporter) summary(err error, confirmed bool) Summary {
 	if errors.Is(err, io.EOF) || (p.Complete && !isPartial(err)) {
 		err = nil
 	}
-	outages := r.outages
+	o := *cmp.Or(r.outages, new(outageLog))
 	switch {
-	case err == nil && r.probe != nil && p.Delivered() <= r.probe.delivered:
-		outages = r.probe.outages
-	case !r.downSince.IsZero():
-		outages.downtime += time.Since(r.downSince)
+	case err == nil && o.probe != nil && p.Delivered() <= o.probe.delivered:
+		o.outages = o.probe.outages
+	case !o.downSince.IsZero():
+		o.downtime += time.Since(o.downSince)
 	}
 	return Summary{
 		Protocol: p.Protocol, Events: p.Events, Replayed: p.Replayed,
-		Reconnects: outages.reconnects, Downtime: outages.downtime, Cursor: string(p.Cursor),
+		Reconnects: o.reconnects, Downtime: o.downtime, Cursor: string(p.Cursor),
 		Err: err, Failure: p.Failure, Presumed: err == nil && !p.Complete && !confirmed,
 	}
 }

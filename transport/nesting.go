@@ -11,11 +11,11 @@ import (
 // every request an allocation. So the inner one marks the response, the outer one takes
 // the stream over, and its reconnects are marked to pass.
 type nesting struct {
-	state   atomic.Int32
-	claim   completion.Claim    // how much this body's transport knows of the API
-	tracker *completion.Tracker // set for an event stream
+	state atomic.Int32
+	claim completion.Claim // how much this body's transport knows of the API
 	// watches says that this is an answer of lines or frames that cannot be asked for again.
 	watches bool
+	tracker *completion.Tracker // set for an event stream
 }
 
 const (

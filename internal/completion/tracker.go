@@ -31,7 +31,6 @@ var noRules = protocol.Rules{Close: protocol.CloseEnd}
 type Tracker struct {
 	rules      *protocol.Rules   // in force
 	candidates []*protocol.Rules // waiting for evidence
-	sawOther   bool              // something has come that no candidate knew
 	call       *http.Request     // the POST, until its first event has been shown to atOwnPath
 	records    records
 
@@ -39,6 +38,7 @@ type Tracker struct {
 	endTypes uint8 // the bits of likelyEndType, for the types that have come
 	json     jsonBody
 	sawEvent bool
+	sawOther bool   // something has come that no candidate knew
 	failure  string // the name of the API's error, while that is the stream's last word
 }
 

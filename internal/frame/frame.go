@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"io"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/stitch/stitch/internal/buffer"
@@ -52,8 +53,8 @@ type Inspector interface {
 
 // A RecordInspector has a faster way through lines or frames too.
 type RecordInspector interface {
-	// TakeRecords is TakeBurst for the records that s finds.
-	TakeRecords(s record.Splitter, buf []byte) (int, error)
+	// TakeRecords is TakeBurst for the records that s finds. It may describe each in r.
+	TakeRecords(s record.Splitter, buf []byte, r *record.Record) (int, error)
 }
 
 // largestShown bounds the copy that is kept of a unit whose bytes have been handed over.
@@ -61,13 +62,11 @@ const largestShown = 4 << 20
 
 // A Framer follows one stream, through any number of connections.
 type Framer struct {
-	format   Format
 	limit    int
 	scanner  sse.Scanner
 	splitter record.Splitter
-	searched int // bytes of an unfinished line that are known to hold no LF
-	block    sse.Block
-	record   record.Record
+	searched int   // bytes of an unfinished line that are known to hold no LF
+	unit     *unit // only while one is being judged
 
 	// held has the ready bytes, and then those that are yet to be judged. Of the
 	// latter, the first may be deferred units, and the caller may have had the first.
@@ -78,7 +77,16 @@ type Framer struct {
 
 	begun       bool // some unit has been kept
 	droppedLast bool
+	format      Format
 }
+
+// A unit is the description of one. Streams share them, so that an idle one holds none.
+type unit struct {
+	block  sse.Block
+	record record.Record
+}
+
+var units = sync.Pool{New: func() any { return new(unit) }}
 
 // New returns a Framer that holds at most limit bytes of a unit.
 func New(format Format, limit int) Framer {
@@ -197,7 +205,7 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 		if found, err := f.next(src[used+f.deferred:]); !found {
 			return used, out, err
 		}
-		size = f.deferred + len(f.block.Raw)
+		size = f.deferred + len(f.unit.block.Raw)
 		f.shown = min(f.shown, size)
 		fits := size-f.shown <= len(dst)-out
 		if size > f.limit && in.SeeStart(src[used:used+size]) {
@@ -236,18 +244,18 @@ func (f *Framer) burst(buf []byte, in Inspector, afterUnit bool) (int, error) {
 		return in.TakeBurst(&f.scanner, buf)
 	case f.splitter != nil && afterUnit:
 		if records, ok := in.(RecordInspector); ok {
-			return records.TakeRecords(f.splitter, buf)
+			return records.TakeRecords(f.splitter, buf, &f.borrow().record)
 		}
 	}
 	return 0, nil
 }
 
-// next describes the unit at the start of buf in f.block, if it is whole.
+// next describes the unit at the start of buf in f.unit, if it is whole.
 func (f *Framer) next(buf []byte) (found bool, err error) {
-	size := len(buf)
+	size, u := len(buf), f.borrow()
 	switch f.format {
 	case Events:
-		return f.scanner.Next(buf, &f.block), nil
+		return f.scanner.Next(buf, &u.block), nil
 	case Bytes:
 	case Lines:
 		if size = bytes.IndexByte(buf[f.searched:], '\n') + 1; size == 0 {
@@ -255,26 +263,39 @@ func (f *Framer) next(buf []byte) (found bool, err error) {
 			return false, nil
 		}
 		size, f.searched = size+f.searched, 0
-		f.record.Data = bytes.TrimSpace(buf[:size])
+		u.record.Data = bytes.TrimSpace(buf[:size])
 	default:
-		if size, err = f.splitter.Next(buf, &f.record); err != nil {
+		if size, err = f.splitter.Next(buf, &u.record); err != nil {
 			return false, &failure.Problem{Sentinel: failure.ErrNotResumable, Cause: err}
 		}
 	}
-	b := &f.block
-	b.Raw, b.Type, b.Data, b.Kind = buf[:size], f.record.Type, f.record.Data, sse.Fields
+	b := &u.block
+	b.Raw, b.Type, b.Data, b.Kind = buf[:size], u.record.Type, u.record.Data, sse.Fields
 	if b.Data == nil {
 		b.Kind = sse.Comment
 	}
 	return size > 0, nil
 }
 
-// forget lets go of the latest unit, which points into a buffer that is not the Framer's to keep.
-func (f *Framer) forget() { f.block, f.record = sse.Block{}, record.Record{} }
+func (f *Framer) borrow() *unit {
+	if f.unit == nil {
+		f.unit = units.Get().(*unit)
+	}
+	return f.unit
+}
 
-// offer gets the verdict on f.block.
+// forget lets go of the latest unit, which points into a buffer that is not the Framer's to keep.
+func (f *Framer) forget() {
+	if f.unit != nil {
+		*f.unit = unit{}
+		units.Put(f.unit)
+		f.unit = nil
+	}
+}
+
+// offer gets the verdict on f.unit.
 func (f *Framer) offer(in Inspector) (verdict Verdict, err error) {
-	switch b := &f.block; {
+	switch b := &f.unit.block; {
 	case b.Kind == sse.BOM && f.begun, b.Kind == sse.LineFeed && f.droppedLast:
 		verdict = Drop
 	case b.Kind == sse.LineFeed && f.deferred > 0:
@@ -320,7 +341,7 @@ func (f *Framer) KeepTail() { f.keepsTail, f.unscanned = true, true }
 
 func (f *Framer) takeTail(in Inspector) error {
 	defer f.forget()
-	f.block, _ = f.Tail(true)
+	f.borrow().block, _ = f.Tail(true)
 	verdict, err := f.offer(in)
 	if err == nil && verdict != Drop {
 		f.Release()

@@ -29,7 +29,7 @@ type Conn struct {
 	body     io.ReadCloser      // Response.Body as it came
 	cancel   context.CancelFunc // ends a reconnect's request; nil for the first
 	closing  sync.Once
-	opened   time.Time
+	opened   instant
 	received int64
 	most     int64 // bytes that Read may give in all
 	err      error // how the body ended
@@ -41,7 +41,7 @@ type Conn struct {
 	// mu keeps the watchdog, which asks silence, apart from all but the blocked read.
 	mu           sync.Mutex
 	watchdog     *time.Timer
-	blockedSince time.Time // zero between reads
+	blockedSince instant // zero between reads
 	timedOut     error
 }
 
@@ -54,7 +54,7 @@ func newConn(resp *http.Response, cancel context.CancelFunc, silence *Silence) *
 	silence.restart()
 	return &Conn{
 		Response: resp, Delimited: sse.Delimited(resp),
-		body: resp.Body, cancel: cancel, opened: time.Now(), most: math.MaxInt64, silence: silence,
+		body: resp.Body, cancel: cancel, opened: now(), most: math.MaxInt64, silence: silence,
 	}
 }
 
@@ -99,7 +99,7 @@ func (c *Conn) fill(p []byte) (n int) {
 	switch {
 	case timeout == nil:
 		if c.silence.measuresWaits() {
-			defer c.silence.noteWait(time.Now())
+			defer c.silence.noteWait(now())
 		}
 		return c.readBody(p)
 	case left <= 0:
@@ -107,7 +107,7 @@ func (c *Conn) fill(p []byte) (n int) {
 		return 0
 	}
 	c.mu.Lock()
-	c.blockedSince = time.Now()
+	c.blockedSince = now()
 	if c.watchdog == nil {
 		c.watchdog = time.AfterFunc(left, c.expire)
 	} else {
@@ -121,7 +121,7 @@ func (c *Conn) fill(p []byte) (n int) {
 	defer c.mu.Unlock()
 	c.watchdog.Stop()
 	c.silence.noteWait(c.blockedSince)
-	c.blockedSince = time.Time{}
+	c.blockedSince = 0
 	if c.timedOut != nil {
 		c.err = c.timedOut
 	}
@@ -142,10 +142,10 @@ func (c *Conn) readBody(p []byte) (n int) {
 func (c *Conn) expire() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.blockedSince.IsZero() {
+	if c.blockedSince == 0 {
 		return
 	}
-	switch left, timeout := c.silence.left(time.Since(c.blockedSince)); {
+	switch left, timeout := c.silence.left(c.blockedSince.age()); {
 	case timeout == nil:
 	case left > 0:
 		c.watchdog.Reset(left)

@@ -20,7 +20,7 @@ func (s *Session) Connect(req *http.Request, pace Pace, expect func(*http.Respon
 		limit = Limit{}
 	}
 	resp, err := send(s.Dialer.base, req, limit)
-	s.budget.noteAnswer(limit, err)
+	s.budget().noteAnswer(limit, err)
 	result := func(kind Kind) Result {
 		r := Result{Kind: kind, Problem: &failure.Problem{Cause: err}, unread: resp}
 		if err == nil {
@@ -28,11 +28,11 @@ func (s *Session) Connect(req *http.Request, pace Pace, expect func(*http.Respon
 		}
 		return r
 	}
-	first := s.budget.count(result(s.sortFirst(resp, err, expect)), &o)
+	first := s.budget().count(result(s.sortFirst(resp, err, expect)), &o)
 	if first.Kind != Transient || s.caller.err() != nil {
 		return resp, err
 	}
-	s.failed = first.Problem.Cause
+	s.budget().failed = first.Problem.Cause
 	s.retry(&o, first, func(_ context.Context, cancel context.CancelFunc, limit Limit) Result {
 		cancel() // it served the wait; the response must outlive it
 		Discard(resp)

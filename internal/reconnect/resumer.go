@@ -20,7 +20,7 @@ type Resumer interface {
 	// Resume takes the end of a connection, whose whole units have all been handed over. It
 	// gives the session a new one, or says how the stream ends.
 	Resume(*Disconnect) Outcome
-	// Trail returns nil if the stream has no cursors.
+	// Trail starts keeping one, and returns it. It returns nil if the stream has no cursors.
 	Trail() *Trail
 }
 
@@ -137,19 +137,18 @@ func (c *Counts) NoteHeartbeat(b *sse.Block, rules *protocol.Rules) (isHeartbeat
 // Delivered counts what the caller has had that it must not have twice.
 func (c *Counts) Delivered() int64 { return c.Events + c.Text + c.Bytes }
 
-// work counts what holds off the event timeout.
-func (c *Counts) work() int64 { return c.Events + c.Replayed + c.Bytes - c.ruleBeats }
+// A tally is Counts as Silence needs them. Work is what holds off the event timeout.
+type tally struct{ work, content, beats int64 }
 
-func (c *Counts) content() int64 { return c.Events + c.Replayed - c.pings }
-
-func (c *Counts) beats() int64 { return c.Comments + c.pings }
+func (c *Counts) tally() tally {
+	events := c.Events + c.Replayed
+	return tally{work: events + c.Bytes - c.ruleBeats, content: events - c.pings, beats: c.Comments + c.pings}
+}
 
 // A Trail holds the cursors of events that have been handed over, until their reader comes
 // to them. It has only those that are not simply the last id. The rules cannot be asked
 // again for them, since they keep state.
 type Trail struct {
-	// Wanted is set by that reader.
-	Wanted  bool
 	cursors []byte
 	marks   []trailMark
 	next    int

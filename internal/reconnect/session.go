@@ -80,9 +80,8 @@ type Session struct {
 	settings *Settings
 	observer Observer
 	caller   caller
-	budget   budget
-	// failed is why the latest attempt of the present outage failed, if one has.
-	failed error
+	born     instant
+	spent    *budget // nil until budget is first called
 
 	mu   sync.Mutex // only Close reads conn from another goroutine
 	conn *Conn
@@ -90,12 +89,18 @@ type Session struct {
 
 // NewSession returns the session of req, which sends through base. observer may be nil.
 func NewSession(settings *Settings, base http.RoundTripper, req *http.Request, observer Observer) *Session {
-	s := &Session{settings: settings, observer: observer}
+	s := &Session{settings: settings, observer: observer, born: now()}
 	s.Dialer = Dialer{routing: &settings.Routing, base: base, origin: req}
 	s.Silence.timeouts = settings.Timeouts
 	s.caller.req = req
-	s.budget = newBudget(&settings.Waits)
 	return s
+}
+
+func (s *Session) budget() *budget {
+	if s.spent == nil {
+		s.spent = newBudget(&s.settings.Waits, s.born)
+	}
+	return s.spent
 }
 
 // Detached returns a session for an errand that may outlive the caller, and is tried until ctx ends.
@@ -131,8 +136,8 @@ func (s *Session) MayBeCanceled() bool { return s.caller.mayBeCanceled() }
 // has passed in an outage comes with the last attempt's failure.
 func (s *Session) Canceled() error {
 	err := s.caller.err()
-	if s.failed != nil && errors.Is(err, context.DeadlineExceeded) {
-		return &deadlineError{err, failure.Redact(s.failed, s.Request().Header)}
+	if s.spent != nil && s.spent.failed != nil && errors.Is(err, context.DeadlineExceeded) {
+		return &deadlineError{err, failure.Redact(s.spent.failed, s.Request().Header)}
 	}
 	return err
 }
@@ -155,30 +160,28 @@ func (s *Session) Sleep(d time.Duration) { s.caller.sleep(s.Request().Context(),
 func (s *Session) MayAttempt() bool { return s.settings.MaxAttempts >= 0 }
 
 // Attempts returns the number made in a row without progress.
-func (s *Session) Attempts() int { return s.budget.attempts }
+func (s *Session) Attempts() int { return s.budget().attempts }
 
 // SinceAttempt returns the time since the latest was made.
-func (s *Session) SinceAttempt() time.Duration {
-	return time.Since(s.budget.born) - s.budget.recent[quickRate-1]
-}
+func (s *Session) SinceAttempt() time.Duration { return s.born.age() - s.budget().recent[quickRate-1] }
 
 // LastRefusal returns the last answer among those that was no stream, or nil.
-func (s *Session) LastRefusal() *http.Response { return s.budget.refusal.Response() }
+func (s *Session) LastRefusal() *http.Response { return s.budget().refusal.Response() }
 
 // NoteProgress starts the count of attempts afresh.
-func (s *Session) NoteProgress() { s.budget.reset() }
+func (s *Session) NoteProgress() { s.budget().reset() }
 
 // Lasted reports whether the connection, which has ended, counts as progress by its
 // age. Time in which the server was stuck does not, or it would be asked for ever.
 func (s *Session) Lasted(d *Disconnect) bool {
-	until := time.Now()
+	until := now()
 	switch {
 	case errors.Is(d.Err, failure.ErrNoEvents):
 		return false
 	case !d.BetweenEvents(), errors.Is(d.Err, failure.ErrIdle) && s.Silence.expectsHeartbeats():
 		until = s.Silence.lastBeat
 	}
-	return until.Sub(s.conn.opened) >= longUptime
+	return until != 0 && until.after(s.conn.opened) >= longUptime
 }
 
 // Reconnect makes attempts until one brings something other than a transient failure,
@@ -244,13 +247,13 @@ func (s *Session) classifier() classifier { return classifier{s.settings.CheckRe
 // failure. try must see that cancel is called. last is what went wrong before.
 func (s *Session) retry(o *Outage, last Result, try func(context.Context, context.CancelFunc, Limit) Result) Result {
 	wasDown := false
-	for s.budget.allows(o.Pace) {
+	for s.budget().allows(o.Pace) {
 		if s.caller.err() != nil {
 			return Result{Kind: Fatal, Problem: last.Problem}
 		}
-		a := Attempt{Number: s.budget.attempts + 1, Reason: o.Reason, Cause: last.Problem.Cause, Cursor: o.Cursor}
+		a := Attempt{Number: s.budget().attempts + 1, Reason: o.Reason, Cause: last.Problem.Cause, Cursor: o.Cursor}
 		refused := last.response()
-		if a.Wait = s.budget.wait(o.Pace, o.Reason, refused); refused != nil {
+		if a.Wait = s.budget().wait(o.Pace, o.Reason, refused); refused != nil {
 			a.Status = refused.StatusCode
 		}
 		if s.observer != nil {
@@ -261,22 +264,22 @@ func (s *Session) retry(o *Outage, last Result, try func(context.Context, contex
 			cancel()
 			return exhausted(fmt.Errorf("the limiter will never allow another; %w", a.Cause), failure.Limiter)
 		}
-		s.budget.begin()
+		s.budget().begin()
 		limit := s.answerLimit(o, a.Cause)
-		last = s.budget.count(try(ctx, cancel, limit), o)
+		last = s.budget().count(try(ctx, cancel, limit), o)
 		if last.Kind != Transient || o.Reason == Confirm {
 			if last.WasDown = wasDown; last.Problem == nil {
-				s.failed = nil
+				s.budget().failed = nil
 			}
 			return last
 		}
 		if s.caller.err() == nil {
-			s.failed = last.Problem.Cause
+			s.budget().failed = last.Problem.Cause
 		}
-		s.budget.noteAnswer(limit, last.Problem.Cause)
+		s.budget().noteAnswer(limit, last.Problem.Cause)
 		wasDown = wasDown || last.showsOutage()
 	}
-	return exhausted(fmt.Errorf("%d made no progress; the last: %w", s.budget.attempts, last.Problem.Cause), failure.MaxAttempts)
+	return exhausted(fmt.Errorf("%d made no progress; the last: %w", s.budget().attempts, last.Problem.Cause), failure.MaxAttempts)
 }
 
 func exhausted(cause error, remedy failure.Remedy) Result {
@@ -292,7 +295,7 @@ func (s *Session) answerLimit(o *Outage, cause error) (limit Limit) {
 		limit.Time = o.AnswerTime
 	case o.Pace.Relay:
 		if limit.Time = s.Silence.promised; limit.Time == 0 {
-			limit.Time = s.budget.patienceLeft()
+			limit.Time = s.budget().patienceLeft()
 		}
 		if s.conn != nil { // the user's timeouts are not for a model that has yet to send its headers
 			limit.Time = shortest(limit.Time, users)
@@ -300,7 +303,7 @@ func (s *Session) answerLimit(o *Outage, cause error) (limit Limit) {
 	case users > 0 || s.settings.Idle < 0:
 		limit.Time = users
 	default:
-		limit.Time, limit.isGuess = s.budget.answerTime(), true
+		limit.Time, limit.isGuess = s.budget().answerTime(), true
 	}
 	return limit
 }

@@ -48,10 +48,10 @@ type Silence struct {
 	stakes   Stakes        // nil for a stream that nothing is learned of
 	isFeed   bool
 
-	seen     Counts
+	seen     tally
 	quiet    time.Duration // spent in reads since the last sign of work
 	waited   time.Duration // spent in reads of this connection, as far as that is measured
-	lastBeat time.Time
+	lastBeat instant
 	// Heartbeats before the first event may be a gateway's, which stop once the model starts.
 	all, afterEvent rhythm
 }
@@ -66,19 +66,20 @@ func (s *Silence) Promise(heartbeat time.Duration) { s.promised = heartbeat * 5 
 func (s *Silence) TimesEvents() bool { return s.timeouts.Event > 0 }
 
 // See takes the stream's counts, after each read.
-func (s *Silence) See(now *Counts) {
-	if now.work() != s.seen.work() {
+func (s *Silence) See(counts *Counts) {
+	latest := counts.tally()
+	if latest.work != s.seen.work {
 		s.quiet = 0
 	}
 	// A comment that comes with an event says nothing of what the server does when it has none.
-	if now.beats() != s.seen.beats() && now.content() == s.seen.content() {
-		s.lastBeat = time.Now()
+	if latest.beats != s.seen.beats && latest.content == s.seen.content {
+		s.lastBeat = now()
 		s.all.beat(s.lastBeat, s.waited)
-		if now.content() > 0 {
+		if latest.content > 0 {
 			s.afterEvent.beat(s.lastBeat, s.waited)
 		}
 	}
-	s.seen = *now
+	s.seen = latest
 }
 
 // Waited returns how long a feed's reader has waited for its present connection. Unlike
@@ -86,10 +87,10 @@ func (s *Silence) See(now *Counts) {
 func (s *Silence) Waited() time.Duration { return s.waited }
 
 // measuresWaits spares most streams two looks at the clock for each read.
-func (s *Silence) measuresWaits() bool { return s != nil && (s.isFeed || !s.lastBeat.IsZero()) }
+func (s *Silence) measuresWaits() bool { return s != nil && (s.isFeed || s.lastBeat != 0) }
 
-func (s *Silence) noteWait(since time.Time) {
-	took := time.Since(since)
+func (s *Silence) noteWait(since instant) {
+	took := since.age()
 	s.quiet += took
 	s.waited += took
 }
@@ -97,7 +98,7 @@ func (s *Silence) noteWait(since time.Time) {
 // restart makes ready for a new connection. The time between two is no gap.
 func (s *Silence) restart() {
 	s.quiet, s.waited = 0, 0
-	s.all.last, s.afterEvent.last = time.Time{}, time.Time{}
+	s.all.last, s.afterEvent.last = 0, 0
 }
 
 func (s *Silence) expectsHeartbeats() bool {
@@ -140,22 +141,22 @@ func (s *Silence) idleLimit(waited time.Duration) time.Duration {
 
 // A rhythm is what a server's heartbeats have shown.
 type rhythm struct {
-	last    time.Time
+	last    instant
 	waited  time.Duration // Silence.waited at that time
 	gaps    int
 	longest time.Duration
 }
 
 // beat goes by the time that the reader has waited, or a backlog that is read slowly would look spaced.
-func (r *rhythm) beat(now time.Time, waited time.Duration) {
-	if !r.last.IsZero() {
+func (r *rhythm) beat(at instant, waited time.Duration) {
+	if r.last != 0 {
 		if waited-r.waited < beatSpacing {
 			return
 		}
 		r.gaps++
-		r.longest = max(r.longest, now.Sub(r.last))
+		r.longest = max(r.longest, at.after(r.last))
 	}
-	r.last, r.waited = now, waited
+	r.last, r.waited = at, waited
 }
 
 func (r *rhythm) known() bool { return r.gaps >= rhythmBeats-1 }

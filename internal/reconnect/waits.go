@@ -66,20 +66,22 @@ type Pace struct {
 // A budget counts the attempts since a stream last made progress, and spaces them.
 type budget struct {
 	waits *Waits
-	born  time.Time
+	born  instant
 	// recent has the ages at which the latest connections were asked for, oldest first.
 	recent [quickRate]time.Duration
 
 	attempts   int
-	firstAt    time.Time
+	firstAt    instant
 	refusals   int      // the final answers in a row among them
 	refusal    *Refusal // the last answer among them that was no stream
 	unanswered int      // those that ran into answerTime
 	waited     time.Duration
+	// failed is why the latest attempt of the present outage failed, if one has.
+	failed error
 }
 
-func newBudget(waits *Waits) budget {
-	b := budget{waits: waits, born: time.Now()}
+func newBudget(waits *Waits, born instant) *budget {
+	b := &budget{waits: waits, born: born}
 	for i := range quickRate - 1 {
 		b.recent[i] = -time.Second
 	}
@@ -107,7 +109,7 @@ func (b *budget) allows(p Pace) bool {
 	case b.waits.MaxAttempts != 0:
 		return b.attempts < b.waits.MaxAttempts
 	case p.Relay:
-		return b.attempts < 2 || time.Since(b.firstAt) <= relayPatience
+		return b.attempts < 2 || b.firstAt.age() <= relayPatience
 	}
 	return b.attempts < defaultAttempts+b.extra(p) && b.unanswered < mostUnanswered
 }
@@ -133,7 +135,7 @@ func (b *budget) wait(p Pace, why Reason, refused *http.Response) time.Duration 
 	}
 	wait = max(wait, least, min(retryAfter(refused), w.MaxWait))
 	wait += rand.N(min(wait/4, math.MaxInt64-wait) + 1) //nolint:gosec // jitter is no secret
-	if age := time.Since(b.born); b.isQuick(p) && why != Confirm {
+	if age := b.born.age(); b.isQuick(p) && why != Confirm {
 		if why == Probe && n == 1 {
 			wait = max(wait, min(age/10, longestProbeWait))
 		}
@@ -180,12 +182,12 @@ func (b *budget) backoff(first time.Duration, n int, refused *http.Response) tim
 // begin notes that an attempt is being made.
 func (b *budget) begin() {
 	if b.attempts == 0 {
-		b.firstAt = time.Now()
+		b.firstAt = now()
 	}
 	b.attempts++
 	b.waited = 0
 	copy(b.recent[:], b.recent[1:])
-	b.recent[quickRate-1] = time.Since(b.born)
+	b.recent[quickRate-1] = b.born.age()
 }
 
 // count takes an attempt's result, and returns what to take it for. A final one is
@@ -226,7 +228,7 @@ func (b *budget) patienceLeft() time.Duration {
 	if b.waits.MaxAttempts != 0 {
 		return relayPatience
 	}
-	return max(relayPatience-time.Since(b.firstAt), longUptime)
+	return max(relayPatience-b.firstAt.age(), longUptime)
 }
 
 func retryAfter(resp *http.Response) time.Duration {

@@ -2,6 +2,7 @@ package relayclient
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"net/http"
 	"net/url"
@@ -25,7 +26,7 @@ type Events struct {
 	link
 	tracker *completion.Tracker
 	counts  reconnect.Counts
-	trail   reconnect.Trail
+	trail   *reconnect.Trail // nil unless it is wanted
 	place   wire.Place
 
 	resumed  bool // the connection is not the first
@@ -64,7 +65,10 @@ func (e *Events) Report(p *reconnect.Progress) {
 }
 
 // Trail implements reconnect.Resumer.
-func (e *Events) Trail() *reconnect.Trail { return &e.trail }
+func (e *Events) Trail() *reconnect.Trail {
+	e.trail = cmp.Or(e.trail, new(reconnect.Trail))
+	return e.trail
+}
 
 // HasHadAll implements reconnect.Resumer.
 func (e *Events) HasHadAll() bool {
@@ -154,7 +158,7 @@ func (e *Events) takeFields(b *sse.Block, mayBeHeartbeat bool) error {
 	if b.IsEvent() {
 		e.counts.Events++
 		e.atDone = string(b.Data) == sse.Done
-		if e.trail.Wanted && !e.hasIDs {
+		if e.trail != nil && !e.hasIDs {
 			var room [64]byte
 			e.trail.Add(e.counts.Events, e.place.Append(room[:0]))
 		}

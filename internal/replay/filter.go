@@ -50,8 +50,8 @@ func (f *Filter) FitsGreeting(b *sse.Block) bool {
 	if len(b.ID) > 0 || !b.IsEvent() {
 		return len(b.ID) == 0
 	}
-	greeting := &f.history.greeting
-	return greeting.count > runWindow || slices.Contains(greeting.known, eventDigest(nil, b.Type, b.JoinedData()).sum)
+	greeting := f.history.greeting
+	return greeting != nil && (greeting.count > runWindow || slices.Contains(greeting.known, eventDigest(nil, b.Type, b.JoinedData()).sum))
 }
 
 // IsFirstKey reports whether key is that of the stream's first block with one.
@@ -89,7 +89,7 @@ func (f *Filter) AdmitBurst(buf []byte, events []sse.SimpleEvent, cursor []byte)
 		if h := &f.history; id == nil && h.count == 0 {
 			// This is all that remember would do, and a stream with no ids is faster without the call.
 			h.types.open(d.typeName, d.sum)
-			h.after.add(d.sum)
+			h.addIDLess(d.sum)
 			continue
 		}
 		f.history.remember(d, id, id != nil && Differs(id, cursor))

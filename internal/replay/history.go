@@ -22,9 +22,9 @@ type history struct {
 	varied  bool
 
 	types    greetingTypes
-	greeting run      // the id-less blocks before the first key
+	greeting *run     // the id-less blocks before the first key
 	between  eventSum // the id-less events from there to the cursor
-	after    run      // the id-less blocks since the cursor last moved
+	after    *run     // the id-less blocks since the cursor last moved. Each run is nil until it has had one.
 }
 
 // remember adds a block that is no duplicate. Its key may be empty.
@@ -38,7 +38,7 @@ func (h *history) remember(d digest, key []byte, movesCursor bool) {
 		h.types.follow(typeName, sum, len(key) > 0)
 	}
 	if len(key) == 0 {
-		h.after.add(sum)
+		h.addIDLess(sum)
 		return
 	}
 
@@ -52,8 +52,7 @@ func (h *history) remember(d digest, key []byte, movesCursor bool) {
 	if h.count == 0 {
 		h.first = sum
 		h.firstKey = Hash(key)
-		h.greeting = h.after
-		h.after = run{}
+		h.greeting, h.after = h.after, nil
 	}
 	if n := len(h.recent); n < window {
 		if n == cap(h.recent) {
@@ -70,11 +69,18 @@ func (h *history) remember(d digest, key []byte, movesCursor bool) {
 		return
 	}
 	h.atCursor = h.count
-	if h.after.count > 0 {
+	if h.after != nil && h.after.count > 0 {
 		// A resume from here on will not repeat these.
 		h.between.add(h.after.events)
-		h.after = run{known: h.after.known[:0]}
+		*h.after = run{known: h.after.known[:0]}
 	}
+}
+
+func (h *history) addIDLess(sum Checksum) {
+	if h.after == nil {
+		h.after = new(run)
+	}
+	h.after.add(sum)
 }
 
 // isMonotonous reports whether the stream is notices that all read the same, such as

@@ -51,6 +51,9 @@ type runMatch struct {
 }
 
 func newRunMatch(r *run) runMatch {
+	if r == nil {
+		return runMatch{}
+	}
 	return runMatch{known: r.known, extra: r.count - int64(len(r.known)), rest: r.rest, varied: r.varied}
 }
 

@@ -19,8 +19,8 @@ func newMatch(h *history, conn Connection) *match {
 	return &match{
 		history:   h,
 		conn:      conn,
-		greeting:  newRunMatch(&h.greeting),
-		after:     newRunMatch(&h.after),
+		greeting:  newRunMatch(h.greeting),
+		after:     newRunMatch(h.after),
 		allowance: 2*(h.count+conn.Events) + 1000,
 	}
 }

@@ -20,7 +20,7 @@ const (
 // A greeting is the events with which a feed opens, before it has a cursor. If the next
 // connection opens with the same, they were no news, and the feed can go on.
 type greeting struct {
-	over    bool // there is a cursor, or what has come is content; set from the start for what is no feed
+	over    bool // there is a cursor, or what has come is content
 	events  []greetingEvent
 	awaited int // how many of them the connection has yet to repeat
 	silence *reconnect.Silence
@@ -29,18 +29,20 @@ type greeting struct {
 type greetingEvent struct{ typ, data replay.Checksum }
 
 // isAll reports whether the caller has had nothing else, heartbeats aside.
-func (g *greeting) isAll() bool { return !g.over }
+func (g *greeting) isAll() bool { return g != nil && !g.over }
+
+func (g *greeting) isAwaited() bool { return g != nil && g.awaited > 0 }
 
 // await makes ready for a new connection.
 func (g *greeting) await() {
-	if !g.over {
+	if g.isAll() {
 		g.awaited = len(g.events)
 	}
 }
 
 // closed takes a connection's clean end.
 func (g *greeting) closed() {
-	if len(g.events) > 0 && g.awaited == 0 && !g.isLate() {
+	if g.isAll() && len(g.events) > 0 && g.awaited == 0 && !g.isLate() {
 		g.over = true
 	}
 }

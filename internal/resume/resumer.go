@@ -42,17 +42,21 @@ type Options struct {
 type Resumer struct {
 	state
 	session *reconnect.Session
-	route   route
-	endless bool
-	on204   reconnect.Kind
 	// otherType is the first response's media type, if that is not an event stream's.
 	otherType   string
 	mislabelled bool // and yet its body is one
+	endless     bool
+	on204       reconnect.Kind
 
-	opened   place // where the stream stood when the connection opened
-	resumed  bool  // that is not the first
-	previous previousConn
-	planned  *plan // made during a silence, for the drop that follows it
+	resumed  bool          // the connection is not the first
+	opened   position      // where the stream stood when it opened
+	previous *previousConn // nil until a connection has ended
+	planned  *plan         // made during a silence, for the drop that follows it
+}
+
+type position struct {
+	cursor    string
+	delivered int64
 }
 
 // previousConn is what one connection leaves open for the next. It lapses as soon as
@@ -92,10 +96,11 @@ func New(session *reconnect.Session, tracker *completion.Tracker, o Options) *Re
 	if rules := tracker.Rules(); rules.Resume != nil || rules.Verify != nil {
 		r.route.header = first.Header.Clone() // the caller may change its own
 	}
-	r.state = state{tracker: tracker, route: &r.route, timesEvents: session.Silence.TimesEvents()}
+	r.tracker, r.timesEvents = tracker, session.Silence.TimesEvents()
 	r.start(req)
-	r.greeting.over = !r.isFeed() || r.rules().AllowGaps || r.cursor.start != ""
-	r.greeting.silence = &session.Silence
+	if r.isFeed() && !r.rules().AllowGaps && r.cursor.start == "" {
+		r.greeting = &greeting{silence: &session.Silence}
+	}
 	r.opened.cursor = r.cursor.start
 	session.Silence.Learn(r, r.isFeed())
 	return r
@@ -130,7 +135,8 @@ func (r *Resumer) HasHadAll() bool {
 // Resume implements reconnect.Resumer.
 func (r *Resumer) Resume(d *reconnect.Disconnect) reconnect.Outcome {
 	news := r.counts.Delivered() != r.opened.delivered || string(r.cursor.value) != r.opened.cursor
-	before := r.previous
+	r.previous = cmp.Or(r.previous, new(previousConn))
+	before := *r.previous
 	if news {
 		before = previousConn{}
 	}
@@ -163,7 +169,7 @@ func (r *Resumer) Resume(d *reconnect.Disconnect) reconnect.Outcome {
 	step := f.decide()
 	// A cut in a replay says nothing of what the server has beyond it.
 	lostNow := d.Tail.IsEvent() && !r.filter.InReplay() && !bytes.Equal(d.Tail.ID, r.cursor.value)
-	r.previous = previousConn{step: step, lostPartialEvent: before.lostPartialEvent || lostNow, tailSum: tailSum(d), withheld: before.withheld}
+	*r.previous = previousConn{step: step, lostPartialEvent: before.lostPartialEvent || lostNow, tailSum: tailSum(d), withheld: before.withheld}
 	var o reconnect.Outcome
 	switch step {
 	case finish:
@@ -200,7 +206,7 @@ func (r *Resumer) gather(d *reconnect.Disconnect, before previousConn, news bool
 	if r.tracker.InForce() != inForce {
 		r.followRules()
 	}
-	rules, inReplay := r.rules(), r.filter.InReplay() || r.greeting.awaited > 0
+	rules, inReplay := r.rules(), r.filter.InReplay() || r.greeting.isAwaited()
 	f.terminated, f.saidDone, f.onClose, f.isFeed = r.tracker.Terminated(), r.tracker.SaidDone(), rules.Close, r.isFeed()
 	if inReplay && !f.terminated && f.Verdict != completion.Whole {
 		f.Verdict = completion.Cut
@@ -233,7 +239,7 @@ func (r *Resumer) gather(d *reconnect.Disconnect, before previousConn, news bool
 // settleFor ends the stream with the tail of the connection before.
 func (r *Resumer) settleFor(tail []byte) reconnect.Outcome {
 	r.filter.Stop()
-	r.previous = previousConn{}
+	*r.previous = previousConn{}
 	return reconnect.Outcome{Reread: tail, Tail: reconnect.KeepTail}
 }
 
@@ -302,7 +308,7 @@ func (r *Resumer) onNoContent(cause error) reconnect.Outcome {
 		early := *status204
 		early.Cause = fmt.Errorf("%w before the terminal event", early.Cause)
 		return reconnect.Outcome{Problem: &early}
-	case !r.greeting.over && len(r.greeting.events) > 0:
+	case r.greeting.isAll() && len(r.greeting.events) > 0:
 		return reconnect.Outcome{Problem: noCursor.After(cause)} // nothing has shown that they were no news
 	case r.previous.withheld != nil:
 		r.expectRepeats(false)
@@ -322,7 +328,7 @@ func (r *Resumer) adopt() reconnect.Outcome {
 		}
 		return reconnect.Outcome{Problem: &failure.Problem{Sentinel: failure.ErrRejected, Cause: failure.Status(http.StatusOK)}}
 	}
-	r.resumed, r.opened, r.previous.withheld = true, r.place(), nil
+	r.resumed, r.opened, r.previous.withheld = true, position{string(r.cursor.value), r.counts.Delivered()}, nil
 	r.greeting.await()
 	if r.begun { // or else there is nothing to repeat
 		mayOpenWithState := r.filter.OpenedWithState() && r.cursor.isID() && len(r.cursor.value) > 0 && !r.rules().AllowGaps

@@ -4,6 +4,7 @@
 package resume
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 
@@ -23,15 +24,14 @@ var errConflict = errors.New("the server did not go on from the cursor")
 // A state is what a stream's units have said so far. It is the frame.Inspector of a Resumer.
 type state struct {
 	tracker *completion.Tracker
-	route   *route
+	route   route
 
 	cursor   cursor
 	filter   replay.Filter
 	saved    savedEvent
-	greeting greeting
+	greeting *greeting // nil for a stream that can have none
 	counts   reconnect.Counts
-	trail    reconnect.Trail
-	record   *record.Record // here, so that TakeRecords need not allocate one each time
+	trail    *reconnect.Trail // nil unless it is wanted
 
 	// resumable says that the rules in force have a way back, so that repeats are possible.
 	resumable   bool
@@ -82,7 +82,10 @@ func (s *state) Report(p *reconnect.Progress) {
 }
 
 // Trail implements reconnect.Resumer.
-func (s *state) Trail() *reconnect.Trail { return &s.trail }
+func (s *state) Trail() *reconnect.Trail {
+	s.trail = cmp.Or(s.trail, new(reconnect.Trail))
+	return s.trail
+}
 
 // expectRepeats starts looking for them, on a new connection.
 func (s *state) expectRepeats(fromStart bool) {
@@ -118,11 +121,11 @@ func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 		return frame.Drop, nil
 	}
 	if b.Kind == sse.Text {
-		if s.greeting.awaited > 0 {
+		if s.greeting.isAwaited() {
 			return frame.Drop, errOtherGreeting
 		}
 		s.counts.Text++
-		s.greeting.over = true
+		s.greeting = nil
 	}
 	return frame.Keep, s.tracker.See(b)
 }
@@ -158,7 +161,7 @@ func (s *state) takeFields(b *sse.Block, mayBeHeartbeat bool) (frame.Verdict, er
 	case verdict == frame.Drop:
 		s.counts.Replayed++
 	default:
-		if s.counts.Events++; s.trail.Wanted && !s.cursor.isID() {
+		if s.counts.Events++; s.trail != nil && !s.cursor.isID() {
 			s.trail.Add(s.counts.Events, s.cursor.value)
 		}
 	}
@@ -170,7 +173,7 @@ func (s *state) judge(b *sse.Block, next []byte, isHeartbeat bool) (frame.Verdic
 	if !s.resumable {
 		return frame.Keep, nil
 	}
-	if !s.greeting.over && !isHeartbeat {
+	if s.greeting.isAll() && !isHeartbeat {
 		if verdict, err := s.greeting.take(b, len(next) > 0); err != nil || verdict == frame.Drop {
 			return verdict, err
 		}
@@ -203,7 +206,7 @@ func (s *state) TakeBurst(scanner *sse.Scanner, buf []byte) (size int, err error
 			break
 		}
 		s.begun = true
-		mayBeHeartbeat := s.timesEvents || !s.greeting.over || (from == 0 && len(events) == 1)
+		mayBeHeartbeat := s.timesEvents || s.greeting.isAll() || (from == 0 && len(events) == 1)
 		if last := len(events) - 1; !mayBeHeartbeat && s.cursor.isID() && s.tracker.MaySkip() {
 			s.skip(rest, events[:last])
 			events = events[last:]
@@ -220,14 +223,11 @@ func (s *state) TakeBurst(scanner *sse.Scanner, buf []byte) (size int, err error
 }
 
 // TakeRecords implements frame.RecordInspector, for the records of a known API, which are only watched.
-func (s *state) TakeRecords(splitter record.Splitter, buf []byte) (size int, err error) {
+func (s *state) TakeRecords(splitter record.Splitter, buf []byte, r *record.Record) (size int, err error) {
 	if s.tracker.Unclaimed() || s.tracker.InForce().Heartbeat != nil {
 		return 0, nil
 	}
-	if s.record == nil {
-		s.record = new(record.Record)
-	}
-	for r, b := s.record, new(sse.Block); ; s.counts.Events++ {
+	for b := new(sse.Block); ; s.counts.Events++ {
 		n, _ := splitter.Next(buf[size:], r) // the framer meets the error too
 		b.Type, b.Data, *r = r.Type, r.Data, record.Record{}
 		if n == 0 || b.Data == nil {
