@@ -55,7 +55,7 @@ func (b *body) Read(p []byte) (int, error) {
 		case len(p) == 0:
 			return 0, nil
 		case b.unlabelled:
-			b.sniff()
+			b.sniff(p)
 		case hadAll, !pending && b.connErr != nil:
 			b.disconnected(hadAll)
 		default:
@@ -91,11 +91,11 @@ func (b *body) canceled() error {
 	return b.session.Canceled()
 }
 
-// sniff settles whether an unlabelled response is an event stream.
-func (b *body) sniff() {
+// sniff settles whether an unlabelled response is an event stream. room is as for Conn.Opening.
+func (b *body) sniff(room []byte) {
 	b.unlabelled = false
 	conn := b.session.Conn()
-	opening := conn.Opening(false)
+	opening := conn.Opening(room, false)
 	_, err := conn.Peeked()
 	// A GET that breaks before it has shown anything can simply be asked again.
 	brokeEarly := opening == sse.Undecided && err != nil && err != io.EOF && request.IsGET(b.session.Request()) //nolint:errorlint // only a bare EOF is a clean end

@@ -75,6 +75,26 @@ func TestTheBuiltInProtocolsCostOtherResponsesNoAllocation(t *testing.T) {
 	}
 }
 
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+func TestAnOrdinaryAnswerIsLookedAtInTheCallersBuffer(t *testing.T) {
+	const text = `{"choices":[]}`
+	var filled *byte
+	resp := answer(200, "Content-Type", "application/json")
+	resp.ContentLength, resp.Body = -1, io.NopCloser(readerFunc(func(p []byte) (int, error) {
+		filled = &p[0]
+		return copy(p, text), io.EOF
+	}))
+	client := &http.Client{Transport: transport.New(roundTripFunc(func(*http.Request) (*http.Response, error) { return resp, nil }), transport.Policy{})}
+	buf := make([]byte, 512)
+	n, err := open(t, client, request(t, "POST", nowhere+chatPath[1:], "")).Read(buf)
+	assert.Equal(t, io.EOF, err)
+	assert.Equal(t, text, string(buf[:n]))
+	assert.Same(t, &buf[0], filled)
+}
+
 func TestAnInnerProtocolOfTheUsersBeatsAnOuterBuiltInOne(t *testing.T) {
 	server := serve(t, clean(chatChunk))
 	inner := transport.Wrap(server.Client(), transport.Policy{Protocols: []transport.Protocol{protocol.ForPath(chatPath, endAtClose)}})

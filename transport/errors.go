@@ -72,4 +72,7 @@ func newError(p *failure.Problem, req *http.Request, at position, attempts int, 
 	return &Error{Cursor: at.cursor, Events: at.events, bytes: at.bytes, Attempts: attempts, Response: refusal, Err: p.Explain(req.Header)}
 }
 
-func isPartial(err error) bool { return errors.As(err, new(*Error)) }
+func isPartial(err error) bool {
+	_, ok := errors.AsType[*Error](err)
+	return ok
+}

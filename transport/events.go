@@ -108,7 +108,7 @@ func newDispatcher(resp *http.Response) *dispatcher {
 	// A request that was made from another stream's context has that stream's mark.
 	if b := bodyOf(resp); b != nil && b.first.Request.URL == resp.Request.URL {
 		if b.unlabelled && b.begin() {
-			b.sniff()
+			b.sniff(nil)
 		}
 		if d.trail = b.resumer.Trail(); d.trail != nil {
 			start = b.reporter.handedOver()

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 	"unicode"
@@ -190,14 +191,19 @@ func (c *Conn) Peeked() ([]byte, error) { return c.ahead, c.err }
 // Opening reads just far enough to tell whether the body is an event stream. It must come
 // before any other read. It is Undecided if the body ends first. The timeouts run only if
 // timed, since a first response may be an ordinary answer that takes its time.
-func (c *Conn) Opening(timed bool) sse.Opening {
+//
+// It reads into room as far as that goes, which may be nil, or the buffer of the next Read.
+func (c *Conn) Opening(room []byte, timed bool) sse.Opening {
 	read := c.readBody
 	if timed {
 		read = c.fill
 	}
-	start := make([]byte, 0, peekSize)
+	start := room[:0:len(room)]
 	opening, isJSON := sse.Undecided, sse.MediaTypeOf(c.Response.Header) == "application/json"
-	for opening == sse.Undecided && c.err == nil && len(start) < cap(start) {
+	for opening == sse.Undecided && c.err == nil && len(start) < peekSize {
+		if len(start) == cap(start) {
+			start = slices.Grow(start, peekSize)
+		}
 		start = start[:len(start)+read(start[len(start):cap(start)])]
 		switch {
 		case len(start) == 0:

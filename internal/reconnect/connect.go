@@ -70,7 +70,7 @@ func (s *Session) sortFirst(resp *http.Response, err error, expect func(*http.Re
 // OpensAsEvents reads as much of resp's body as that takes to tell, and puts it back.
 func (s *Session) OpensAsEvents(resp *http.Response) bool {
 	conn := newConn(resp, nil, &s.Silence)
-	opening := conn.Opening(true)
+	opening := conn.Opening(nil, true)
 	conn.StopTimeouts()
 	resp.Body = conn
 	return opening == sse.AsEvents

@@ -319,7 +319,7 @@ func (r *Resumer) onNoContent(cause error) reconnect.Outcome {
 // adopt makes ready for the session's new connection.
 func (r *Resumer) adopt() reconnect.Outcome {
 	conn := r.session.Conn()
-	if r.mislabelled && !sse.IsMediaType(conn.Response.Header.Get("Content-Type")) && conn.Opening(true) == sse.AsText {
+	if r.mislabelled && !sse.IsMediaType(conn.Response.Header.Get("Content-Type")) && conn.Opening(nil, true) == sse.AsText {
 		if r.previous.step == confirm {
 			return r.settleFor(r.previous.tail)
 		}
