@@ -93,10 +93,7 @@ type voice struct {
 
 // request leaves out the parts of a URL that hold credentials.
 func (v voice) request() string {
-	u, method := v.req.URL, v.req.Method
-	if method == "" {
-		method = http.MethodGet
-	}
+	u, method := v.req.URL, cmp.Or(v.req.Method, http.MethodGet)
 	return method + " " + (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
 }
 

@@ -57,6 +57,9 @@ func NotResumable(why string, remedy Remedy) *Problem {
 	return &Problem{ErrNotResumable, fmt.Errorf("it %w, as %s", ErrNotResumable, why), remedy}
 }
 
+// NoAttempts is the problem of a stream whose policy allows none.
+var NoAttempts = NotResumable("attempts are turned off", MaxAttempts)
+
 // TooLarge is the problem of an event that is over limit.
 func TooLarge(limit int) *Problem {
 	return &Problem{ErrEventTooLarge, fmt.Errorf("over %d bytes", limit), MaxEventSize}

@@ -70,12 +70,9 @@ func (r Result) showsOutage() bool {
 	return status == 0 || status >= http.StatusInternalServerError
 }
 
-// CheckRetry replaces the choice of which failed attempts are tried again.
-type CheckRetry = retryablehttp.CheckRetry
-
 // A classifier sorts the failed attempts of req.
 type classifier struct {
-	check CheckRetry
+	check retryablehttp.CheckRetry
 	req   *http.Request
 }
 

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/go-retryablehttp"
+
 	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/failure"
 )
@@ -23,7 +25,7 @@ type Settings struct {
 	Waits
 	Routing
 	Timeouts
-	CheckRetry CheckRetry
+	CheckRetry retryablehttp.CheckRetry
 }
 
 // A Reason is why a stream is asked for again.

@@ -59,16 +59,11 @@ func IsFrames(mediaType string) bool { return HasType(mediaType, FramesType) }
 // HasType reports whether a Content-Type names one of these media types, which are
 // separated by commas. It does not allocate.
 func HasType(contentType, mediaTypes string) bool {
-	name := withoutParameters(contentType)
+	name := sse.WithoutParameters(contentType)
 	for mediaType := range strings.SplitSeq(mediaTypes, ",") {
-		if strings.EqualFold(name, withoutParameters(mediaType)) {
+		if strings.EqualFold(name, sse.WithoutParameters(mediaType)) {
 			return true
 		}
 	}
 	return false
-}
-
-func withoutParameters(contentType string) string {
-	name, _, _ := strings.Cut(contentType, ";")
-	return strings.TrimSpace(name)
 }

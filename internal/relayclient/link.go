@@ -106,7 +106,7 @@ func (l *link) resume(d *reconnect.Disconnect, after int64, cause error, rules *
 	case off && closed:
 		return reconnect.Outcome{}
 	case off:
-		return reconnect.Outcome{Problem: failure.NotResumable("attempts are turned off", failure.MaxAttempts).After(cause)}
+		return reconnect.Outcome{Problem: failure.NoAttempts.After(cause)}
 	}
 	if after != l.opened || l.session.Lasted(d) {
 		l.session.NoteProgress()

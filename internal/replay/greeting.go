@@ -1,5 +1,7 @@
 package replay
 
+import "slices"
+
 // mostGreetingTypes bounds the memory for a greeting. Further types are never taken for state.
 const mostGreetingTypes = 8
 
@@ -46,10 +48,5 @@ func (g greetingTypes) isState(name Checksum) bool {
 }
 
 func (g greetingTypes) anyState() bool {
-	for _, t := range g {
-		if t.changed {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(g, func(t greetingType) bool { return t.changed })
 }

@@ -148,12 +148,8 @@ func (r *Resumer) Resume(d *reconnect.Disconnect) reconnect.Outcome {
 		return reconnect.Outcome{}
 	case problem != nil:
 		return reconnect.Outcome{Problem: problem}
-	case before.step == confirm:
-		return r.settleFor(before.tail)
-	case conflict && before.step == probe && !before.wasDown:
-		return reconnect.Outcome{}
-	case conflict:
-		return reconnect.Outcome{Problem: &failure.Problem{Sentinel: failure.ErrRestarted, Cause: errConflict, Remedy: failure.AllowGaps}}
+	case conflict, before.step == confirm:
+		return r.refuse(before, &failure.Problem{Sentinel: failure.ErrRestarted, Cause: errConflict, Remedy: failure.AllowGaps})
 	}
 	if r.showsText {
 		r.counts.Text++ // the caller has it, so it must not come again
@@ -234,6 +230,18 @@ func (r *Resumer) gather(d *reconnect.Disconnect, before previousConn, news bool
 	// A greeting that differs each time is new each time, so that counts only once.
 	f.emptyProbe = r.previous.step == probe && !lasted && (!news || r.session.Attempts() > 1)
 	return f, p
+}
+
+// refuse ends a stream whose new connection does not go on from the one before. That is
+// a problem only if something is known to be missing.
+func (r *Resumer) refuse(before previousConn, problem *failure.Problem) reconnect.Outcome {
+	switch {
+	case before.step == confirm:
+		return r.settleFor(before.tail)
+	case before.step == probe && !before.wasDown:
+		return reconnect.Outcome{}
+	}
+	return reconnect.Outcome{Problem: problem}
 }
 
 // settleFor ends the stream with the tail of the connection before.
@@ -320,13 +328,7 @@ func (r *Resumer) onNoContent(cause error) reconnect.Outcome {
 func (r *Resumer) adopt() reconnect.Outcome {
 	conn := r.session.Conn()
 	if r.mislabelled && !sse.IsMediaType(conn.Response.Header.Get("Content-Type")) && conn.Opening(nil, true) == sse.AsText {
-		if r.previous.step == confirm {
-			return r.settleFor(r.previous.tail)
-		}
-		if r.previous.step == probe && !r.previous.wasDown {
-			return reconnect.Outcome{}
-		}
-		return reconnect.Outcome{Problem: &failure.Problem{Sentinel: failure.ErrRejected, Cause: failure.Status(http.StatusOK)}}
+		return r.refuse(*r.previous, &failure.Problem{Sentinel: failure.ErrRejected, Cause: failure.Status(http.StatusOK)})
 	}
 	r.resumed, r.opened, r.previous.withheld = true, position{string(r.cursor.value), r.counts.Delivered()}, nil
 	r.greeting.await()

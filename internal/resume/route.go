@@ -76,7 +76,7 @@ func (r *route) plan(at place) (*resumption, *failure.Problem) {
 	case r.onlyWatched:
 		return nil, sentOnce(at.rules)
 	case !r.attempts:
-		return nil, failure.NotResumable("attempts are turned off", failure.MaxAttempts)
+		return nil, failure.NoAttempts
 	}
 	next, obstacle := r.choose(at)
 	if obstacle != nil {

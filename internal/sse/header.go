@@ -12,15 +12,17 @@ const MediaType = "text/event-stream"
 
 // IsMediaType reports whether a Content-Type, or one item of an Accept header,
 // names an event stream. It does not allocate.
-func IsMediaType(value string) bool {
-	name, _, _ := strings.Cut(value, ";")
-	return strings.EqualFold(strings.TrimSpace(name), MediaType)
+func IsMediaType(value string) bool { return strings.EqualFold(WithoutParameters(value), MediaType) }
+
+// WithoutParameters returns the name in a Content-Type, as it is spelt.
+func WithoutParameters(contentType string) string {
+	name, _, _ := strings.Cut(contentType, ";")
+	return strings.TrimSpace(name)
 }
 
 // MediaTypeOf returns the name in a header's Content-Type, in lower case.
 func MediaTypeOf(h http.Header) string {
-	name, _, _ := strings.Cut(h.Get("Content-Type"), ";")
-	return strings.ToLower(strings.TrimSpace(name))
+	return strings.ToLower(WithoutParameters(h.Get("Content-Type")))
 }
 
 // IsStream reports whether a response with this status and header is an event stream.
