@@ -42,15 +42,14 @@ func At(t testing.TB, commit string) Command {
 	unpack.Dir = t.TempDir()
 	unpack.Stdin = bytes.NewReader(archive)
 	require.NoError(t, unpack.Run())
-	// With -trimpath the build cache serves a release, wherever it was unpacked.
-	return Build(t, unpack.Dir, "-trimpath", "./cmd/stitch")
+	return Build(t, unpack.Dir, "./cmd/stitch")
 }
 
-// Build runs go build in dir.
-func Build(t testing.TB, dir string, args ...string) Command {
+// Build builds a package, from dir.
+func Build(t testing.TB, dir, pkg string) Command {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "stitch")
-	cmd := exec.CommandContext(t.Context(), "go", append([]string{"build", "-C", dir, "-buildvcs=false", "-o", path}, args...)...) //nolint:gosec // the paths are the test's
+	cmd := exec.CommandContext(t.Context(), "go", "build", "-C", dir, "-buildvcs=false", "-ldflags=-s", "-o", path, pkg) //nolint:gosec // the paths are the test's
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, string(out))
 	return Command(path)
