@@ -218,9 +218,13 @@ func TestOneStreamsTroubleIsItsOwn(t *testing.T) {
 				}
 				b := instanceOf(t, d)
 				q := storetest.Open(t, b, healthy)
-				var producing sync.WaitGroup
+				// All begin first, since their events fill the store.
+				var producers []store.Producer
 				for range troubled {
-					p := storetest.Open(t, b, storetest.NewRun())
+					producers = append(producers, storetest.Open(t, b, storetest.NewRun()))
+				}
+				var producing sync.WaitGroup
+				for _, p := range producers {
 					producing.Go(func() { assert.True(t, produce(p, trouble.events, 0)) })
 				}
 				w := watch(t, d.instance(t), healthy.ID)

@@ -16,13 +16,11 @@ import (
 )
 
 func (s suite) staysWithItsRun(t *testing.T) {
-	var running sync.WaitGroup
 	for _, byByte := range []bool{false, true} {
 		for _, sameOwner := range []bool{false, true} {
-			running.Go(func() { s.reuseAnID(t, byByte, sameOwner) })
+			s.reuseAnID(t, byByte, sameOwner)
 		}
 	}
-	running.Wait()
 }
 
 // reuseAnID has readers of every kind pause in a stream, which expires. A second run then takes its id.
