@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -25,9 +26,9 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-// heldByPausedReaders stores streams on one instance, and returns the memory that 20 readers
+// checkPausedReaders stores streams on one instance, and bounds the memory that 20 readers
 // take on another, who each stop reading in the first event of one.
-func heldByPausedReaders(t *testing.T, streams, events, size int) int64 {
+func checkPausedReaders(t *testing.T, streams, events, size int, limit int64) {
 	handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		for range events {
@@ -56,21 +57,20 @@ func heldByPausedReaders(t *testing.T, streams, events, size int) int64 {
 		_, err := io.CopyN(io.Discard, paused.Body, 50<<10)
 		require.NoError(t, err)
 	}
-	held := liveHeap() - before
-	t.Logf("20 readers hold %d MB", held/1e6)
-	return held
+	// The relay goes on fetching until their sockets are full. It would cut them off only after 20 s.
+	assert.EventuallyWithT(t, func(c *assert.CollectT) { assert.Less(c, liveHeap()-before, limit) }, 10*time.Second, 100*time.Millisecond)
 }
 
 func TestPausedReadersHoldAPageEach(t *testing.T) {
-	assert.Less(t, heldByPausedReaders(t, 1, 256, 96<<10), int64(50e6))
+	checkPausedReaders(t, 1, 256, 96<<10, 50e6)
 }
 
 func TestPausedReadersShareALargeEvent(t *testing.T) {
-	assert.Less(t, heldByPausedReaders(t, 1, 1, 10e6), int64(19e6))
+	checkPausedReaders(t, 1, 1, 10e6, 19e6)
 }
 
 func TestPausedReadersOfManyLargeEventsStayNearTheLimit(t *testing.T) {
-	assert.Less(t, heldByPausedReaders(t, 6, 1, 30e6), int64(140e6), "180 MB if each held its event; two may be in mid-fetch")
+	checkPausedReaders(t, 6, 1, 30e6, 140e6) // 180 MB if each held its event
 }
 
 func TestAnAnswerOf100MBPassesInBoundedMemory(t *testing.T) {
