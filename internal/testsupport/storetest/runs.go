@@ -23,6 +23,19 @@ func (s suite) staysWithItsRun(t *testing.T) {
 	}
 }
 
+// awaitFreeID waits until a stream has expired. An instance may drop it a moment before its database
+// does, so a run that is never opened, and so leaves nothing behind, tries the id.
+func (s suite) awaitFreeID(t *testing.T, id string) {
+	t.Helper()
+	awaitGone(t, s.reader, id)
+	require.Eventually(t, func() bool {
+		trial := NewRun()
+		trial.ID = id
+		p, takenBy, err := s.writer.Begin(t.Context(), trial)
+		return err == nil && takenBy == "" && p.Finish(t.Context(), false) == nil && p.Release(t.Context()) == nil
+	}, patience, 5*time.Millisecond)
+}
+
 // reuseAnID has readers of every kind pause in a stream, which expires. A second run then takes its id.
 func (s suite) reuseAnID(t *testing.T, byByte, sameOwner bool) {
 	ctx := t.Context()
@@ -44,7 +57,7 @@ func (s suite) reuseAnID(t *testing.T, byByte, sameOwner bool) {
 	p := write(first, "1")
 	paused := []store.Stream{p.Stream(), Find(t, s.writer, first.ID), Watch(t, s.reader, first.ID), Find(t, s.reader, first.ID)}
 	require.NoError(t, p.Finish(ctx, true))
-	awaitGone(t, s.reader, first.ID)
+	s.awaitFreeID(t, first.ID)
 
 	p = write(second, "2")
 	info := Describe(t, s.writer, second.ID)
@@ -76,7 +89,7 @@ func (s suite) nameStaysWithItsRun(t *testing.T) {
 	first, second := withName(rand.Text()), NewRun()
 	first.Keep, second.ID, second.Owner = 100*time.Millisecond, first.ID, first.Owner
 	require.NoError(t, Open(t, s.writer, first).Finish(t.Context(), true)) // its handler is still saving
-	awaitGone(t, s.reader, first.ID)
+	s.awaitFreeID(t, first.ID)
 	require.Equal(t, []string{first.ID}, s.named(t, first.Name))
 
 	Open(t, s.writer, second)

@@ -254,7 +254,7 @@ func (s suite) expiry(t *testing.T) {
 	run := withKey(rand.Text())
 	run.Keep = 500 * time.Millisecond
 	require.NoError(t, Open(t, s.writer, run).Finish(t.Context(), true))
-	awaitGone(t, s.reader, run.ID)
+	s.awaitFreeID(t, run.ID)
 	begin(t, s.reader, withKey(run.Key))
 }
 
