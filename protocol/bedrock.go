@@ -4,7 +4,7 @@ import (
 	"encoding/base64"
 	"net/http"
 
-	"github.com/stitch/stitch/internal/record"
+	"github.com/stitch/stitch/internal/frame"
 )
 
 // Bedrock is Amazon Bedrock's two streaming calls, whose answers are binary frames.
@@ -29,11 +29,11 @@ func Bedrock() Protocol {
 		switch {
 		case posts(r, "/converse-stream"):
 			c := new(conversation)
-			return &Rules{Name: "bedrock", MediaType: record.FramesType, Terminal: c.isOver, MayEnd: c.hasStopped, Failed: isException}
+			return &Rules{Name: "bedrock", MediaType: frame.FramesType, Terminal: c.isOver, MayEnd: c.hasStopped, Failed: isException}
 		case posts(r, "/invoke-with-response-stream"):
 			i := &invocation{request: r}
 			return &Rules{
-				Name: "bedrock", MediaType: record.FramesType,
+				Name: "bedrock", MediaType: frame.FramesType,
 				Terminal: i.isOver, MayEnd: i.mayEnd, Reopens: i.reopens, ConfirmEnd: i.confirmsEnd, Failed: i.failed,
 			}
 		}

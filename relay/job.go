@@ -42,7 +42,7 @@ func pointsToAPI(offer completion.Offer) bool {
 // offer asks the protocols when it is first called, which most requests that are no streams never need.
 func (j *job) offer(catalog *completion.Catalog) completion.Offer {
 	if j.offered == nil {
-		j.offered = new(catalog.Offer(j.request, nil))
+		j.offered = new(catalog.Offer(j.request))
 	}
 	return *j.offered
 }
@@ -99,7 +99,7 @@ func (e examiner) examine(r *http.Request, body *upload.Body, chosenID bool) (jo
 	}
 	j.picked = r.Method != http.MethodHead && says(o.Answers)
 	// A client that chose the id comes back for its answer. If that were not kept, its SDK would pay again.
-	j.anyAnswer = j.picked || (chosenID && r.Method == http.MethodPost && pointsToAPI(e.apis.Offer(j.request, nil)))
+	j.anyAnswer = j.picked || (chosenID && r.Method == http.MethodPost && pointsToAPI(e.apis.Offer(j.request)))
 	callsModel := outline.AsksForStream(j.outline) || asksGoogleForStream(r)
 	j.forStream = j.findable() || isTurn || j.anyAnswer || callsModel || sse.Accepts(r.Header) || says(o.ExpectStream)
 	// With any of these a stopped stream can be complete, so the run must decide. Others are partial at once.

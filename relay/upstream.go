@@ -53,11 +53,11 @@ func leftToRelay(policy transport.Policy) transport.Protocol {
 		if run == nil || run.job.unowned || r.Method != http.MethodPost || !request.IsForwarded(r) {
 			return nil
 		}
-		rules, known := own.Offer(r, nil).Hinted()
+		rules, known := own.Offer(r).Hinted()
 		if !known || rules.Name == "" || rules.MediaType != "" || rules.Resume != nil || rules.Resend || rules.Heartbeat != nil {
 			return nil
 		}
-		if relays, _ := run.catalog.Offer(run.job.request, nil).Hinted(); relays.Name != rules.Name {
+		if relays, _ := run.catalog.Offer(run.job.request).Hinted(); relays.Name != rules.Name {
 			return nil
 		}
 		// The relay judges a body that has an event stream's label, and events in it.

@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/stitch/stitch/internal/background"
-	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/failure"
 )
 
 const (
@@ -126,7 +126,7 @@ func (b *backgroundBody) send(cancel *http.Request) error {
 		if withURL, ok := errors.AsType[*url.Error](err); ok {
 			err = withURL.Err // its query may hold a credential
 		}
-		return errors.New(sse.Scrub(err.Error(), cancel.Header))
+		return errors.New(failure.Scrub(err.Error(), cancel.Header))
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {

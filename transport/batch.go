@@ -2,11 +2,11 @@ package transport
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"strings"
 
-	"github.com/stitch/stitch/internal/failure"
-	"github.com/stitch/stitch/internal/record"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -73,11 +73,8 @@ var defaultType = []byte("message")
 // A batchReader cuts a body into batches, whose cursors are the id fields.
 type batchReader struct {
 	Batch
-	body    io.Reader
-	limit   int
-	lines   record.Splitter // nil for an event stream
-	line    record.Record
-	scanner sse.Scanner
+	body   io.Reader
+	framer frame.Framer
 
 	buf     []byte // Raw, and then an unfinished event
 	joined  []byte // the data of the batch's events that have several lines
@@ -90,36 +87,19 @@ func (r *batchReader) read() error {
 	r.makeRoom()
 	n, readErr := r.body.Read(r.buf[len(r.buf):cap(r.buf)])
 	r.buf = r.buf[:len(r.buf)+n]
-
-	for b := new(sse.Block); r.next(b); r.take(b) {
-		if len(b.Raw) > r.limit {
-			return failure.TooLarge(r.limit)
-		}
-	}
-	if len(r.rest()) > r.limit {
-		return failure.TooLarge(r.limit)
-	}
-	return readErr
-}
-
-// next describes the next whole block or line in b.
-func (r *batchReader) next(b *sse.Block) bool {
-	if r.lines == nil {
-		r.takeBursts()
-		return r.scanner.Next(r.rest(), b)
-	}
-	size, _ := r.lines.Next(r.rest(), &r.line) // only frames can be malformed
-	b.Raw, b.Data = r.rest()[:size], r.line.Data
-	return size > 0
+	used, err := r.framer.Scan(r.buf, r)
+	r.Raw = r.buf[:used]
+	return cmp.Or(err, readErr)
 }
 
 // tail describes the rest at the stream's end, and reports whether its form shows it to be whole.
 func (r *batchReader) tail() (_ sse.Block, whole bool) {
-	if r.lines != nil {
-		tail, shape := record.Tail(r.rest(), false, true)
+	_ = r.framer.Feed(r.rest(), nil) // it holds no whole unit
+	tail, shape := r.framer.Tail(true)
+	if r.framer.Format() != frame.Events {
 		return tail, shape == sse.WholeTail
 	}
-	return r.scanner.Rest(r.rest()), bytes.HasSuffix(r.rest(), []byte("\n\r")) // the scanner was waiting to see whether an LF follows
+	return tail, bytes.HasSuffix(r.rest(), []byte("\n\r")) // the scanner was waiting to see whether an LF follows
 }
 
 // rest returns the bytes that are in no batch yet.
@@ -146,33 +126,32 @@ func (r *batchReader) makeRoom() {
 	r.Raw, r.Events, r.joined = r.buf[:0], r.Events[:0], r.joined[:0]
 }
 
-// takeBursts is a faster way through the simple events that come next.
-func (r *batchReader) takeBursts() {
-	var room [sse.BurstEvents]sse.SimpleEvent
-	for {
-		rest := r.rest()
-		events := r.scanner.Burst(rest[:min(len(rest), r.limit)], room[:])
-		if len(events) == 0 {
-			return
-		}
-		for i := range events {
-			id, typ, data := events[i].Fields(rest)
-			r.add(id, typ, data, len(r.Raw)+events[i].End)
-		}
-		r.Raw = r.buf[:len(r.Raw)+events[len(events)-1].End]
+// offsetOf returns where a slice of buf starts.
+func (r *batchReader) offsetOf(p []byte) int { return cap(r.buf) - cap(p) }
+
+// Skip implements frame.Skipper.
+func (r *batchReader) Skip(buf []byte, events []sse.SimpleEvent) bool {
+	from := r.offsetOf(buf)
+	for i := range events {
+		id, typ, data := events[i].Fields(buf)
+		r.add(id, typ, data, from+events[i].End)
 	}
+	return true
 }
 
-// take adds the next block to the batch.
-func (r *batchReader) take(b *sse.Block) {
-	r.Raw = r.buf[:len(r.Raw)+len(b.Raw)]
+// SeeStart implements frame.Inspector.
+func (*batchReader) SeeStart([]byte) (hold bool) { return true }
+
+// Take implements frame.Inspector.
+func (r *batchReader) Take(b *sse.Block) (frame.Verdict, error) {
 	data := b.Data
 	if b.Multiline {
 		from := len(r.joined)
-		r.joined = b.AppendData(r.joined)
+		r.joined = append(r.joined, data...)
 		data = r.joined[from:len(r.joined):len(r.joined)]
 	}
-	r.add(b.ID, b.Type, data, len(r.Raw))
+	r.add(b.ID, b.Type, data, r.offsetOf(b.Raw)+len(b.Raw))
+	return frame.Keep, nil
 }
 
 func (r *batchReader) add(id, typ, data []byte, end int) {

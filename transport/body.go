@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"sync/atomic"
 
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/frame"
@@ -27,7 +28,7 @@ type body struct {
 	session  *reconnect.Session
 	framer   frame.Framer
 	resumer  reconnect.Resumer
-	reporter reporter
+	reporter *reporter
 	stopper  *relayclient.Stopper // nil unless the answer is a relay's
 	nesting  nesting
 
@@ -77,7 +78,7 @@ func (b *body) Read(p []byte) (int, error) {
 // begin reports whether the stream's work is this body's; see nesting.
 func (b *body) begin() bool {
 	if b.nesting.take() {
-		b.reporter.begin()
+		b.reporter.note(nil)
 	}
 	return b.nesting.isTaken()
 }
@@ -110,7 +111,7 @@ func (b *body) sniff(room []byte) {
 func (b *body) disconnected(hadAll bool) {
 	d := reconnect.Disconnect{Disconnect: completion.Disconnect{Err: b.connErr}}
 	d.Tail, d.Shape = b.framer.Tail(b.session.Conn().Delimited)
-	d.Retry, d.HasRetry = b.framer.Retry()
+	d.Pace.Retry, d.Pace.HasRetry = b.framer.Retry()
 	o := b.resumer.Resume(&d)
 	b.reporter.note(b.resumer)
 	switch canceled := b.session.Canceled(); {
@@ -202,4 +203,43 @@ func bodyOf(resp *http.Response) *body {
 	}
 	b, _ := resp.Request.Context().Value(bodyKey{}).(*body)
 	return b
+}
+
+// nesting makes two Stitch transports in one chain act as one, whatever middleware lies
+// between them. The outer one cannot mark the first request, because that would cost
+// every request an allocation. So the inner one marks the response, the outer one takes
+// the stream over, and its reconnects are marked to pass.
+type nesting struct {
+	state   atomic.Int32
+	claim   completion.Claim    // how much this body's transport knows of the API
+	tracker *completion.Tracker // nil for a relay's bytes
+}
+
+const (
+	unsettled int32 = iota
+	taken           // this body does the work
+	yielded         // a Stitch transport further out does it, and this body passes bytes on
+)
+
+// take reports whether this call is the one that gives the work to this body.
+func (n *nesting) take() bool {
+	return n.state.Load() == unsettled && n.state.CompareAndSwap(unsettled, taken)
+}
+
+func (n *nesting) isTaken() bool { return n.state.Load() == taken }
+
+// watches reports whether this is an answer of lines or frames that cannot be asked for again.
+func (n *nesting) watches() bool { return n.tracker != nil && n.tracker.OnlyWatches() }
+
+// yieldTo reports whether an outer transport with this claim gets the work. This body keeps
+// a stream that it has begun to read, that it only watches, or whose API it knows better.
+// An outer tracker that no protocol has a claim on learns what this body's knows.
+func (n *nesting) yieldTo(claim completion.Claim, outer *completion.Tracker) bool {
+	if n.watches() || n.claim > claim || !n.state.CompareAndSwap(unsettled, yielded) {
+		return false
+	}
+	if claim == completion.Unclaimed && n.tracker != nil && outer != nil {
+		outer.Inherit(n.tracker)
+	}
+	return true
 }

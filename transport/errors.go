@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 
@@ -62,17 +61,12 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // A position is what a caller has had of a stream.
 type position struct {
-	cursor        string
-	events, bytes int64
-	complete      bool
+	cursor              string
+	events, bytes       int64
+	complete, runIsOver bool
 }
 
 // newError is the one place where a problem is put into words that are safe to log.
 func newError(p *failure.Problem, req *http.Request, at position, attempts int, refusal *http.Response) *Error {
 	return &Error{Cursor: at.cursor, Events: at.events, bytes: at.bytes, Attempts: attempts, Response: refusal, Err: p.Explain(req.Header)}
-}
-
-func isPartial(err error) bool {
-	_, ok := errors.AsType[*Error](err)
-	return ok
 }

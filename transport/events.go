@@ -10,7 +10,6 @@ import (
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/reconnect"
-	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/relayclient"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
@@ -110,10 +109,8 @@ func newDispatcher(resp *http.Response) *dispatcher {
 		if b.unlabelled && b.begin() {
 			b.sniff(nil)
 		}
-		if d.trail = b.resumer.Trail(); d.trail != nil {
-			start = b.reporter.handedOver()
-		}
-		if limit = b.reporter.voice.policy.MaxEventSize; b.outcome == nil || !b.outcome.Foreign {
+		d.trail, start = b.resumer.KeepTrail(), b.reporter.handedOver()
+		if limit = b.reporter.policy.MaxEventSize; b.outcome == nil || !b.outcome.Foreign {
 			d.wrapped, format = b, b.framer.Format()
 		}
 	}
@@ -123,16 +120,16 @@ func newDispatcher(resp *http.Response) *dispatcher {
 	case format != frame.Bytes:
 	case sse.IsStream(resp.StatusCode, resp.Header):
 		format = frame.Events
-	case record.HasType(resp.Header.Get("Content-Type"), record.LinesTypes):
+	case sse.HasType(resp.Header.Get("Content-Type"), frame.LinesTypes):
 		format = frame.Objects
 	default:
 		return nil
 	}
 	d.events, d.cursor = start.events, []byte(start.cursor)
-	d.reader = batchReader{body: resp.Body, limit: limit, id: []byte(start.cursor)}
-	if format != frame.Events {
-		d.reader.lines = record.NewSplitter("")
+	if format == frame.Lines {
+		format = frame.Objects
 	}
+	d.reader = batchReader{body: resp.Body, framer: frame.New(format, limit), id: []byte(start.cursor)}
 	return d
 }
 
@@ -149,7 +146,7 @@ func (d *dispatcher) run(yield func(*Batch, error) bool) error {
 			return nil
 		}
 	}
-	if problem, ok := err.(*failure.Problem); ok { //nolint:errorlint // one of our own
+	if problem := failure.AsProblem(err); problem != nil {
 		return newError(problem, new(http.Request), position{cursor: string(d.cursor), events: d.events}, 0, nil)
 	}
 	if err == io.EOF { //nolint:errorlint // as above
@@ -162,14 +159,13 @@ func (d *dispatcher) run(yield func(*Batch, error) bool) error {
 func (d *dispatcher) takeTail() error {
 	tail, whole := d.reader.tail()
 	switch {
-	case len(tail.Raw) == 0:
 	case !tail.IsEvent():
-		d.reader.take(&sse.Block{Raw: tail.Raw})
 	case whole, string(tail.Data) == sse.Done, d.wrapped != nil && d.wrapped.reporter.handedOver().complete:
-		d.reader.take(&tail)
+		d.reader.add(tail.ID, tail.Type, tail.Data, len(d.reader.buf))
 	default:
 		return &failure.Problem{Sentinel: ErrNotResumable, Cause: failure.ErrCut}
 	}
+	d.reader.Raw = d.reader.buf
 	return nil
 }
 

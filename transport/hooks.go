@@ -82,115 +82,19 @@ type Summary struct {
 // streams is the number that was last given to one.
 var streams atomic.Uint64
 
-// A voice tells the hooks and the log about one stream. By itself, it is the
-// reconnect.Observer of the attempts that come before there is a response.
-type voice struct {
-	policy   *Policy
-	req      *http.Request
-	stream   uint64
-	protocol string
-}
-
-// request leaves out the parts of a URL that hold credentials.
-func (v voice) request() string {
-	u, method := v.req.URL, cmp.Or(v.req.Method, http.MethodGet)
-	return method + " " + (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
-}
-
-// Attempting implements reconnect.Observer.
-func (v voice) Attempting(a reconnect.Attempt) {
-	if v.policy.Logger == nil && v.policy.OnAttempt == nil {
-		return
-	}
-	cause, probe := failure.Redact(a.Cause, v.req.Header), a.Reason != reconnect.Drop
-	level, msg := slog.LevelInfo, "stitch: reconnecting"
-	if probe {
-		level, msg = slog.LevelDebug, "stitch: asking whether the stream is over"
-	}
-	v.log(level, msg, slog.Int("attempt", a.Number), slog.Duration("wait", a.Wait), slog.String("cause", cause.Error()))
-	if v.policy.OnAttempt != nil {
-		v.policy.OnAttempt(v.req.Context(), Attempt{
-			Stream: v.stream, Request: v.request(), Protocol: v.protocol,
-			Number: a.Number, Cause: cause, Wait: a.Wait, Cursor: a.Cursor, Probe: probe, Status: a.Status,
-		})
-	}
-}
-
-// Reconnected implements reconnect.Observer. That connection is yet to become a stream's first.
-func (voice) Reconnected() {}
-
-func (v voice) connected(c Connection) {
-	if v.policy.OnConnect != nil {
-		c.Stream, c.Request = v.stream, v.request()
-		v.policy.OnConnect(v.req.Context(), c)
-	}
-}
-
-func (v voice) ended(s Summary) {
-	if v.policy.Logger == nil && v.policy.OnEnd == nil {
-		return
-	}
-	level := slog.LevelDebug
-	attrs := []slog.Attr{
-		slog.Int64("events", s.Events), slog.Int64("replayed", s.Replayed),
-		slog.Int("reconnects", s.Reconnects), slog.Duration("downtime", s.Downtime),
-	}
-	if s.Err != nil {
-		attrs = append(attrs, slog.String("error", failure.Redact(s.Err, v.req.Header).Error()))
-	}
-	if s.Failure != "" {
-		attrs = append(attrs, slog.String("failure", s.Failure))
-	}
-	if isPartial(s.Err) || s.Failure != "" {
-		level = slog.LevelWarn
-	}
-	v.log(level, "stitch: stream ended", attrs...)
-	if v.policy.OnEnd != nil {
-		s.Stream, s.Request = v.stream, v.request()
-		v.policy.OnEnd(v.req.Context(), s)
-	}
-}
-
-// stopped takes the result of a stop.
-func (v voice) stopped(err error) {
-	if err != nil {
-		err = failure.Redact(err, v.req.Header)
-		v.log(slog.LevelWarn, "stitch: the run could not be stopped", slog.String("error", err.Error()))
-	}
-	if v.policy.OnStop != nil {
-		v.policy.OnStop(v.req.Context(), err)
-	}
-}
-
-// log never names a cursor, which can be a credential.
-func (v voice) log(level slog.Level, msg string, attrs ...slog.Attr) {
-	if v.policy.Logger == nil {
-		return
-	}
-	attrs = append(attrs, slog.Uint64("stream", v.stream), slog.String("request", v.request()), slog.String("host", v.req.URL.Host))
-	if v.protocol != "" {
-		attrs = append(attrs, slog.String("protocol", v.protocol))
-	}
-	v.policy.Logger.LogAttrs(v.req.Context(), level, msg, attrs...)
-}
-
-// A reporter keeps the statistics of a stream that has a body. It is safe for
-// concurrent use, since Close may end the stream during a Read.
+// A reporter keeps a stream's statistics, and tells the hooks and the log. It is the stream's
+// reconnect.Observer. It is safe for concurrent use, since Close may end the stream during a Read.
 type reporter struct {
-	voice voice
+	policy *Policy
+	req    *http.Request
+	stream uint64
 
 	mu sync.Mutex
 	// progress follows what Read has handed over, which can be less than has been accepted.
 	progress reconnect.Progress
 	outages  *outageLog // nil until the first
-	// No hook is called for a response that may be another service's.
+	// No hook but OnAttempt is called before there is a response, or for one that may be another service's.
 	announced, ended bool
-}
-
-type outageLog struct {
-	outages
-	downSince time.Time   // zero while connected
-	probe     *probeStart // set while the latest outage is a probe
 }
 
 type outages struct {
@@ -198,10 +102,13 @@ type outages struct {
 	downtime   time.Duration
 }
 
-// A probeStart is what to go back to if a probe finds only the end.
-type probeStart struct {
-	outages   outages
-	delivered int64
+type outageLog struct {
+	outages
+	downSince time.Time // zero while connected
+	// If the latest outage is a probe that finds only the end, the stream goes back to these.
+	isProbe     bool
+	beforeProbe outages
+	delivered   int64
 }
 
 // start must come before the caller has the response.
@@ -210,102 +117,131 @@ func (r *reporter) start(from reconnect.Resumer, unclaimed bool) {
 	r.progress.Unclaimed = r.progress.Unclaimed || unclaimed
 }
 
-// begin takes the first Read or Close.
-func (r *reporter) begin() {
-	r.mu.Lock()
-	r.announceAndUnlock(!r.progress.Unclaimed)
-}
-
-// note takes it that the caller has had all that from has accepted. Only its caller may use the result.
+// note takes it that the caller has had all that from has accepted, and reports the first connection
+// when that is due. from is nil for the first Read or Close. Only the reader may use the result.
 func (r *reporter) note(from reconnect.Resumer) *reconnect.Counts {
 	r.mu.Lock()
-	from.Report(&r.progress)
-	r.announceAndUnlock(!r.progress.Unclaimed)
-	return &r.progress.Counts
-}
-
-// announceAndUnlock reports the first connection, if that is due. Hooks run without the lock.
-func (r *reporter) announceAndUnlock(due bool) {
-	due = due && !r.announced && !r.ended
+	if from != nil {
+		from.Report(&r.progress)
+	}
+	due := !r.announced && !r.ended && !r.progress.Unclaimed
 	r.announced = r.announced || due
 	r.mu.Unlock()
 	if due {
-		r.voice.connected(Connection{Number: 1})
+		r.connected(Connection{Number: 1})
 	}
+	return &r.progress.Counts
 }
 
 func (r *reporter) handedOver() position {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	p := &r.progress
-	return position{cursor: string(p.Cursor), events: p.Events, bytes: p.Bytes, complete: p.Complete}
+	return position{cursor: string(p.Cursor), events: p.Events, bytes: p.Bytes, complete: p.Complete, runIsOver: p.RunIsOver}
 }
 
 func (r *reporter) needsNoStop() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.progress.Complete || r.progress.RunIsOver
+	at := r.handedOver()
+	return at.complete || at.runIsOver
 }
 
 // Attempting implements reconnect.Observer.
 func (r *reporter) Attempting(a reconnect.Attempt) {
+	probe := a.Reason != reconnect.Drop
 	r.mu.Lock()
 	if r.outages == nil {
 		r.outages = new(outageLog)
 	}
 	if o := r.outages; o.downSince.IsZero() {
-		o.downSince, o.probe = time.Now(), nil
-		if a.Reason != reconnect.Drop {
-			o.probe = &probeStart{o.outages, r.progress.Delivered()}
-		}
+		o.downSince, o.isProbe, o.beforeProbe, o.delivered = time.Now(), probe, o.outages, r.progress.Delivered()
 		if a.Reason == reconnect.Confirm {
-			o.probe.delivered++ // the last event had come already
+			o.delivered++ // the last event had come already
 		}
 	}
-	v := r.voice
-	v.protocol = r.progress.Protocol
+	protocol := r.progress.Protocol
 	r.mu.Unlock()
-	v.Attempting(a)
+	if r.policy.Logger == nil && r.policy.OnAttempt == nil {
+		return
+	}
+	cause := failure.Redact(a.Cause, r.req.Header)
+	level, msg := slog.LevelInfo, "stitch: reconnecting"
+	if probe {
+		level, msg = slog.LevelDebug, "stitch: asking whether the stream is over"
+	}
+	r.log(level, msg, protocol, slog.Int("attempt", a.Number), slog.Duration("wait", a.Wait), slog.String("cause", cause.Error()))
+	if r.policy.OnAttempt != nil {
+		r.policy.OnAttempt(r.req.Context(), Attempt{
+			Stream: r.stream, Request: r.request(), Protocol: protocol,
+			Number: a.Number, Cause: cause, Wait: a.Wait, Cursor: a.Cursor, Probe: probe, Status: a.Status,
+		})
+	}
 }
 
 // Reconnected implements reconnect.Observer.
 func (r *reporter) Reconnected() {
 	r.mu.Lock()
-	o := r.outages
-	downtime := time.Since(o.downSince)
-	o.downSince = time.Time{}
-	o.reconnects++
-	o.downtime += downtime
-	made := Connection{Number: o.reconnects + 1, Downtime: downtime, Probe: o.probe != nil}
+	o, due := r.outages, r.announced
+	made := Connection{Number: o.reconnects + 2, Downtime: time.Since(o.downSince), Probe: o.isProbe}
+	o.downSince, o.reconnects, o.downtime = time.Time{}, o.reconnects+1, o.downtime+made.Downtime
 	r.mu.Unlock()
-	r.voice.connected(made)
+	if due {
+		r.connected(made)
+	}
+}
+
+func (r *reporter) connected(c Connection) {
+	if r.policy.OnConnect != nil {
+		c.Stream, c.Request = r.stream, r.request()
+		r.policy.OnConnect(r.req.Context(), c)
+	}
 }
 
 // end reports a stream that has ended with err. Only the first call counts. confirmed says
 // that the server has answered that the stream is over.
 func (r *reporter) end(err error, confirmed bool) {
+	_, partial := errors.AsType[*Error](err)
 	r.mu.Lock()
-	r.announceAndUnlock(isPartial(err))
-	r.mu.Lock()
-	due := r.announced && !r.ended
+	due, announced := !r.ended && (r.announced || partial), r.announced
 	r.ended = true
-	s, v := r.summary(err, confirmed), r.voice
+	s := r.summary(err, partial, confirmed)
 	r.mu.Unlock()
-	if v.protocol = s.Protocol; due {
-		v.ended(s)
+	if due && !announced {
+		r.connected(Connection{Number: 1})
+	}
+	if !due || (r.policy.Logger == nil && r.policy.OnEnd == nil) {
+		return
+	}
+	level := slog.LevelDebug
+	attrs := []slog.Attr{
+		slog.Int64("events", s.Events), slog.Int64("replayed", s.Replayed),
+		slog.Int("reconnects", s.Reconnects), slog.Duration("downtime", s.Downtime),
+	}
+	if s.Err != nil {
+		attrs = append(attrs, slog.String("error", failure.Redact(s.Err, r.req.Header).Error()))
+	}
+	if s.Failure != "" {
+		attrs = append(attrs, slog.String("failure", s.Failure))
+	}
+	if partial || s.Failure != "" {
+		level = slog.LevelWarn
+	}
+	r.log(level, "stitch: stream ended", s.Protocol, attrs...)
+	if r.policy.OnEnd != nil {
+		s.Stream, s.Request = r.stream, r.request()
+		r.policy.OnEnd(r.req.Context(), s)
 	}
 }
 
-func (r *reporter) summary(err error, confirmed bool) Summary {
+func (r *reporter) summary(err error, partial, confirmed bool) Summary {
 	p := &r.progress
 	// SDKs close the body as soon as they have seen the last event.
-	if errors.Is(err, io.EOF) || (p.Complete && !isPartial(err)) {
+	if errors.Is(err, io.EOF) || (p.Complete && !partial) {
 		err = nil
 	}
 	o := *cmp.Or(r.outages, new(outageLog))
 	switch {
-	case err == nil && o.probe != nil && p.Delivered() <= o.probe.delivered:
-		o.outages = o.probe.outages
+	case err == nil && o.isProbe && p.Delivered() <= o.delivered:
+		o.outages = o.beforeProbe
 	case !o.downSince.IsZero():
 		o.downtime += time.Since(o.downSince)
 	}
@@ -314,4 +250,33 @@ func (r *reporter) summary(err error, confirmed bool) Summary {
 		Reconnects: o.reconnects, Downtime: o.downtime, Cursor: string(p.Cursor),
 		Err: err, Failure: p.Failure, Presumed: err == nil && !p.Complete && !confirmed,
 	}
+}
+
+// stopped takes the result of a stop.
+func (r *reporter) stopped(err error) {
+	if err != nil {
+		err = failure.Redact(err, r.req.Header)
+		r.log(slog.LevelWarn, "stitch: the run could not be stopped", "", slog.String("error", err.Error()))
+	}
+	if r.policy.OnStop != nil {
+		r.policy.OnStop(r.req.Context(), err)
+	}
+}
+
+// log never names a cursor, which can be a credential.
+func (r *reporter) log(level slog.Level, msg, protocol string, attrs ...slog.Attr) {
+	if r.policy.Logger == nil {
+		return
+	}
+	attrs = append(attrs, slog.Uint64("stream", r.stream), slog.String("request", r.request()), slog.String("host", r.req.URL.Host))
+	if protocol != "" {
+		attrs = append(attrs, slog.String("protocol", protocol))
+	}
+	r.policy.Logger.LogAttrs(r.req.Context(), level, msg, attrs...)
+}
+
+// request leaves out the parts of a URL that hold credentials.
+func (r *reporter) request() string {
+	u, method := r.req.URL, cmp.Or(r.req.Method, http.MethodGet)
+	return method + " " + (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
 }

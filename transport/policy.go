@@ -15,6 +15,7 @@ import (
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/reconnect"
 	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/protocol"
 )
 
 // Policy holds what the user decides. The zero value is right for most programs: it knows
@@ -207,13 +208,9 @@ func newConfig(p Policy, limiter *rate.Limiter) *config {
 		p.Rules.RetryConnect, p.Rules.Close = true, endless(p.Rules.Close)
 	}
 	c := &config{Policy: p, settings: reconnect.Settings{
-		Waits: reconnect.Waits{
-			Delay: p.Delay, MaxBackoff: cmp.Or(max(p.MaxBackoff, 0), defaultMaxBackoff), MaxWait: cmp.Or(max(p.MaxWait, 0), defaultMaxWait),
-			MaxAttempts: p.MaxAttempts, MaxRefusals: p.MaxRefusals, Backoff: p.Backoff, Limiter: cmp.Or(p.Limiter, limiter),
-		},
-		Routing:    reconnect.Routing{Jar: p.Jar, Prepare: p.Prepare, CheckRedirect: p.CheckRedirect},
-		Timeouts:   reconnect.Timeouts{Idle: p.IdleTimeout, Event: p.EventTimeout},
-		CheckRetry: p.CheckRetry,
+		Delay: p.Delay, MaxBackoff: cmp.Or(max(p.MaxBackoff, 0), defaultMaxBackoff), MaxWait: cmp.Or(max(p.MaxWait, 0), defaultMaxWait),
+		MaxAttempts: p.MaxAttempts, MaxRefusals: p.MaxRefusals, Backoff: p.Backoff, CheckRetry: p.CheckRetry, Limiter: cmp.Or(p.Limiter, limiter),
+		IdleTimeout: p.IdleTimeout, EventTimeout: p.EventTimeout, Jar: p.Jar, Prepare: p.Prepare, CheckRedirect: p.CheckRedirect,
 	}}
 	c.catalog = c.newCatalog()
 	return c
@@ -253,14 +250,14 @@ func endless(onClose CloseAction) CloseAction {
 // see [Policy.RulesForStream]. It calls the protocols anew, so what it returns shares
 // no state with a stream.
 func (p *Policy) RulesFor(req *http.Request) *Rules {
-	rules, _ := p.newCatalog().Offer(req, nil).Hinted()
+	rules, _ := p.newCatalog().Offer(req).Hinted()
 	return rules
 }
 
 // RulesForStream returns the rules that a stream goes by once its response's header
 // and these events have come. Like [Policy.RulesFor], it calls the protocols anew.
 func (p *Policy) RulesForStream(req *http.Request, header http.Header, events ...Event) *Rules {
-	tracker := p.newCatalog().ForEvents(req, header)
+	tracker := p.newCatalog().Offer(req).ForEvents(header)
 	for _, e := range events {
 		if e.Data == nil {
 			e.Data = []byte{}
@@ -269,3 +266,24 @@ func (p *Policy) RulesForStream(req *http.Request, header http.Header, events ..
 	}
 	return tracker.InForce()
 }
+
+// These are package protocol's types, which are documented there.
+type (
+	// A Protocol returns the rules of one API, or nil for a request that is not that API's.
+	Protocol = protocol.Protocol
+	// Rules say what is true of an API. The zero value is standard SSE.
+	Rules = protocol.Rules
+	// An Event is one block of fields, as Rules see it.
+	Event = protocol.Event
+	// State is what a stream knows when it reconnects.
+	State = protocol.State
+	// A CloseAction says what a clean end between events means.
+	CloseAction = protocol.CloseAction
+)
+
+// The values of Rules.Close.
+const (
+	CloseProbe     = protocol.CloseProbe
+	CloseEnd       = protocol.CloseEnd
+	CloseReconnect = protocol.CloseReconnect
+)

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"unicode"
 
-	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/internal/failure"
 )
 
 var errOutputClosed = errors.New("the output was closed")
@@ -52,7 +52,7 @@ func (c *console) fail(err error)      { c.tell(slog.LevelError, err.Error()) }
 
 // tell prints a message on one line. Only JSON shows its level.
 func (c *console) tell(level slog.Level, message string) {
-	line := harmless(strings.Join(strings.Fields(sse.Scrub(message, c.secrets)), " "))
+	line := harmless(strings.Join(strings.Fields(failure.Scrub(message, c.secrets)), " "))
 	if c.asJSON {
 		newLogger(c, slog.LevelInfo, nil).Log(context.Background(), level, line)
 		return

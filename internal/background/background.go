@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 )
@@ -45,7 +46,7 @@ func Watch(req *http.Request, resp *http.Response) *Work {
 		return nil
 	}
 	w := &Work{request: req}
-	resp.Body = &watchedBody{ReadCloser: resp.Body, work: w, splitter: new(sse.Splitter)}
+	resp.Body = &watchedBody{ReadCloser: resp.Body, work: w, framer: new(frame.New(frame.Events, 0))}
 	return w
 }
 
@@ -73,7 +74,7 @@ func (w *Work) CancelRequest(ctx context.Context) *http.Request {
 type watchedBody struct {
 	io.ReadCloser
 	work     *Work
-	splitter *sse.Splitter // nil once the search is over
+	framer   *frame.Framer // nil once the search is over
 	searched int
 }
 
@@ -81,10 +82,10 @@ var errFound = errors.New("the response has been announced")
 
 func (b *watchedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if b.splitter != nil {
+	if b.framer != nil {
 		b.searched += n
-		if b.splitter.Feed(p[:n], b.work.see) != nil || b.searched > longestOpening {
-			b.splitter = nil
+		if b.framer.Feed(p[:n], b.work.see) != nil || b.searched > longestOpening {
+			b.framer = nil
 		}
 	}
 	return n, err
@@ -99,7 +100,7 @@ func (w *Work) see(block *sse.Block) error {
 			Background bool   `json:"background"`
 		} `json:"response"`
 	}
-	if !block.IsEvent() || json.Unmarshal(block.JoinedData(), &event) != nil || event.Response == nil {
+	if !block.IsEvent() || json.Unmarshal(block.Data, &event) != nil || event.Response == nil {
 		return nil //nolint:nilerr // a gateway may send events of its own first
 	}
 	if r := event.Response; r.Background && strings.Trim(r.ID, ".") != "" {

@@ -1,4 +1,10 @@
+// Package buffer holds bytes that have arrived and that their reader has not had.
 package buffer
+
+import (
+	"math/bits"
+	"sync"
+)
 
 // leastRead and mostRead bound one read into a Queue. The upper bound limits what
 // arrives behind a large event, and must be moved afterwards.
@@ -92,4 +98,37 @@ func (q *Queue) move(size int) {
 	q.buf = Get(size)
 	q.data = append(*q.buf, q.data...)
 	Put(old)
+}
+
+const (
+	// All streams share their buffers. These grow fourfold from smallest, which keeps the copies,
+	// and the garbage on the way to the largest event, to a third of the final size.
+	smallest      = 1 << 10
+	pooledSizes   = 7 // up to 4 MiB; larger buffers go to the garbage collector
+	largestPooled = smallest << (2 * (pooledSizes - 1))
+)
+
+var pools [pooledSizes]sync.Pool
+
+func sizeClass(size int) int { return (bits.Len(uint(max(size-1, 0))/smallest) + 1) / 2 }
+
+// Get returns an empty buffer with room for size bytes.
+func Get(size int) *[]byte {
+	if size <= largestPooled {
+		class := sizeClass(size)
+		if buf, ok := pools[class].Get().(*[]byte); ok {
+			return buf
+		}
+		size = smallest << (2 * class)
+	}
+	buf := make([]byte, 0, size)
+	return &buf
+}
+
+// Put takes back what Get returned, or nil.
+func Put(buf *[]byte) {
+	if buf != nil && cap(*buf) <= largestPooled {
+		*buf = (*buf)[:0]
+		pools[sizeClass(cap(*buf))].Put(buf)
+	}
 }

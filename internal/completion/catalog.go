@@ -12,7 +12,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/stitch/stitch/internal/record"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
@@ -37,6 +37,7 @@ type Catalog struct {
 	fallback      *protocol.Rules
 	forGET        func(protocol.Rules) *protocol.Rules
 	maxRecordSize int
+	describesAPI  bool // the fallback does
 	knowsBuiltins bool // by builtin, or among own
 }
 
@@ -52,15 +53,14 @@ func NewCatalog(c Config) *Catalog {
 		catalog.own = append(slices.Clip(catalog.own), func(*http.Request) *protocol.Rules { return given })
 		catalog.fallback = new(protocol.Rules)
 	}
-	switch at := indexOfBuiltins(catalog.own); {
-	case at < 0 && c.NoBuiltins:
-	case at < 0:
-		catalog.builtin, catalog.knowsBuiltins = builtins, true
-	case at+len(builtins) == len(catalog.own) && !DescribesAPI(catalog.fallback):
+	at := indexOfBuiltins(catalog.own)
+	catalog.describesAPI, catalog.knowsBuiltins = DescribesAPI(catalog.fallback), at >= 0 || !c.NoBuiltins
+	switch {
+	case at < 0 && !c.NoBuiltins:
+		catalog.builtin = builtins
+	case at >= 0 && at+len(builtins) == len(catalog.own) && !catalog.describesAPI:
 		// They stand just where they would anyway, so they too can be asked late.
-		catalog.own, catalog.builtin, catalog.knowsBuiltins = catalog.own[:at], builtins, true
-	default:
-		catalog.knowsBuiltins = true
+		catalog.own, catalog.builtin = catalog.own[:at], builtins
 	}
 	return catalog
 }
@@ -82,9 +82,10 @@ type Offer struct {
 	request *http.Request
 	// certain hold without evidence. A path is only a hint, so candidates, which go
 	// before them, wait for a response's header or an event.
-	certain    *protocol.Rules
-	candidates []*protocol.Rules
-	claim      Claim
+	certain            *protocol.Rules
+	candidates         []*protocol.Rules
+	claim              Claim
+	askedOwn, askedAll bool
 }
 
 // A Claim says how much a Catalog knows of a request's API. A greater one knows more.
@@ -97,70 +98,62 @@ const (
 	OwnClaim           // by one of Config.Protocols
 )
 
-// Offer asks the protocols, once each. It keeps its candidates in room, which may be
-// nil, so that a request need not allocate.
-func (c *Catalog) Offer(req *http.Request, room []*protocol.Rules) Offer {
-	return c.OwnOffer(req, room).WithBuiltins(req)
+// Offer asks the protocols, once each.
+func (c *Catalog) Offer(req *http.Request) Offer {
+	o := c.EmptyOffer(req, nil)
+	o.AskAll()
+	return o
 }
 
-// WithBuiltins completes what OwnOffer has begun. It is apart so that a request whose
-// answer is no stream need not pay for it.
-func (o Offer) WithBuiltins(req *http.Request) Offer {
-	c := o.catalog
-	if o.certain != c.fallback {
-		return o
-	}
-	certain, all := c.ask(c.builtin, req, o.candidates)
-	if DescribesAPI(c.fallback) {
-		// Those rules are for event streams, so lines and frames are still unclaimed.
-		added := slices.DeleteFunc(all[len(o.candidates):], func(r *protocol.Rules) bool { return !isForRecords(r) })
-		o.candidates = all[:len(o.candidates)+len(added)]
-		return o
-	}
-	return o.with(certain, all, GeneralClaim)
-}
-
-// OwnOffer is Offer without the built-in protocols.
-func (c *Catalog) OwnOffer(req *http.Request, room []*protocol.Rules) Offer {
-	certain, candidates := c.ask(c.own, req, room)
-	o := Offer{catalog: c, request: req, certain: c.fallback}.with(certain, candidates, OwnClaim)
-	if DescribesAPI(c.fallback) {
-		o.candidates = slices.DeleteFunc(o.candidates, isAnyPath)
-		o.claim = max(o.claim, GeneralClaim)
+// EmptyOffer has asked nobody yet: protocols allocate at their own paths, which a request whose
+// answer is no stream should not pay for. For the same reason, it keeps its candidates in room.
+func (c *Catalog) EmptyOffer(req *http.Request, room []*protocol.Rules) Offer {
+	o := Offer{catalog: c, request: req, certain: c.fallback, candidates: room}
+	if c.describesAPI {
+		o.claim = GeneralClaim
 	}
 	return o
 }
 
-// ask appends to candidates, until a protocol gives rules that need no evidence.
-func (c *Catalog) ask(protocols []protocol.Protocol, req *http.Request, candidates []*protocol.Rules) (certain *protocol.Rules, _ []*protocol.Rules) {
+// AskOwn asks all but the built-in protocols, unless that has been done.
+func (o *Offer) AskOwn() {
+	if !o.askedOwn {
+		o.askedOwn = true
+		o.ask(o.catalog.own, OwnClaim, func(r *protocol.Rules) bool { return r.AnyPath && NeedsEvidence(r) })
+	}
+}
+
+// AskAll asks the protocols that have not been asked.
+func (o *Offer) AskAll() {
+	if o.AskOwn(); !o.askedAll && o.certain == o.catalog.fallback {
+		o.askedAll = true
+		o.ask(o.catalog.builtin, GeneralClaim, func(r *protocol.Rules) bool { return !isForRecords(r) })
+	}
+}
+
+// ask adds candidates, until a protocol gives rules that need no evidence. It leaves out those
+// that give way to Config.Rules which describe an API.
+func (o *Offer) ask(protocols []protocol.Protocol, claim Claim, givesWay func(*protocol.Rules) bool) {
+	c := o.catalog
 	for _, claims := range protocols {
 		if claims == nil {
 			continue
 		}
-		rules := claims(req)
-		if rules == nil {
+		rules := claims(o.request)
+		if rules == nil || (c.describesAPI && givesWay(rules)) {
 			continue
 		}
-		if c.forGET != nil && !rules.AnyPath && request.IsGET(req) {
+		if c.forGET != nil && !rules.AnyPath && request.IsGET(o.request) {
 			rules = c.forGET(*rules)
 		}
 		if !NeedsEvidence(rules) && !isForRecords(rules) {
-			return rules, candidates
+			o.certain, o.candidates, o.claim = rules, slices.DeleteFunc(o.candidates, isAnyPath), max(o.claim, claim)
+			return
 		}
-		candidates = append(candidates, rules)
+		if o.candidates = append(o.candidates, rules); isHintedStream(rules) {
+			o.claim = max(o.claim, claim)
+		}
 	}
-	return nil, candidates
-}
-
-func (o Offer) with(certain *protocol.Rules, candidates []*protocol.Rules, claim Claim) Offer {
-	o.candidates = candidates
-	if certain != nil {
-		o.certain, o.candidates = certain, slices.DeleteFunc(candidates, isAnyPath)
-	}
-	if certain != nil || slices.ContainsFunc(candidates, isHintedStream) {
-		o.claim = max(o.claim, claim)
-	}
-	return o
 }
 
 // Claim says who has claimed the request's event stream.
@@ -184,48 +177,40 @@ func (o Offer) Hinted() (rules *protocol.Rules, byProtocol bool) {
 // ForEvents returns the tracker of an event stream whose response has this header.
 func (o Offer) ForEvents(header http.Header) *Tracker {
 	t := &Tracker{rules: o.certain, candidates: slices.DeleteFunc(append([]*protocol.Rules(nil), o.candidates...), isForRecords)}
-	if o.mayBeAtOwnPath() {
-		t.call = o.request
+	// Like rules for any path, those of atOwnPath give way to whatever holds without evidence.
+	if c, req := o.catalog, o.request; c.knowsBuiltins && !c.describesAPI && o.certain == c.fallback && req.Method == http.MethodPost && req.GetBody != nil {
+		t.call = req
 	}
 	t.seeHeader(header)
 	return t
 }
 
-// mayBeAtOwnPath reports whether [atOwnPath] has a say. Like rules for any path, it gives
-// way to whatever holds without evidence.
-func (o Offer) mayBeAtOwnPath() bool {
-	return o.catalog.knowsBuiltins && o.request.Method == http.MethodPost && o.request.GetBody != nil &&
-		o.certain == o.catalog.fallback && !DescribesAPI(o.certain)
-}
-
-// ForRecords returns the tracker of an answer of lines or frames, or nil if no
-// candidate has its media type.
-func (o Offer) ForRecords(header http.Header) *Tracker {
-	var certain *protocol.Rules
-	var waiting []*protocol.Rules
+// ForRecords returns the tracker of an answer of lines or frames, or nil if no candidate
+// has its media type. mayResume is false for one that is resumed by byte, if at all.
+func (o Offer) ForRecords(header http.Header, mayResume bool) *Tracker {
+	label := header.Get("Content-Type")
+	rules, waiting := &noRules, []*protocol.Rules(nil)
 	for _, c := range o.candidates {
-		if !isForRecords(c) || !record.HasType(header.Get("Content-Type"), c.MediaType) {
+		if !isForRecords(c) || !sse.HasType(label, c.MediaType) {
 			continue
 		}
 		if !NeedsEvidence(c) {
-			certain = c
+			rules = c
 			break
 		}
 		waiting = append(waiting, c)
 	}
-	if certain == nil && waiting == nil {
+	if rules == &noRules && waiting == nil {
 		return nil
 	}
-	t := &Tracker{rules: cmp.Or(certain, &noRules), candidates: waiting}
+	t := &Tracker{rules: rules, candidates: waiting, format: frame.Objects, limit: o.catalog.maxRecordSize}
 	t.seeHeader(header)
-	t.records = records{present: true, frames: record.IsFrames(header.Get("Content-Type")), limit: o.catalog.maxRecordSize}
-	t.records.resumable = !t.records.frames && (resumesLines(t.rules) || slices.ContainsFunc(t.candidates, resumesLines))
+	if sse.HasType(label, frame.FramesType) {
+		t.format = frame.Frames
+	} else if mayResume && (resumesLines(t.rules) || slices.ContainsFunc(t.candidates, resumesLines)) {
+		t.format = frame.Lines
+	}
 	return t
-}
-
-// ForEvents is Offer and then Offer.ForEvents.
-func (c *Catalog) ForEvents(req *http.Request, header http.Header) *Tracker {
-	return c.Offer(req, nil).ForEvents(header)
 }
 
 // NeedsEvidence reports whether rules wait for a header or an event that shows their API.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/completion"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
 )
@@ -40,10 +41,10 @@ func newRequest(t *testing.T, line string) *http.Request {
 
 // track shows a stream that ends cleanly to a tracker, and reports whether it is whole.
 func track(t *testing.T, tracker *completion.Tracker, stream string) (whole bool) {
-	var splitter sse.Splitter
-	require.NoError(t, splitter.Feed([]byte(stream), tracker.See))
-	tail := splitter.Rest()
-	return tracker.EndsIn(&tail, sse.ShapeOf(&tail, true))
+	framer := frame.New(frame.Events, 0)
+	require.NoError(t, framer.Feed([]byte(stream), tracker.See))
+	tail, shape := framer.Tail(true)
+	return tracker.EndsIn(&tail, shape)
 }
 
 func TestAnAPIsOwnErrorIsAFailure(t *testing.T) {
@@ -84,7 +85,7 @@ func TestAnAPIsOwnErrorIsAFailure(t *testing.T) {
 		if c.request == ui {
 			header.Set("X-Vercel-Ai-Ui-Message-Stream", "v1")
 		}
-		tracker := completion.NewCatalog(completion.Config{}).ForEvents(newRequest(t, c.request), header)
+		tracker := completion.NewCatalog(completion.Config{}).Offer(newRequest(t, c.request)).ForEvents(header)
 		assert.True(t, track(t, tracker, c.stream), name)
 		assert.Equal(t, c.want, tracker.Failure(), name)
 	}
@@ -123,7 +124,7 @@ func TestAKnownAPIAtAPathOfItsOwn(t *testing.T) {
 		"no built-in":        {config: completion.Config{NoBuiltins: true}, request: call, stream: word},
 		"the user's rules":   {config: completion.Config{Rules: &protocol.Rules{Resend: true}}, request: call, stream: word},
 	} {
-		tracker := completion.NewCatalog(c.config).ForEvents(newRequest(t, c.request), nil)
+		tracker := completion.NewCatalog(c.config).Offer(newRequest(t, c.request)).ForEvents(nil)
 		assert.Equal(t, c.api == "", track(t, tracker, c.stream), name)
 		assert.Equal(t, c.api, tracker.Protocol(), name)
 		assert.Nil(t, tracker.InForce().Resume, name)
@@ -134,7 +135,7 @@ func TestEvidenceThatLacksItsBlankLineIsNoEmptyStream(t *testing.T) {
 	mine := protocol.ForPath("/mine", protocol.Rules{Recognize: protocol.TerminalJSON("mine", "true")})
 	catalog := completion.NewCatalog(completion.Config{Protocols: []protocol.Protocol{mine}})
 	for stream, whole := range map[string]bool{`data: {"mine":true}`: true, `data: {"mine":tr`: false, "": false} {
-		assert.Equal(t, whole, track(t, catalog.ForEvents(newRequest(t, "POST /mine"), nil), stream), stream)
+		assert.Equal(t, whole, track(t, catalog.Offer(newRequest(t, "POST /mine")).ForEvents(nil), stream), stream)
 	}
 }
 
@@ -145,9 +146,9 @@ func TestAPromptIsReadAgainOnlyIfTheVerdictNeedsIt(t *testing.T) {
 			reads++
 			return http.NoBody, nil
 		}
-		tracker := completion.NewCatalog(completion.Config{}).ForEvents(req, nil)
-		var splitter sse.Splitter
-		require.NoError(t, splitter.Feed([]byte(stream), func(b *sse.Block) error {
+		tracker := completion.NewCatalog(completion.Config{}).Offer(req).ForEvents(nil)
+		framer := frame.New(frame.Events, 0)
+		require.NoError(t, framer.Feed([]byte(stream), func(b *sse.Block) error {
 			defer tracker.Complete() // as the transport asks after each Read
 			return tracker.See(b)
 		}))
@@ -160,7 +161,7 @@ func TestAllIsNotAskedTwice(t *testing.T) {
 	req := newRequest(t, "POST /v1/chat/completions {}")
 	allocations := func(own ...protocol.Protocol) float64 {
 		catalog := completion.NewCatalog(completion.Config{Protocols: own})
-		return testing.AllocsPerRun(10, func() { catalog.ForEvents(req, nil) })
+		return testing.AllocsPerRun(10, func() { catalog.Offer(req).ForEvents(nil) })
 	}
 	assert.Equal(t, allocations(), allocations(protocol.All()...))
 	assert.Equal(t, allocations(), allocations(append(protocol.All(), protocol.Ntfy())...))
@@ -172,7 +173,7 @@ func TestWhichRequestsPointToAProtocol(t *testing.T) {
 	for line, want := range map[string]bool{
 		"POST /v1/chat/completions": true, "POST /api/generate": true, "POST /mine": true, "POST /orders": false, "GET /v1/messages": false,
 	} {
-		_, byProtocol := catalog.Offer(newRequest(t, line), nil).Hinted()
+		_, byProtocol := catalog.Offer(newRequest(t, line)).Hinted()
 		assert.Equal(t, want, byProtocol, line)
 	}
 }

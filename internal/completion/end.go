@@ -2,10 +2,12 @@ package completion
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
 )
@@ -68,11 +70,11 @@ func (t *Tracker) End(d *Disconnect) Ending {
 	}
 	e := Ending{Verdict: verdict, Cause: failure.ErrClosed, Acceptable: verdict != Cut}
 	// An API with MayEnd is known to send whole events. A type with no data is half of one, unless it says all by itself.
-	if tail := &d.Tail; verdict == ClosedInTail && !t.records.present {
+	if tail := &d.Tail; verdict == ClosedInTail && t.format == frame.Events {
 		e.Acceptable = t.Rules().MayEnd == nil && (tail.IsEvent() || tail.Type == nil || t.saysDone(tail))
 	}
 	if verdict == LastInTail && t.end != terminated {
-		t.noteFailure(t.Rules(), EventOf(joined(&d.Tail)))
+		t.noteFailure(t.Rules(), EventOf(&d.Tail))
 	}
 	switch {
 	case !d.Clean():
@@ -93,7 +95,7 @@ func (t *Tracker) judge(d *Disconnect) Verdict {
 	switch {
 	case t.Unclaimed() && (t.expected() == nil || !t.Holds(d.Tail.Raw)):
 		return Foreign
-	case inTail && t.end == terminated && t.records.present:
+	case inTail && t.end == terminated && t.format != frame.Events:
 		return LastInTail // a reader of lines gets all of net/http's bytes
 	case inTail && d.Shape >= sse.PlausibleTail && t.isLastEvent(&d.Tail):
 		return LastInTail
@@ -116,7 +118,7 @@ func (t *Tracker) seeTail(d *Disconnect) {
 		_ = t.See(tail) // text is never refused
 	case tail.IsEvent() && d.Shape == sse.WholeTail && t.undecided():
 		t.json = notJSON
-		t.sawEvent = t.recognize(EventOf(joined(tail))) || t.sawEvent // evidence shows that the stream is not empty
+		t.sawEvent = t.recognize(EventOf(tail)) || t.sawEvent // evidence shows that the stream is not empty
 	}
 }
 
@@ -125,7 +127,7 @@ func (t *Tracker) isLastEvent(tail *sse.Block) bool {
 	if !tail.IsEvent() {
 		return false
 	}
-	rules, e := t.Rules(), EventOf(joined(tail))
+	rules, e := t.Rules(), EventOf(tail)
 	return (rules.Terminal != nil && rules.Terminal(e)) ||
 		(rules.MayEnd != nil && rules.MayEnd(e) && confirmsEnd(rules)) ||
 		(endsByConvention(rules) && !tail.Multiline && t.saysDone(tail))
@@ -144,4 +146,37 @@ func (t *Tracker) EndsIn(tail *sse.Block, shape sse.Shape) bool {
 	d := Disconnect{Err: io.EOF, Tail: *tail, Shape: shape}
 	e := t.End(&d)
 	return e.Acceptable && (e.Verdict != Whole || d.BetweenEvents())
+}
+
+// Some servers of a known API put no blank line between their chunks, which clients that
+// read by line do not miss. To SSE, their whole answer is one unfinished event.
+
+// longestFirstChunk bounds the search for its line end, which is made after every read.
+const longestFirstChunk = 16 << 10
+
+// isLinewise reports whether unit opens such an answer: a data line that is a whole JSON
+// object, and then another. An API that can resume must not be judged by half an event.
+func (t *Tracker) isLinewise(unit []byte) bool {
+	if rules := t.expected(); rules == nil || resumesLines(rules) {
+		return false
+	}
+	line, rest, _ := bytes.Cut(unit[:min(len(unit), longestFirstChunk)], []byte("\n"))
+	chunk, isData := bytes.CutPrefix(line, []byte("data:"))
+	chunk = bytes.TrimSpace(chunk)
+	return isData && bytes.HasPrefix(rest, []byte("data:")) && bytes.HasPrefix(chunk, []byte("{")) && json.Valid(chunk)
+}
+
+// seeLines takes each line of such an answer for an event, but the last, which it returns as the tail.
+func (t *Tracker) seeLines(d *Disconnect) *Disconnect {
+	data := d.Tail.Data
+	last := bytes.LastIndexByte(data, '\n') + 1
+	for line := range bytes.Lines(data[:last]) {
+		_ = t.See(&sse.Block{Data: bytes.TrimSpace(line)}) // a refused line ends nothing
+	}
+	rest := *d
+	rest.Tail.Data, rest.Tail.Multiline = data[last:], false
+	if string(rest.Tail.Data) == sse.Done || json.Valid(rest.Tail.Data) {
+		rest.Shape = sse.WholeTail
+	}
+	return &rest
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stitch/stitch/internal/apierror"
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
 )
@@ -27,27 +28,20 @@ var (
 var noRules = protocol.Rules{Close: protocol.CloseEnd}
 
 // A Tracker applies an API's rules to the blocks of one stream: whose stream it is, and
-// what it has said about its end. A line or a frame is shown to it as a block with Data.
+// what it has said about its end. It is shown them as package frame describes them.
 type Tracker struct {
 	rules      *protocol.Rules   // in force
 	candidates []*protocol.Rules // waiting for evidence
 	call       *http.Request     // the POST, until its first event has been shown to atOwnPath
-	records    records
+	limit      int               // on a line or a frame
 
+	format   frame.Format
 	end      endState
 	endTypes uint8 // the bits of likelyEndType, for the types that have come
 	json     jsonBody
 	sawEvent bool
 	sawOther bool   // something has come that no candidate knew
 	failure  string // the name of the API's error, while that is the stream's last word
-}
-
-// records is what a Tracker knows of an answer that is no event stream.
-type records struct {
-	present   bool
-	frames    bool
-	resumable bool // or else only the first record can show the API
-	limit     int
 }
 
 // An endState is the strongest thing that a stream's events have said about its end.
@@ -82,13 +76,17 @@ func (t *Tracker) expected() *protocol.Rules {
 func (t *Tracker) undecided() bool { return len(t.candidates) > 0 || t.call != nil }
 
 // Unclaimed reports whether these are lines or frames that no API has recognised so far.
-func (t *Tracker) Unclaimed() bool { return t.rules == &noRules && !t.records.resumable }
+func (t *Tracker) Unclaimed() bool { return t.rules == &noRules && t.OnlyWatches() }
 
 // Foreign reports whether these are lines or frames of another service's, to be left alone.
 func (t *Tracker) Foreign() bool { return t.Unclaimed() && len(t.candidates) == 0 }
 
-// ResumesLines reports whether these are lines whose rules can ask for the rest.
-func (t *Tracker) ResumesLines() bool { return t.records.resumable }
+// Format says what the stream's units are.
+func (t *Tracker) Format() frame.Format { return t.format }
+
+// OnlyWatches reports whether these are lines or frames whose rules cannot ask for the rest.
+// Only the first of those can show the API.
+func (t *Tracker) OnlyWatches() bool { return t.format == frame.Objects || t.format == frame.Frames }
 
 // Terminated reports whether the terminal event has come. Nothing can spoil the stream after that.
 func (t *Tracker) Terminated() bool { return t.end == terminated }
@@ -121,17 +119,12 @@ func (t *Tracker) needsLastEvent() bool { return t.awaitsLastEvent() && t.json !
 // in it would be noticed. Until lines are claimed, that is so only for the start of an object.
 func (t *Tracker) Holds(unit []byte) bool {
 	switch {
-	case !t.records.present:
+	case t.format == frame.Events:
 		return (t.awaitsLastEvent() || t.rules.MayEnd != nil) && !t.isLinewise(unit)
 	case t.Unclaimed():
-		return !t.Foreign() && len(unit) <= t.records.limit && !t.isTextLine(unit)
+		return !t.Foreign() && len(unit) <= t.limit && (t.format == frame.Frames || len(unit) == 0 || unit[0] == '{')
 	}
 	return true
-}
-
-// isTextLine reports whether the start of a line is anything but the start of an object.
-func (t *Tracker) isTextLine(start []byte) bool {
-	return t.records.present && !t.records.frames && len(start) > 0 && start[0] != '{'
 }
 
 // MaySkip reports whether an event that has no type, and is not the latest, need not be shown.
@@ -148,7 +141,6 @@ func (t *Tracker) See(b *sse.Block) error {
 		t.json = t.json.after(b)
 		t.seeOther()
 	case sse.Fields:
-		b = joined(b)
 		if _, err := t.Identify(b); err != nil {
 			return err
 		}
@@ -158,8 +150,8 @@ func (t *Tracker) See(b *sse.Block) error {
 	return nil
 }
 
-// Identify is the half of See that a repeated block gets too. It takes a block of fields
-// whose data is joined, and reports whether that has put other rules in force.
+// Identify is the half of See that a repeated block gets too. It takes a block
+// of fields, and reports whether that has put other rules in force.
 func (t *Tracker) Identify(b *sse.Block) (changed bool, err error) {
 	t.json = notJSON
 	if !b.IsEvent() {
@@ -299,35 +291,26 @@ func (t *Tracker) seeOther() {
 		return
 	}
 	t.sawOther, t.call = true, nil
-	onlyFirst := t.records.present && !t.records.resumable
-	t.candidates = slices.DeleteFunc(t.candidates, func(c *protocol.Rules) bool { return onlyFirst || c.AnyPath || c.Recognize == nil })
+	t.candidates = slices.DeleteFunc(t.candidates, func(c *protocol.Rules) bool { return t.OnlyWatches() || c.AnyPath || c.Recognize == nil })
 }
 
-// Inherit takes over what another transport's tracker knows of the same unread stream.
+// Inherit takes over what another transport's tracker knows of the same unread event stream.
 func (t *Tracker) Inherit(other *Tracker) {
-	if NeedsEvidence(other.rules) {
+	switch {
+	case t.format != frame.Events || other.format != frame.Events:
+	case NeedsEvidence(other.rules):
 		t.adopt(other.rules)
-		return
+	default:
+		t.candidates, t.call = append(t.candidates, other.candidates...), cmp.Or(t.call, other.call)
 	}
-	t.candidates, t.call = append(t.candidates, other.candidates...), cmp.Or(t.call, other.call)
 }
 
 // HasFields is false for a block that holds only a retry, which rules are not shown.
 func HasFields(b *sse.Block) bool { return b.Data != nil || b.ID != nil || b.Type != nil }
 
-// EventOf returns a block whose data is joined as rules see it.
+// EventOf returns a block as rules see it.
 func EventOf(b *sse.Block) protocol.Event {
 	return protocol.Event{ID: b.ID, Type: b.Type, Data: b.Data}
-}
-
-// joined returns b with all of its data lines in Data.
-func joined(b *sse.Block) *sse.Block {
-	if !b.Multiline {
-		return b
-	}
-	whole := *b
-	whole.Data, whole.Multiline = b.JoinedData(), false
-	return &whole
 }
 
 // A jsonBody says whether a body so far is one JSON object and no SSE at all. Some

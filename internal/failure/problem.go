@@ -1,3 +1,6 @@
+// Package failure says why a stream ended partial, in two parts: what happened,
+// and what would help. The library words the second in its options, and the
+// command in its flags.
 package failure
 
 import (
@@ -52,6 +55,12 @@ func (p *Problem) Error() string { return withSentinel(p.Sentinel, p.Cause).Erro
 // Unwrap returns the sentinel and the cause.
 func (p *Problem) Unwrap() []error { return []error{p.Sentinel, p.Cause} }
 
+// AsProblem returns err if that is one, or else nil.
+func AsProblem(err error) *Problem {
+	p, _ := err.(*Problem) //nolint:errorlint // one inside another layer's error is another stream's
+	return p
+}
+
 // NotResumable is the problem of a stream whose rest cannot be asked for.
 func NotResumable(why string, remedy Remedy) *Problem {
 	return &Problem{ErrNotResumable, fmt.Errorf("it %w, as %s", ErrNotResumable, why), remedy}
@@ -66,7 +75,7 @@ func TooLarge(limit int) *Problem {
 }
 
 // FromUser is the problem that one of the user's functions has reported.
-func FromUser(err, fallback error) *Problem { return &Problem{SentinelOf(err, fallback), err, None} }
+func FromUser(err, fallback error) *Problem { return &Problem{SentinelOf(err, fallback), err, ""} }
 
 // SentinelOf returns the sentinel that err wraps, or else fallback.
 func SentinelOf(err, fallback error) error {
@@ -90,6 +99,23 @@ func (p *Problem) After(cause error) *Problem {
 	return &Problem{p.Sentinel, fmt.Errorf("%w; %w", cause, why), p.Remedy}
 }
 
+// An Error is the Err of every transport.Error.
+type Error struct {
+	// What wraps a sentinel and the cause. Its text names no option, and is safe to log.
+	What   error
+	Remedy Remedy
+}
+
+func (e *Error) Error() string {
+	if e.Remedy == "" {
+		return e.What.Error()
+	}
+	return fmt.Sprintf("%v (%v)", e.What, e.Remedy)
+}
+
+// Unwrap returns e.What.
+func (e *Error) Unwrap() error { return e.What }
+
 // Explain puts p into words that are safe to log. header is the request's.
 func (p *Problem) Explain(header http.Header) *Error {
 	return &Error{What: withSentinel(p.Sentinel, Redact(p.Cause, header)), Remedy: p.Remedy}
@@ -112,3 +138,24 @@ func (s Status) Error() string {
 	}
 	return fmt.Sprintf("the server answered %d %s", int(s), http.StatusText(int(s)))
 }
+
+// A Remedy is what would have changed the result, in the words for a user of the library. It may be empty.
+type Remedy string
+
+// The remedies. Most are named after the option that they point to.
+const (
+	MaxAttempts    Remedy = "see Policy.MaxAttempts"
+	MaxEventSize   Remedy = "see Policy.MaxEventSize"
+	Limiter        Remedy = "see Policy.Limiter"
+	NoContent      Remedy = "see Policy.NoContent"
+	CheckRetry     Remedy = "see Policy.CheckRetry"
+	CheckRedirect  Remedy = "see Policy.CheckRedirect"
+	RenewToken     Remedy = "Policy.Prepare can renew a token"
+	CloseEnd       Remedy = "Policy.Prepare can renew a token; for a URL that works only once, set Rules.Close to CloseEnd"
+	AllowGaps      Remedy = "Rules.AllowGaps accepts that"
+	Cursor         Remedy = "Policy.Protocols or Rules.Cursor can supply one; Rules.AllowGaps does without"
+	Resume         Remedy = "see Rules.Resume"
+	Resend         Remedy = "a relay in front of the server can resume it; if the server itself can, see Rules.Resume and Rules.Resend"
+	IdempotencyKey Remedy = "an Idempotency-Key header allows it"
+	Relay          Remedy = "a relay in front of the server can resume it"
+)

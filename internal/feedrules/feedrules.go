@@ -5,7 +5,7 @@ package feedrules
 import (
 	"net/http"
 
-	"github.com/stitch/stitch/internal/record"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
@@ -36,7 +36,7 @@ func ForLines(req *http.Request, hinted *protocol.Rules, own protocol.Rules) []p
 }
 
 func asLines(rules protocol.Rules) protocol.Rules {
-	rules.MediaType = record.LinesTypes
+	rules.MediaType = frame.LinesTypes
 	if rules.Cursor != nil {
 		// Many feeds have this label, but so has any document: it takes a cursor to say which is meant.
 		rules.MediaType += ", application/json"

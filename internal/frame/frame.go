@@ -4,7 +4,6 @@
 package frame
 
 import (
-	"bytes"
 	"io"
 	"math"
 	"sync"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/stitch/stitch/internal/buffer"
 	"github.com/stitch/stitch/internal/failure"
-	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/sse"
 )
 
@@ -43,30 +41,34 @@ const (
 type Inspector interface {
 	// Take is given a unit with its data lines joined, which is valid during the call only.
 	Take(*sse.Block) (Verdict, error)
-	// TakeBurst is a faster way through the simple events that s finds at the start of buf.
-	// It keeps all that it takes, and returns their size, which may be zero.
-	TakeBurst(s *sse.Scanner, buf []byte) (int, error)
 	// SeeStart is given the start of a unit, and reports whether the caller must wait
 	// until that is whole. Only such a unit is bound by the limit.
 	SeeStart([]byte) (hold bool)
 }
 
-// A RecordInspector has a faster way through lines or frames too.
-type RecordInspector interface {
-	// TakeRecords is TakeBurst for the records that s finds. It may describe each in r.
-	TakeRecords(s record.Splitter, buf []byte, r *record.Record) (int, error)
+// A Skipper is an Inspector with a faster way through many events.
+type Skipper interface {
+	// Skip keeps all of these events of buf, in place of a Take for each, or else reports false.
+	Skip(buf []byte, events []sse.SimpleEvent) bool
 }
+
+// Each is an Inspector that is given every unit, and keeps it.
+type Each func(*sse.Block) error
+
+// Take implements Inspector.
+func (e Each) Take(b *sse.Block) (Verdict, error) { return Keep, e(b) }
+
+// SeeStart implements Inspector.
+func (Each) SeeStart([]byte) (hold bool) { return true }
 
 // largestShown bounds the copy that is kept of a unit whose bytes have been handed over.
 const largestShown = 4 << 20
 
 // A Framer follows one stream, through any number of connections.
 type Framer struct {
-	limit    int
-	scanner  sse.Scanner
-	splitter record.Splitter
-	searched int   // bytes of an unfinished line that are known to hold no LF
-	unit     *unit // only while one is being judged
+	limit   int
+	scanner sse.Scanner
+	lines   lineScanner
 
 	// held has the ready bytes, and then those that are yet to be judged. Of the
 	// latter, the first may be deferred units, and the caller may have had the first.
@@ -80,27 +82,20 @@ type Framer struct {
 	format      Format
 }
 
-// A unit is the description of one. Streams share them, so that an idle one holds none.
-type unit struct {
-	block  sse.Block
-	record record.Record
+// A desk is where units are described. Streams share them, so that an idle one holds none.
+type desk struct {
+	unit  sse.Block
+	burst [sse.BurstEvents]sse.SimpleEvent
 }
 
-var units = sync.Pool{New: func() any { return new(unit) }}
+var desks = sync.Pool{New: func() any { return new(desk) }}
 
-// New returns a Framer that holds at most limit bytes of a unit.
+// New returns a Framer that holds at most limit bytes of a unit. Zero means no limit.
 func New(format Format, limit int) Framer {
-	f := Framer{format: format, limit: limit}
-	switch format {
-	case Objects:
-		f.splitter = record.NewSplitter("")
-	case Frames:
-		f.splitter = record.NewSplitter(record.FramesType)
-	case Bytes:
-		f.limit = math.MaxInt
-	default:
+	if limit == 0 || format == Bytes {
+		limit = math.MaxInt
 	}
-	return f
+	return Framer{format: format, limit: limit}
 }
 
 // Format returns what New was given.
@@ -112,6 +107,33 @@ func (f *Framer) Pending() bool { return f.held.HasReady() || f.unscanned }
 // MidUnit reports whether the caller has had only a part of a unit that was kept.
 func (f *Framer) MidUnit() bool { return f.held.HasReady() }
 
+// Held returns the unfinished unit, when nothing is Pending.
+func (f *Framer) Held() []byte { return f.held.Bytes() }
+
+// Scan takes the place of Read for a caller that only looks at a stream, in a buffer of its own.
+// It shows in the whole units of buf, all of which that must keep, and returns their size. The next
+// buf must start with the rest. After an error the Framer is spent.
+func (f *Framer) Scan(buf []byte, in Inspector) (int, error) {
+	used, _, err := f.filter(buf, buf, in)
+	if err == nil && len(buf)-used > f.limit {
+		err = failure.TooLarge(f.limit)
+	}
+	return used, err
+}
+
+// Feed is Scan for a caller that is handed a stream piece by piece: the Framer holds the rest.
+func (f *Framer) Feed(p []byte, each Each) error {
+	if len(f.Held()) == 0 {
+		used, err := f.Scan(p, each)
+		f.held.Add(p[used:])
+		return err
+	}
+	f.held.Add(p)
+	used, err := f.Scan(f.Held(), each)
+	f.held.Skip(used)
+	return err
+}
+
 // Read puts units in p, which is not empty, and returns their size. That may be zero.
 // Its error is src's, the Inspector's or a *failure.Problem, and ends the connection:
 // from then on, call Read only while Pending.
@@ -121,7 +143,7 @@ func (f *Framer) Read(p []byte, src io.Reader, in Inspector) (int, error) {
 		return f.held.HandOver(p), nil
 	case f.unscanned:
 		return f.readHeld(p, in)
-	case len(f.held.Bytes()) > len(p)/2:
+	case len(f.Held()) > len(p)/2:
 		// The unfinished unit is too large to be put together in p.
 		n, err := src.Read(f.held.Reserve(f.limit))
 		f.held.Commit(n)
@@ -132,7 +154,7 @@ func (f *Framer) Read(p []byte, src io.Reader, in Inspector) (int, error) {
 }
 
 func (f *Framer) readInPlace(p []byte, src io.Reader, in Inspector) (int, error) {
-	have := copy(p, f.held.Bytes())
+	have := copy(p, f.Held())
 	f.held.Clear()
 	for {
 		n, readErr := src.Read(p[have:])
@@ -159,9 +181,9 @@ func (f *Framer) readInPlace(p []byte, src io.Reader, in Inspector) (int, error)
 
 func (f *Framer) readHeld(p []byte, in Inspector) (int, error) {
 	f.unscanned = false
-	used, out, err := f.filter(p, f.held.Bytes(), in)
+	used, out, err := f.filter(p, f.Held(), in)
 	f.held.Skip(used)
-	switch rest := f.held.Bytes(); {
+	switch rest := f.Held(); {
 	case err != nil || f.unscanned || len(rest) == 0:
 	case f.keepsTail:
 		err = f.takeTail(in)
@@ -187,25 +209,37 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 		out += used - from
 		f.shown = 0
 	}
-	var before sse.Scanner
-	defer f.forget()
+	d := desks.Get().(*desk)
+	defer func() {
+		d.unit = sse.Block{} // it points into src
+		desks.Put(d)
+	}()
+	var (
+		before  sse.Scanner
+		burst   []sse.SimpleEvent // found, and yet to be shown
+		burstAt int               // where in src their offsets count from
+	)
 	for used < len(src) {
-		// A burst is given only what is sure to fit, and to be within the limit.
-		size, err := f.burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], in, used > 0)
-		if size > 0 {
-			keep(size)
-			f.begun, f.droppedLast = true, false
+		if len(burst) == 0 && f.format == Events && f.deferred+f.shown == 0 {
+			// A burst is given only what is sure to fit, and to be within the limit.
+			burst, burstAt = f.scanner.Burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], d.burst[:]), used
+			if skipper, ok := in.(Skipper); ok && len(burst) > 1 && skipper.Skip(src[used:], burst[:len(burst)-1]) {
+				keep(burst[len(burst)-2].End)
+				burst = burst[len(burst)-1:]
+			}
 		}
-		if err != nil || used == len(src) {
-			return used, out, err
+		if len(burst) > 0 {
+			burst[0].Describe(src[burstAt:], used+f.deferred-burstAt, &d.unit)
+			burst = burst[1:]
+		} else {
+			if !inPlace {
+				before = f.scanner
+			}
+			if found, err := f.next(src[used+f.deferred:], &d.unit); !found {
+				return used, out, err
+			}
 		}
-		if !inPlace {
-			before = f.scanner
-		}
-		if found, err := f.next(src[used+f.deferred:]); !found {
-			return used, out, err
-		}
-		size = f.deferred + len(f.unit.block.Raw)
+		size := f.deferred + len(d.unit.Raw)
 		f.shown = min(f.shown, size)
 		fits := size-f.shown <= len(dst)-out
 		if size > f.limit && in.SeeStart(src[used:used+size]) {
@@ -216,7 +250,7 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 			f.scanner, f.unscanned = before, true
 			return used, out, nil
 		}
-		verdict, err := f.offer(in)
+		verdict, err := f.offer(&d.unit, in)
 		f.deferred = 0
 		switch {
 		case err != nil:
@@ -236,78 +270,35 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 	return used, out, nil
 }
 
-// burst starts only where a unit does. A splitter does not say whether it is there, but it is after one.
-func (f *Framer) burst(buf []byte, in Inspector, afterUnit bool) (int, error) {
-	switch {
-	case f.deferred > 0 || f.shown > 0:
-	case f.format == Events && f.scanner.CanBurst():
-		return in.TakeBurst(&f.scanner, buf)
-	case f.splitter != nil && afterUnit:
-		if records, ok := in.(RecordInspector); ok {
-			return records.TakeRecords(f.splitter, buf, &f.borrow().record)
-		}
-	}
-	return 0, nil
-}
-
-// next describes the unit at the start of buf in f.unit, if it is whole.
-func (f *Framer) next(buf []byte) (found bool, err error) {
-	size, u := len(buf), f.borrow()
+// next describes the unit at the start of buf in b, if it is whole.
+func (f *Framer) next(buf []byte, b *sse.Block) (found bool, err error) {
 	switch f.format {
 	case Events:
-		return f.scanner.Next(buf, &u.block), nil
+		return f.scanner.Next(buf, b), nil
+	case Frames:
+		return nextFrame(buf, b)
 	case Bytes:
-	case Lines:
-		if size = bytes.IndexByte(buf[f.searched:], '\n') + 1; size == 0 {
-			f.searched = len(buf)
-			return false, nil
-		}
-		size, f.searched = size+f.searched, 0
-		u.record.Data = bytes.TrimSpace(buf[:size])
+		b.Raw, b.Kind = buf, sse.Comment
 	default:
-		if size, err = f.splitter.Next(buf, &u.record); err != nil {
-			return false, &failure.Problem{Sentinel: failure.ErrNotResumable, Cause: err}
-		}
+		describeLine(buf[:f.lines.next(buf, f.format == Objects)], b)
 	}
-	b := &u.block
-	b.Raw, b.Type, b.Data, b.Kind = buf[:size], u.record.Type, u.record.Data, sse.Fields
-	if b.Data == nil {
-		b.Kind = sse.Comment
-	}
-	return size > 0, nil
+	return len(b.Raw) > 0, nil
 }
 
-func (f *Framer) borrow() *unit {
-	if f.unit == nil {
-		f.unit = units.Get().(*unit)
-	}
-	return f.unit
-}
-
-// forget lets go of the latest unit, which points into a buffer that is not the Framer's to keep.
-func (f *Framer) forget() {
-	if f.unit != nil {
-		*f.unit = unit{}
-		units.Put(f.unit)
-		f.unit = nil
-	}
-}
-
-// offer gets the verdict on f.unit.
-func (f *Framer) offer(in Inspector) (verdict Verdict, err error) {
-	switch b := &f.unit.block; {
+// offer gets the verdict on b.
+func (f *Framer) offer(b *sse.Block, in Inspector) (verdict Verdict, err error) {
+	switch {
+	case b.Multiline:
+		joined := buffer.Get(len(b.Raw))
+		b.Data = b.AppendData(*joined)
+		verdict, err = in.Take(b)
+		buffer.Put(joined)
+	case b.Kind != sse.BOM && b.Kind != sse.LineFeed:
+		verdict, err = in.Take(b)
 	case b.Kind == sse.BOM && f.begun, b.Kind == sse.LineFeed && f.droppedLast:
 		verdict = Drop
 	case b.Kind == sse.LineFeed && f.deferred > 0:
 		verdict = Defer
-	case b.Kind == sse.BOM, b.Kind == sse.LineFeed:
-	case b.Multiline:
-		joined := buffer.Get(len(b.Raw))
-		b.Data, b.Multiline = b.AppendData(*joined), false
-		verdict, err = in.Take(b)
-		buffer.Put(joined)
-	default:
-		verdict, err = in.Take(b)
 	}
 	f.droppedLast = verdict == Drop
 	f.begun = f.begun || verdict == Keep
@@ -316,9 +307,9 @@ func (f *Framer) offer(in Inspector) (verdict Verdict, err error) {
 
 // show hands over what the caller lacks of the unfinished unit, as far as p has room.
 func (f *Framer) show(p []byte, in Inspector) int {
-	n := copy(p, f.held.Bytes()[f.shown:])
+	n := copy(p, f.Held()[f.shown:])
 	f.shown += n
-	f.unscanned = f.shown < len(f.held.Bytes())
+	f.unscanned = f.shown < len(f.Held())
 	if !f.unscanned && f.shown > largestShown {
 		_ = f.takeTail(in) // it is counted by its start, and its rest will pass for text
 		f.Restart()
@@ -327,12 +318,19 @@ func (f *Framer) show(p []byte, in Inspector) int {
 }
 
 // Tail describes the unfinished unit, until the Framer next changes. See [sse.Delimited].
-func (f *Framer) Tail(delimited bool) (sse.Block, sse.Shape) {
-	raw := f.held.Bytes()[f.deferred:]
-	if f.format != Events {
-		return record.Tail(raw, f.format == Frames, delimited || f.format == Objects)
+func (f *Framer) Tail(delimited bool) (tail sse.Block, _ sse.Shape) {
+	switch raw := f.Held()[f.deferred:]; {
+	case f.format == Events:
+		if tail = f.scanner.Rest(raw); tail.Multiline {
+			tail.Data = tail.AppendData(nil)
+		}
+	case f.format == Frames && len(raw) > 0:
+		return sse.Block{Raw: raw}, sse.HalfTail
+	default:
+		if describeLine(raw, &tail); tail.IsEvent() {
+			return tail, sse.ShapeOf(&sse.Block{Raw: tail.Data, Data: tail.Data}, delimited || f.format == Objects)
+		}
 	}
-	tail := f.scanner.Rest(raw)
 	return tail, sse.ShapeOf(&tail, delimited)
 }
 
@@ -340,9 +338,8 @@ func (f *Framer) Tail(delimited bool) (sse.Block, sse.Shape) {
 func (f *Framer) KeepTail() { f.keepsTail, f.unscanned = true, true }
 
 func (f *Framer) takeTail(in Inspector) error {
-	defer f.forget()
-	f.borrow().block, _ = f.Tail(true)
-	verdict, err := f.offer(in)
+	tail, _ := f.Tail(true)
+	verdict, err := f.offer(&tail, in)
 	if err == nil && verdict != Drop {
 		f.Release()
 	}
@@ -350,7 +347,7 @@ func (f *Framer) takeTail(in Inspector) error {
 }
 
 // Release lets Read hand over all that is held, unjudged.
-func (f *Framer) Release() { f.release(len(f.held.Bytes())) }
+func (f *Framer) Release() { f.release(len(f.Held())) }
 
 // ReleaseDeferred is Release for the deferred units alone.
 func (f *Framer) ReleaseDeferred() { f.release(max(f.deferred, f.shown)) }
@@ -364,7 +361,7 @@ func (f *Framer) release(size int) {
 // Discard forgets the held bytes.
 func (f *Framer) Discard() {
 	f.held.Clear()
-	f.deferred, f.shown, f.searched = 0, 0, 0
+	f.deferred, f.shown, f.lines = 0, 0, lineScanner{}
 	f.unscanned, f.keepsTail = false, false
 }
 
@@ -372,9 +369,6 @@ func (f *Framer) Discard() {
 func (f *Framer) Restart() {
 	lostLF := f.scanner.Restart() && !f.droppedLast && f.deferred == 0
 	f.Discard()
-	if f.format == Objects {
-		f.splitter = record.NewSplitter("")
-	}
 	if lostLF {
 		// Without its LF, a reader that splits at LF alone would join two lines.
 		f.held.Add([]byte{'\n'})

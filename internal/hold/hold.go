@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/apierror"
+	"github.com/stitch/stitch/internal/buffer"
 	"github.com/stitch/stitch/internal/completion"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
 )
@@ -33,27 +35,21 @@ func UntilContent(resp *http.Response, tracker *completion.Tracker) (*http.Respo
 	if hinted.Content == nil {
 		return resp, nil
 	}
-	watch := watcher{tracker: tracker, hinted: hinted}
-	body := &heldBody{ReadCloser: resp.Body}
-	timer := time.NewTimer(longestWait)
-	defer timer.Stop()
-
-	for !watch.over && body.err == nil && len(body.held) < mostBytes {
-		select {
-		case r := <-body.readAhead():
-			body.keep(r)
-			watch.see(r.data)
-		case <-timer.C:
-			watch.over = true
+	watch := watcher{tracker: tracker, hinted: hinted, framer: frame.New(frame.Events, 0)}
+	body := &buffer.Lookahead{ReadCloser: resp.Body}
+	for deadline := time.Now().Add(longestWait); ; {
+		data, ok := body.Peek(mostBytes, deadline)
+		if !ok || watch.see(data) {
+			break
 		}
 	}
-	switch {
-	case watch.over || body.err == nil:
-	case body.err == io.EOF: //nolint:errorlint // only a bare EOF is a clean end
+	switch _, err := body.Peeked(); {
+	case watch.over || err == nil:
+	case err == io.EOF: //nolint:errorlint // only a bare EOF is a clean end
 		watch.seeEnd()
 	default:
 		_ = body.Close() // it has failed already
-		return nil, body.err
+		return nil, err
 	}
 	if watch.failure != nil {
 		_ = body.Close() // nothing that matters can follow
@@ -65,10 +61,10 @@ func UntilContent(resp *http.Response, tracker *completion.Tracker) (*http.Respo
 
 // A watcher looks for the event that ends the wait.
 type watcher struct {
-	tracker  *completion.Tracker
-	hinted   *protocol.Rules // those that the request points to
-	splitter sse.Splitter
-	object   []byte // the text that is no SSE, if that opens as JSON
+	tracker *completion.Tracker
+	hinted  *protocol.Rules // those that the request points to
+	framer  frame.Framer
+	object  []byte // the text that is no SSE, if that opens as JSON
 
 	over    bool
 	failure []byte // the data of the API's error event, if that ended it
@@ -76,13 +72,14 @@ type watcher struct {
 
 var errOver = errors.New("the wait is over")
 
-func (w *watcher) see(data []byte) {
-	w.over = w.splitter.Feed(data, func(b *sse.Block) error {
+func (w *watcher) see(data []byte) (over bool) {
+	w.over = w.framer.Feed(data, func(b *sse.Block) error {
 		if w.endsWait(b) {
 			return errOver
 		}
 		return nil
 	}) != nil
+	return w.over
 }
 
 func (w *watcher) endsWait(b *sse.Block) bool {
@@ -99,7 +96,7 @@ func (w *watcher) endsWait(b *sse.Block) bool {
 	if w.tracker.See(b) != nil {
 		return false // the body refuses this event too, and says why
 	}
-	e := protocol.Event{ID: b.ID, Type: b.Type, Data: b.JoinedData()}
+	e := completion.EventOf(b)
 	switch rules := w.tracker.InForce(); {
 	case w.tracker.Failure() != "":
 		w.failure = bytes.Clone(e.Data)
@@ -113,7 +110,7 @@ func (w *watcher) endsWait(b *sse.Block) bool {
 
 // seeEnd finds an error that lacks its blank line, or is bare JSON and no event at all.
 func (w *watcher) seeEnd() {
-	tail := w.splitter.Rest()
+	tail, _ := w.framer.Tail(true)
 	w.endsWait(&tail)
 	if w.object != nil {
 		w.endsWait(&sse.Block{Data: bytes.TrimSpace(w.object)})
@@ -132,50 +129,4 @@ func errorResponse(stream *http.Response, e apierror.Error) *http.Response {
 	resp.ContentLength, resp.TransferEncoding, resp.Trailer = int64(len(body)), nil, nil
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return &resp
-}
-
-// A heldBody gives what has been read ahead, and then the rest.
-type heldBody struct {
-	io.ReadCloser
-	held    []byte
-	err     error           // what follows held, if the body has ended
-	reading chan readResult // set while a read is under way
-}
-
-type readResult struct {
-	data []byte
-	err  error
-}
-
-// readAhead starts a read. It runs by itself, since it cannot be called off when the time is up.
-func (b *heldBody) readAhead() <-chan readResult {
-	const piece = 4 << 10
-	result, room := make(chan readResult, 1), make([]byte, min(piece, mostBytes-len(b.held)))
-	go func() {
-		n, err := b.ReadCloser.Read(room)
-		result <- readResult{room[:n], err}
-	}()
-	b.reading = result
-	return result
-}
-
-func (b *heldBody) keep(r readResult) {
-	b.held, b.err, b.reading = append(b.held, r.data...), r.err, nil
-}
-
-func (b *heldBody) Read(p []byte) (int, error) {
-	if len(b.held) == 0 && b.reading != nil {
-		b.keep(<-b.reading)
-	}
-	switch {
-	case len(b.held) > 0:
-		n := copy(p, b.held)
-		if b.held = b.held[n:]; len(b.held) == 0 {
-			b.held = nil
-		}
-		return n, nil
-	case b.err != nil:
-		return 0, b.err
-	}
-	return b.ReadCloser.Read(p)
 }

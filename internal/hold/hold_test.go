@@ -80,7 +80,7 @@ func call(path, text string, end error) (*http.Response, server, time.Duration, 
 	}()
 	synctest.Wait() // so that nothing overtakes text
 	resp := &http.Response{StatusCode: 200, Header: http.Header{"Content-Type": {"text/event-stream"}, "Request-Id": {"r"}}, Body: r}
-	tracker := completion.NewCatalog(completion.Config{}).ForEvents(httptest.NewRequest(http.MethodPost, path, nil), resp.Header)
+	tracker := completion.NewCatalog(completion.Config{}).Offer(httptest.NewRequest(http.MethodPost, path, nil)).ForEvents(resp.Header)
 	start := time.Now()
 	resp, err := hold.UntilContent(resp, tracker)
 	return resp, server{w}, time.Since(start), err

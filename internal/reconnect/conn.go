@@ -2,8 +2,6 @@ package reconnect
 
 import (
 	"bytes"
-	"context"
-	"io"
 	"math"
 	"net/http"
 	"slices"
@@ -11,14 +9,15 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/stitch/stitch/internal/buffer"
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/sse"
 )
 
 const (
 	// drainTime is how long a response that has said all is given to end.
-	drainTime = 100 * time.Millisecond
-	peekSize  = 4 << 10
+	drainTime      = 100 * time.Millisecond
+	longestOpening = 4 << 10
 )
 
 // A Conn is one response that feeds a stream. Only Close may run beside Read.
@@ -27,16 +26,11 @@ type Conn struct {
 	// Delimited is sse.Delimited, noted before wrapping the response changes its length.
 	Delimited bool
 
-	body     io.ReadCloser      // Response.Body as it came
-	cancel   context.CancelFunc // ends a reconnect's request; nil for the first
 	closing  sync.Once
+	body     buffer.Lookahead // of Response.Body as it came
 	opened   instant
 	received int64
 	most     int64 // bytes that Read may give in all
-	err      error // how the body ended
-
-	ahead   []byte     // peeked at, and yet to be read
-	pending chan chunk // has the result of a read that Peek has left under way
 
 	silence *Silence // nil once the timeouts are off
 	// mu keeps the watchdog, which asks silence, apart from all but the blocked read.
@@ -46,16 +40,11 @@ type Conn struct {
 	timedOut     error
 }
 
-type chunk struct {
-	data []byte
-	err  error
-}
-
-func newConn(resp *http.Response, cancel context.CancelFunc, silence *Silence) *Conn {
+func newConn(resp *http.Response, silence *Silence) *Conn {
 	silence.restart()
 	return &Conn{
 		Response: resp, Delimited: sse.Delimited(resp),
-		body: resp.Body, cancel: cancel, opened: now(), most: math.MaxInt64, silence: silence,
+		body: buffer.Lookahead{ReadCloser: resp.Body}, opened: now(), most: math.MaxInt64, silence: silence,
 	}
 }
 
@@ -74,38 +63,22 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 	if room := c.most - c.received; room > 0 && room < int64(len(p)) {
 		p = p[:room]
 	}
-	if len(c.ahead) == 0 && c.err == nil {
-		n = c.fill(p)
-	} else {
-		n = c.takeAhead(p)
-	}
+	n, err = c.readInTime(p)
 	c.received += int64(n)
-	if len(c.ahead) > 0 {
-		return n, nil
-	}
-	return n, c.err
+	return n, err
 }
 
-func (c *Conn) takeAhead(p []byte) int {
-	n := copy(p, c.ahead)
-	if c.ahead = c.ahead[n:]; len(c.ahead) == 0 {
-		c.ahead = nil // lets go of the buffer
-	}
-	return n
-}
-
-// fill reads from the body, and leaves its error in c.err.
-func (c *Conn) fill(p []byte) (n int) {
+func (c *Conn) readInTime(p []byte) (int, error) {
 	left, timeout := c.silence.left(0)
-	switch {
-	case timeout == nil:
+	switch ahead, ended := c.body.Peeked(); {
+	case timeout == nil, len(ahead) > 0, ended != nil:
 		if c.silence.measuresWaits() {
 			defer c.silence.noteWait(now())
 		}
-		return c.readBody(p)
+		return c.body.Read(p)
 	case left <= 0:
-		c.err = timeout
-		return 0
+		c.body.Fail(timeout)
+		return 0, timeout
 	}
 	c.mu.Lock()
 	c.blockedSince = now()
@@ -116,7 +89,7 @@ func (c *Conn) fill(p []byte) (n int) {
 	}
 	c.mu.Unlock()
 
-	n = c.readBody(p)
+	n, err := c.body.Read(p)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -124,19 +97,10 @@ func (c *Conn) fill(p []byte) (n int) {
 	c.silence.noteWait(c.blockedSince)
 	c.blockedSince = 0
 	if c.timedOut != nil {
-		c.err = c.timedOut
+		err = c.timedOut
+		c.body.Fail(err)
 	}
-	return n
-}
-
-func (c *Conn) readBody(p []byte) (n int) {
-	if c.pending == nil {
-		n, c.err = c.body.Read(p)
-		return n
-	}
-	next := <-c.pending
-	c.ahead, c.err, c.pending = next.data, next.err, nil
-	return c.takeAhead(p)
+	return n, err
 }
 
 // expire ends a read that has waited for too long. Its timer may have been an earlier read's.
@@ -156,56 +120,41 @@ func (c *Conn) expire() {
 	}
 }
 
-// Peek reads on, and returns the new bytes, which Read will give too, and how the body has
-// ended, if it has. If nothing comes within wait it returns nothing, and must not be called
-// again. With IdleTimeout it waits for that instead, since the server's next heartbeat shows
-// whether the silence was a drop.
-func (c *Conn) Peek(wait time.Duration) ([]byte, error) {
-	idle := c.silence.timeouts.Idle
-	if idle > 0 {
-		wait = idle
+// Peek is that of a buffer.Lookahead. With IdleTimeout it waits for that, past the deadline,
+// since the server's next heartbeat shows whether the silence was a drop.
+func (c *Conn) Peek(most int, deadline time.Time) ([]byte, bool) {
+	idle := c.silence.settings.IdleTimeout
+	if ahead, ended := c.Peeked(); idle <= 0 || ended != nil || len(ahead) >= most || !time.Now().Before(deadline) {
+		return c.body.Peek(most, deadline)
 	}
-	pending := make(chan chunk, 1)
-	go func() {
-		buf := make([]byte, peekSize)
-		n, err := c.body.Read(buf)
-		pending <- chunk{buf[:n], err}
-	}()
-	select {
-	case next := <-pending:
-		c.ahead, c.err = append(c.ahead, next.data...), next.err
-		return next.data, c.err
-	case <-time.After(wait):
+	data, ok := c.body.Peek(most, time.Now().Add(idle))
+	if !ok {
+		c.body.Fail(failure.ErrIdle)
 	}
-	if idle > 0 {
-		c.err = failure.ErrIdle
-	} else {
-		c.pending = pending
-	}
-	return nil, c.err
+	return data, ok
 }
 
-// Peeked returns all that has been read ahead, and how the body has ended, if it has.
-func (c *Conn) Peeked() ([]byte, error) { return c.ahead, c.err }
+// Peeked is that of a buffer.Lookahead.
+func (c *Conn) Peeked() ([]byte, error) { return c.body.Peeked() }
 
 // Opening reads just far enough to tell whether the body is an event stream. It must come
 // before any other read. It is Undecided if the body ends first. The timeouts run only if
 // timed, since a first response may be an ordinary answer that takes its time.
 //
 // It reads into room as far as that goes, which may be nil, or the buffer of the next Read.
-func (c *Conn) Opening(room []byte, timed bool) sse.Opening {
-	read := c.readBody
+func (c *Conn) Opening(room []byte, timed bool) (opening sse.Opening) {
+	read := c.body.Read
 	if timed {
-		read = c.fill
+		read = c.readInTime
 	}
-	start := room[:0:len(room)]
-	opening, isJSON := sse.Undecided, sse.MediaTypeOf(c.Response.Header) == "application/json"
-	for opening == sse.Undecided && c.err == nil && len(start) < peekSize {
+	start, isJSON := room[:0:len(room)], sse.MediaTypeOf(c.Response.Header) == "application/json"
+	for err := error(nil); opening == sse.Undecided && err == nil && len(start) < longestOpening; {
 		if len(start) == cap(start) {
-			start = slices.Grow(start, peekSize)
+			start = slices.Grow(start, longestOpening)
 		}
-		start = start[:len(start)+read(start[len(start):cap(start)])]
-		switch {
+		var n int
+		n, err = read(start[len(start):cap(start)])
+		switch start = start[:len(start)+n]; {
 		case len(start) == 0:
 		case isJSON && start[0] <= ' ': // which keeps a slow answer alive, and must not be held up
 			opening = sse.AsText
@@ -215,7 +164,7 @@ func (c *Conn) Opening(room []byte, timed bool) sse.Opening {
 			opening = sse.OpeningOf(start)
 		}
 	}
-	c.ahead = start
+	c.body.Unread(start)
 	return opening
 }
 
@@ -234,26 +183,10 @@ func openingComment(text []byte) sse.Opening {
 
 // Drain waits briefly for the end of a response that has said all. net/http then has its
 // trailers, and can use the connection again.
-func (c *Conn) Drain() {
-	if c.err == nil {
-		defer time.AfterFunc(drainTime, func() { _ = c.Close() }).Stop()
-		c.readBody(make([]byte, 1))
-	}
-}
-
-// Detach returns the response, for a new session to start from.
-func (c *Conn) Detach() *http.Response {
-	c.Response.Body = cancelOnClose{c.body, c.cancel}
-	return c.Response
-}
+func (c *Conn) Drain() { c.body.Peek(1, time.Now().Add(drainTime)) }
 
 // Close may be called during a read, which it interrupts.
 func (c *Conn) Close() (err error) {
-	c.closing.Do(func() {
-		err = c.body.Close()
-		if c.cancel != nil {
-			c.cancel()
-		}
-	})
+	c.closing.Do(func() { err = c.body.Close() })
 	return err
 }

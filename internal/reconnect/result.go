@@ -2,6 +2,7 @@ package reconnect
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -9,11 +10,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
 
+	"github.com/stitch/stitch/internal/buffer"
 	"github.com/stitch/stitch/internal/failure"
 )
 
@@ -37,38 +38,12 @@ type Result struct {
 	Kind    Kind
 	Problem *failure.Problem // for the failures; a transient one needs only a cause
 	Refusal *Refusal         // the response, if there was one and it was no stream
-	// WasDown says that an earlier attempt of the outage found the server out of order.
+	// WasDown says that an earlier attempt of the outage found the server out of order, and not just busy.
 	WasDown bool
-
-	conn   *Conn          // for a Stream
-	unread *http.Response // in place of Refusal, for a first connection
 }
 
-func (r Result) as(verdict Result) Result {
-	r.Kind, r.Problem = verdict.Kind, verdict.Problem
-	return r
-}
-
-func (r Result) response() *http.Response {
-	if r.unread != nil {
-		return r.unread
-	}
-	return r.Refusal.Response()
-}
-
-// status returns 0 if no response came.
-func (r Result) status() int {
-	if resp := r.response(); resp != nil {
-		return resp.StatusCode
-	}
-	return 0
-}
-
-// showsOutage tells a server that is down from one that is busy, or has an answer.
-func (r Result) showsOutage() bool {
-	status := r.status()
-	return status == 0 || status >= http.StatusInternalServerError
-}
+// Failed returns the result of an attempt that has this kind of problem.
+func Failed(kind Kind, problem *failure.Problem) Result { return Result{Kind: kind, Problem: problem} }
 
 // A classifier sorts the failed attempts of req.
 type classifier struct {
@@ -77,11 +52,14 @@ type classifier struct {
 }
 
 func (c classifier) ofError(err error) Result {
-	if unsent, ok := errors.AsType[*unsentError](err); ok {
-		return Result{Kind: unsent.kind, Problem: unsent.Problem}
+	switch unsent := failure.AsProblem(err); {
+	case unsent != nil && errors.Is(err, errRedirect):
+		return Failed(Rejected, unsent)
+	case unsent != nil:
+		return Failed(Fatal, unsent)
 	}
 	retry, checkErr := c.retries(nil, err)
-	r := Result{Kind: Fatal, Problem: checked(failure.ErrRejected, err, checkErr)}
+	r := Failed(Fatal, checked(failure.ErrRejected, err, checkErr))
 	if retry {
 		r.Kind = Transient
 	}
@@ -94,7 +72,7 @@ func (c classifier) ofStatus(resp *http.Response) Result {
 	if MeansExpired(resp.StatusCode) {
 		sentinel = failure.ErrExpired
 	}
-	r := Result{Kind: Rejected, Problem: checked(sentinel, failure.Status(resp.StatusCode), checkErr)}
+	r := Failed(Rejected, checked(sentinel, failure.Status(resp.StatusCode), checkErr))
 	switch resp.StatusCode {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
 		r.Kind, r.Problem.Remedy = Unauthorized, failure.RenewToken
@@ -151,29 +129,37 @@ const (
 	refusalTime = time.Second
 )
 
-// A Refusal is an answer that is no stream, with the start of its body.
+// A Refusal is an answer that is no stream, with the start of its body. Its methods allow for nil.
 type Refusal struct {
 	head http.Response
 	Body []byte
 }
 
-// ReadRefusal closes resp's body. limit, if positive, may shorten the wait for it.
-func ReadRefusal(resp *http.Response, limit time.Duration) *Refusal {
-	r := &Refusal{head: http.Response{
-		Status: resp.Status, StatusCode: resp.StatusCode, Header: resp.Header,
+func newRefusal(resp *http.Response, body []byte) *Refusal {
+	return &Refusal{Body: body, head: http.Response{
+		Status: resp.Status, StatusCode: resp.StatusCode, Header: resp.Header, ContentLength: int64(len(body)),
 		Proto: resp.Proto, ProtoMajor: resp.ProtoMajor, ProtoMinor: resp.ProtoMinor,
 	}}
-	if body := resp.Body; body != nil {
-		closeBody := sync.OnceFunc(func() { _ = body.Close() })
-		defer closeBody()
-		defer time.AfterFunc(shortest(refusalTime, limit), closeBody).Stop()
-		r.Body, _ = io.ReadAll(io.LimitReader(body, RefusalSize)) // what came before an error is still worth having
-	}
-	r.head.ContentLength = int64(len(r.Body))
-	return r
 }
 
-// Response returns the refusal with its body unread, or nil if there is none.
+// ReadRefusal closes resp's body. limit, if positive, may shorten the wait for it.
+func ReadRefusal(resp *http.Response, limit time.Duration) *Refusal {
+	defer Discard(resp)
+	return newRefusal(resp, ReadAhead(resp, shortest(refusalTime, limit)))
+}
+
+// ReadAhead returns as much of a refusal's body as comes in time. Its reader still gets all of it.
+func ReadAhead(resp *http.Response, wait time.Duration) []byte {
+	body := &buffer.Lookahead{ReadCloser: cmp.Or[io.ReadCloser](resp.Body, http.NoBody)}
+	resp.Body = body
+	for deadline, more := time.Now().Add(wait), true; more; {
+		_, more = body.Peek(RefusalSize, deadline)
+	}
+	start, _ := body.Peeked() // what came before an error is still worth having
+	return start
+}
+
+// Response returns the refusal with its body unread.
 func (r *Refusal) Response() *http.Response {
 	if r == nil {
 		return nil
@@ -183,10 +169,5 @@ func (r *Refusal) Response() *http.Response {
 	return &resp
 }
 
-// PutBack makes start, which has been read from resp's body, the start of it again.
-func PutBack(resp *http.Response, start []byte) {
-	resp.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(bytes.NewReader(start), resp.Body), resp.Body}
-}
+// status is 0 for nil.
+func (r *Refusal) status() int { return cmp.Or(r, new(Refusal)).head.StatusCode }

@@ -1,7 +1,8 @@
 package reconnect
 
 import (
-	"time"
+	"cmp"
+	"net/http"
 
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/failure"
@@ -20,26 +21,21 @@ type Resumer interface {
 	// Resume takes the end of a connection, whose whole units have all been handed over. It
 	// gives the session a new one, or says how the stream ends.
 	Resume(*Disconnect) Outcome
-	// Trail starts keeping one, and returns it. It returns nil if the stream has no cursors.
-	Trail() *Trail
+	// KeepTrail is that of Counts.
+	KeepTrail() *Trail
 }
 
 // A Disconnect is how a connection ended. Its Err may be the Resumer's own, or the framer's.
 type Disconnect struct {
 	completion.Disconnect
-	Retry    time.Duration // the stream's retry field, if HasRetry
-	HasRetry bool
+	Pace Pace // with the stream's retry field
 }
 
-// Problem returns the error of a connection that a unit has ended, or nil.
-func (d *Disconnect) Problem() *failure.Problem {
-	p, _ := d.Err.(*failure.Problem) //nolint:errorlint // one inside a body's own error is another stream's
-	return p
-}
-
-// Pace returns that of a stream which goes by these rules.
-func (d *Disconnect) Pace(rules *protocol.Rules) Pace {
-	return Pace{Delay: rules.Delay, Retry: d.Retry, HasRetry: d.HasRetry}
+// Outage begins one for a stream that goes by these rules. header is its first response's.
+func (d *Disconnect) Outage(cause error, rules *protocol.Rules, header http.Header) *Outage {
+	o := &Outage{Cause: cause, Pace: d.Pace, Verify: rules.Verify, Header: header}
+	o.Pace.Delay = rules.Delay
+	return o
 }
 
 // An Outcome is what follows a Disconnect. The zero value is a complete stream.
@@ -112,6 +108,14 @@ type Counts struct {
 
 	// Of Events and Replayed together, these are the heartbeats by Rules.Heartbeat, and by that or their type.
 	ruleBeats, pings int64
+
+	Trail *Trail // nil unless it is wanted
+}
+
+// KeepTrail starts a Trail, and returns it.
+func (c *Counts) KeepTrail() *Trail {
+	c.Trail = cmp.Or(c.Trail, new(Trail))
+	return c.Trail
 }
 
 // NoteHeartbeat counts b, a block of fields, if it only keeps the connection alive.
@@ -136,14 +140,6 @@ func (c *Counts) NoteHeartbeat(b *sse.Block, rules *protocol.Rules) (isHeartbeat
 
 // Delivered counts what the caller has had that it must not have twice.
 func (c *Counts) Delivered() int64 { return c.Events + c.Text + c.Bytes }
-
-// A tally is Counts as Silence needs them. Work is what holds off the event timeout.
-type tally struct{ work, content, beats int64 }
-
-func (c *Counts) tally() tally {
-	events := c.Events + c.Replayed
-	return tally{work: events + c.Bytes - c.ruleBeats, content: events - c.pings, beats: c.Comments + c.pings}
-}
 
 // A Trail holds the cursors of events that have been handed over, until their reader comes
 // to them. It has only those that are not simply the last id. The rules cannot be asked

@@ -7,26 +7,43 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
+	"golang.org/x/time/rate"
 
 	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/request"
+	"github.com/stitch/stitch/internal/sse"
+	"github.com/stitch/stitch/protocol"
 )
 
 // longUptime is how long a connection must last to count as progress by itself.
 const longUptime = 10 * time.Second
 
 // Settings are the fields of the transport's policy that this package acts on, and are documented there.
+// MaxBackoff, MaxWait and Limiter must be set.
 type Settings struct {
-	Waits
-	Routing
-	Timeouts
-	CheckRetry retryablehttp.CheckRetry
+	Delay, MaxBackoff, MaxWait time.Duration
+	MaxAttempts, MaxRefusals   int
+	Backoff                    retryablehttp.Backoff
+	CheckRetry                 retryablehttp.CheckRetry
+	Limiter                    *rate.Limiter
+	IdleTimeout, EventTimeout  time.Duration
+
+	Jar           http.CookieJar
+	Prepare       func(*http.Request) error
+	CheckRedirect func(*http.Request, []*http.Request) error
+	// ClientRedirect is the wrapped client's own CheckRedirect, which can only refuse.
+	ClientRedirect func(*http.Request, []*http.Request) error
 }
+
+// timeout returns the longest that the user lets a server take to answer, or zero.
+func (s *Settings) timeout() time.Duration { return shortest(s.IdleTimeout, s.EventTimeout) }
 
 // A Reason is why a stream is asked for again.
 type Reason uint8
@@ -51,8 +68,9 @@ type Outage struct {
 	Request *http.Request
 	// Expect sorts an answer by its head. It returns the zero Result for one that it does not know.
 	Expect func(*http.Response) Result
-	// Verify, which may be nil, has the last word on each answer.
-	Verify func(*http.Response) error
+	// Verify, which may be nil, has the last word on each answer. Its State has Header.
+	Verify func(*http.Response, protocol.State) error
+	Header http.Header
 	// AnswerTime, if set, bounds the wait for each answer, whatever the timeouts say.
 	AnswerTime time.Duration
 }
@@ -76,31 +94,28 @@ type Observer interface {
 // A Session is one request of the caller's, with the connection that now serves it.
 // Close, and nothing else, may run beside its other methods.
 type Session struct {
-	Dialer  Dialer
+	dialer
 	Silence Silence
 
-	settings *Settings
 	observer Observer
-	caller   caller
 	born     instant
 	spent    *budget // nil until budget is first called
 
-	mu   sync.Mutex // only Close reads conn from another goroutine
-	conn *Conn
+	connMu sync.Mutex // only Close reads conn from another goroutine
+	conn   *Conn
 }
 
 // NewSession returns the session of req, which sends through base. observer may be nil.
 func NewSession(settings *Settings, base http.RoundTripper, req *http.Request, observer Observer) *Session {
-	s := &Session{settings: settings, observer: observer, born: now()}
-	s.Dialer = Dialer{routing: &settings.Routing, base: base, origin: req}
-	s.Silence.timeouts = settings.Timeouts
-	s.caller.req = req
-	return s
+	return &Session{
+		dialer:  dialer{caller: caller{req: req}, settings: settings, base: base},
+		Silence: Silence{settings: settings}, observer: observer, born: now(),
+	}
 }
 
 func (s *Session) budget() *budget {
 	if s.spent == nil {
-		s.spent = newBudget(&s.settings.Waits, s.born)
+		s.spent = newBudget(s.settings, s.born)
 	}
 	return s.spent
 }
@@ -109,63 +124,53 @@ func (s *Session) budget() *budget {
 func (s *Session) Detached(ctx context.Context) *Session {
 	req := s.Request().WithContext(ctx)
 	req.Cancel = nil //nolint:staticcheck // deprecated, but http.Client.Timeout sets it
-	return NewSession(&Settings{Waits: errandWaits(), Routing: s.settings.Routing}, s.Dialer.base, req, nil)
+	return NewSession(&Settings{
+		Jar: s.settings.Jar, Prepare: s.settings.Prepare, CheckRedirect: s.settings.CheckRedirect, ClientRedirect: s.settings.ClientRedirect,
+		// An errand has little time, so its attempts are close together.
+		MaxBackoff: 4 * time.Second, MaxWait: time.Minute, MaxAttempts: math.MaxInt, Limiter: rate.NewLimiter(rate.Inf, 1),
+	}, s.base, req, nil)
 }
 
-// Request returns the caller's own.
-func (s *Session) Request() *http.Request { return s.caller.req }
-
-// Start makes the first response the session's connection.
-func (s *Session) Start(resp *http.Response) { s.conn = newConn(resp, nil, &s.Silence) }
+// Start makes resp the session's connection.
+func (s *Session) Start(resp *http.Response) {
+	s.connMu.Lock()
+	defer s.connMu.Unlock()
+	s.conn = newConn(resp, &s.Silence)
+}
 
 // Conn returns the latest connection.
 func (s *Session) Conn() *Conn { return s.conn }
 
 // Close notes that the caller has left, and interrupts a read or an attempt.
 func (s *Session) Close() error {
-	s.caller.close()
-	s.mu.Lock()
-	conn := s.conn
-	s.mu.Unlock()
-	return conn.Close()
+	s.close()
+	s.connMu.Lock()
+	defer s.connMu.Unlock()
+	return s.conn.Close()
 }
-
-// MayBeCanceled is a cheap first look for each Read. It can miss a deadline that
-// has only just passed, but that breaks the connection too.
-func (s *Session) MayBeCanceled() bool { return s.caller.mayBeCanceled() }
 
 // Canceled returns the error for a caller that has given up, or nil. A deadline that
 // has passed in an outage comes with the last attempt's failure.
 func (s *Session) Canceled() error {
-	err := s.caller.err()
+	err := s.err()
 	if s.spent != nil && s.spent.failed != nil && errors.Is(err, context.DeadlineExceeded) {
-		return &deadlineError{err, failure.Redact(s.spent.failed, s.Request().Header)}
+		return timeoutError{fmt.Errorf("%w; the last attempt to reconnect: %w", err, failure.Redact(s.spent.failed, s.req.Header))}
 	}
 	return err
 }
 
-type deadlineError struct{ deadline, last error }
+// A timeoutError is a net.Error, as context.DeadlineExceeded is.
+type timeoutError struct{ error }
 
-func (e *deadlineError) Error() string {
-	return fmt.Sprintf("%v; the last attempt to reconnect: %v", e.deadline, e.last)
-}
-func (e *deadlineError) Unwrap() []error { return []error{e.deadline, e.last} }
-
-// Timeout and Temporary make it a net.Error, as context.DeadlineExceeded is.
-func (*deadlineError) Timeout() bool   { return true }
-func (*deadlineError) Temporary() bool { return true }
-
-// Sleep waits for d, or until the request is canceled.
-func (s *Session) Sleep(d time.Duration) { s.caller.sleep(s.Request().Context(), d) }
+func (e timeoutError) Unwrap() error { return e.error }
+func (timeoutError) Timeout() bool   { return true }
+func (timeoutError) Temporary() bool { return true }
 
 // MayAttempt is false if attempts are turned off.
 func (s *Session) MayAttempt() bool { return s.settings.MaxAttempts >= 0 }
 
 // Attempts returns the number made in a row without progress.
 func (s *Session) Attempts() int { return s.budget().attempts }
-
-// SinceAttempt returns the time since the latest was made.
-func (s *Session) SinceAttempt() time.Duration { return s.born.age() - s.budget().recent[quickRate-1] }
 
 // LastRefusal returns the last answer among those that was no stream, or nil.
 func (s *Session) LastRefusal() *http.Response { return s.budget().refusal.Response() }
@@ -192,106 +197,153 @@ func (s *Session) Reconnect(o *Outage) Result {
 	if s.conn != nil {
 		_ = s.conn.Close() // it has ended already
 	}
-	r := s.retry(o, Result{Problem: &failure.Problem{Cause: o.Cause}}, func(ctx context.Context, cancel context.CancelFunc, limit Limit) Result {
+	var resp *http.Response
+	r := s.retry(o, Failed(Transient, &failure.Problem{Cause: o.Cause}), func(limit Limit) Result {
+		ctx := s.req.Context()
 		if o.Reason == Confirm {
-			cancel = cancelAfter(confirmTime, cancel)
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithCancel(ctx)
+			time.AfterFunc(confirmTime, cancel)
 		}
-		resp, err := s.Dialer.follow(ctx, o.Request, limit)
-		if resp == nil {
-			cancel()
+		var err error
+		if resp, err = s.follow(ctx, o.Request, limit); resp == nil {
 			return s.classifier().ofError(err)
 		}
-		return s.classify(o, resp, cancel, err)
+		return s.classify(o, resp, err)
 	})
-	if r.Kind != Stream {
-		return r
-	}
-	s.mu.Lock()
-	s.conn = r.conn
-	s.mu.Unlock()
-	// Close may have seen the connection before this one, so the reader must look again.
-	if s.observer != nil && s.caller.err() == nil {
-		s.observer.Reconnected()
+	if r.Kind == Stream {
+		// Close may have seen the connection before this one, so the reader must look again.
+		if s.Start(resp); s.observer != nil && s.err() == nil {
+			s.observer.Reconnected()
+		}
 	}
 	return r
 }
 
 // classify takes a response, which comes with an error if it is a redirect that was refused.
-func (s *Session) classify(o *Outage, resp *http.Response, cancel context.CancelFunc, err error) (r Result) {
+func (s *Session) classify(o *Outage, resp *http.Response, err error) (r Result) {
 	if readable := decode.Response(resp); err == nil && (readable || resp.StatusCode != http.StatusOK) {
 		r = o.Expect(resp)
 	}
-	if r.conn = newConn(resp, cancel, &s.Silence); r.Kind != Stream {
-		r.Refusal = ReadRefusal(resp, s.settings.limit())
-		resp = r.Refusal.Response()
-		cancel()
+	var refusal *Refusal
+	if r.Kind != Stream {
+		refusal = ReadRefusal(resp, s.settings.timeout())
+		resp = refusal.Response()
 	}
 	if err != nil {
-		return r.as(s.classifier().ofError(err))
-	}
-	if o.Verify != nil {
-		if err := o.Verify(resp); err != nil {
-			if r.Kind == Stream {
-				_ = r.conn.Close() // nothing is wanted of it
-			}
-			return r.as(Result{Kind: Fatal, Problem: failure.FromUser(err, failure.ErrRejected)})
+		r = s.classifier().ofError(err)
+	} else if o.Verify != nil {
+		if err := o.Verify(resp, protocol.State{Cursor: o.Cursor, Header: o.Header}); err != nil {
+			Discard(resp)
+			r = Failed(Fatal, failure.FromUser(err, failure.ErrRejected))
 		}
 	}
 	if r.Kind == unexpected {
-		return r.as(s.classifier().ofStatus(r.Refusal.Response()))
+		r = s.classifier().ofStatus(refusal.Response())
 	}
+	r.Refusal = refusal
 	return r
 }
 
-func (s *Session) classifier() classifier { return classifier{s.settings.CheckRetry, s.Request()} }
+// Connect makes the first connection by req, and retries it as it would a reconnect.
+// The last answer is returned as it came, so that an SDK's own error mapping works.
+// expect sorts an answer that is no error: whatever the caller may have wanted is a Stream.
+func (s *Session) Connect(req *http.Request, pace Pace, expect func(*http.Response) Kind) (resp *http.Response, err error) {
+	sorted := func() Result {
+		r := Failed(Fatal, &failure.Problem{Cause: err})
+		if err == nil {
+			r.Problem.Cause, r.Refusal = failure.Status(resp.StatusCode), newRefusal(resp, nil)
+		}
+		switch {
+		case s.err() != nil:
+		case err == nil && resp.StatusCode < http.StatusBadRequest:
+			r.Kind = expect(resp)
+		default:
+			if retry, _ := s.classifier().retries(resp, err); retry { // the caller gets the answer itself, not a verdict on it
+				r.Kind = Transient
+			}
+		}
+		return r
+	}
+	o := Outage{Cursor: request.Cursor(s.req), Pace: pace}
+	// Only from a cursor is the first request as safe to replace as a reconnect.
+	limit := s.answerLimit(&o, nil)
+	if limit.isGuess && o.Cursor == "" {
+		limit = Limit{}
+	}
+	resp, err = s.send(s.base, req, limit)
+	first := s.budget().count(sorted(), &o, limit)
+	if first.Kind != Transient || s.err() != nil {
+		return resp, err
+	}
+	s.budget().failed = first.Problem.Cause
+	s.retry(&o, first, func(limit Limit) Result {
+		Discard(resp)
+		var again *http.Request
+		if again, err = request.Rewind(req.Context(), req); err == nil {
+			err = s.prepare(again)
+		}
+		if resp = nil; err != nil {
+			return Failed(Fatal, &failure.Problem{Cause: err})
+		}
+		resp, err = s.send(WithoutRetries(s.base), again, limit)
+		return sorted()
+	})
+	if canceled := s.Canceled(); canceled != nil {
+		Discard(resp)
+		return nil, canceled
+	}
+	return resp, err
+}
 
-// retry calls try, after a wait each time, for as long as that gives a transient
-// failure. try must see that cancel is called. last is what went wrong before.
-func (s *Session) retry(o *Outage, last Result, try func(context.Context, context.CancelFunc, Limit) Result) Result {
-	wasDown := false
-	for s.budget().allows(o.Pace) {
-		if s.caller.err() != nil {
-			return Result{Kind: Fatal, Problem: last.Problem}
+// OpensAsEvents reads as much of resp's body as that takes to tell, and puts it back.
+func (s *Session) OpensAsEvents(resp *http.Response) bool {
+	conn := newConn(resp, &s.Silence)
+	resp.Body = &conn.body
+	return conn.Opening(nil, true) == sse.AsEvents
+}
+
+func (s *Session) classifier() classifier { return classifier{s.settings.CheckRetry, s.req} }
+
+// retry calls try, after a wait each time, for as long as that gives a transient failure. last is what went wrong before.
+func (s *Session) retry(o *Outage, last Result, try func(Limit) Result) Result {
+	b, wasDown := s.budget(), false
+	for b.allows(o.Pace) {
+		if s.err() != nil {
+			return Failed(Fatal, last.Problem)
 		}
-		a := Attempt{Number: s.budget().attempts + 1, Reason: o.Reason, Cause: last.Problem.Cause, Cursor: o.Cursor}
-		refused := last.response()
-		if a.Wait = s.budget().wait(o.Pace, o.Reason, refused); refused != nil {
-			a.Status = refused.StatusCode
-		}
+		cause := last.Problem.Cause
+		wait := b.wait(o.Pace, o.Reason, last.Refusal.Response())
 		if s.observer != nil {
-			s.observer.Attempting(a)
+			s.observer.Attempting(Attempt{Number: b.attempts + 1, Reason: o.Reason, Cause: cause, Cursor: o.Cursor, Wait: wait, Status: last.Refusal.status()})
 		}
-		ctx, cancel := s.caller.beginAttempt()
-		if !s.caller.sleep(ctx, a.Wait) || !takeToken(s.settings.Limiter, func(d time.Duration) bool { return s.caller.sleep(ctx, d) }) {
-			cancel()
-			return exhausted(fmt.Errorf("the limiter will never allow another; %w", a.Cause), failure.Limiter)
+		if !s.Sleep(wait) || !takeToken(s.settings.Limiter, s.Sleep) {
+			return exhausted(fmt.Errorf("the limiter will never allow another; %w", cause), failure.Limiter)
 		}
-		s.budget().begin()
-		limit := s.answerLimit(o, a.Cause)
-		last = s.budget().count(try(ctx, cancel, limit), o)
-		if last.Kind != Transient || o.Reason == Confirm {
+		b.begin()
+		limit := s.answerLimit(o, cause)
+		if last = b.count(try(limit), o, limit); last.Kind != Transient || o.Reason == Confirm {
 			if last.WasDown = wasDown; last.Problem == nil {
-				s.budget().failed = nil
+				b.failed = nil
 			}
 			return last
 		}
-		if s.caller.err() == nil {
-			s.budget().failed = last.Problem.Cause
+		if s.err() == nil {
+			b.failed = last.Problem.Cause
 		}
-		s.budget().noteAnswer(limit, last.Problem.Cause)
-		wasDown = wasDown || last.showsOutage()
+		wasDown = wasDown || last.Refusal == nil || last.Refusal.status() >= http.StatusInternalServerError
 	}
-	return exhausted(fmt.Errorf("%d made no progress; the last: %w", s.budget().attempts, last.Problem.Cause), failure.MaxAttempts)
+	return exhausted(fmt.Errorf("%d made no progress; the last: %w", b.attempts, last.Problem.Cause), failure.MaxAttempts)
 }
 
 func exhausted(cause error, remedy failure.Remedy) Result {
-	return Result{Kind: Fatal, Problem: &failure.Problem{Sentinel: failure.ErrExhausted, Cause: cause, Remedy: remedy}}
+	return Failed(Fatal, &failure.Problem{Sentinel: failure.ErrExhausted, Cause: cause, Remedy: remedy})
 }
 
 // answerLimit says how long the next attempt waits for its answer.
 func (s *Session) answerLimit(o *Outage, cause error) (limit Limit) {
 	limit.retire = errors.Is(cause, failure.ErrIdle) && (s.conn == nil || s.conn.Response.ProtoMajor == 2)
-	users := s.settings.limit()
+	users := s.settings.timeout()
 	switch {
 	case o.AnswerTime > 0:
 		limit.Time = o.AnswerTime
@@ -302,7 +354,7 @@ func (s *Session) answerLimit(o *Outage, cause error) (limit Limit) {
 		if s.conn != nil { // the user's timeouts are not for a model that has yet to send its headers
 			limit.Time = shortest(limit.Time, users)
 		}
-	case users > 0 || s.settings.Idle < 0:
+	case users > 0 || s.settings.IdleTimeout < 0:
 		limit.Time = users
 	default:
 		limit.Time, limit.isGuess = s.budget().answerTime(), true

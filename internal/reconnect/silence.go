@@ -21,12 +21,6 @@ const (
 	feedSilence = 5 * time.Minute
 )
 
-// Timeouts are the user's limits on silence. A negative Idle turns off those that Stitch finds for itself.
-type Timeouts struct{ Idle, Event time.Duration }
-
-// limit returns the longest that the user lets a server take to answer, or zero.
-func (t Timeouts) limit() time.Duration { return shortest(t.Idle, t.Event) }
-
 // shortest returns the shorter of two limits, or zero if neither is positive.
 func shortest(a, b time.Duration) time.Duration {
 	a, b = max(a, 0), max(b, 0)
@@ -43,12 +37,12 @@ type Stakes interface {
 
 // Silence decides when a quiet connection is taken for dead. It follows one stream, through all its connections.
 type Silence struct {
-	timeouts Timeouts
+	settings *Settings
 	promised time.Duration // by a relay
 	stakes   Stakes        // nil for a stream that nothing is learned of
 	isFeed   bool
 
-	seen     tally
+	seen     tally         // at the last look
 	quiet    time.Duration // spent in reads since the last sign of work
 	waited   time.Duration // spent in reads of this connection, as far as that is measured
 	lastBeat instant
@@ -63,11 +57,15 @@ func (s *Silence) Learn(stakes Stakes, isFeed bool) { s.stakes, s.isFeed = stake
 func (s *Silence) Promise(heartbeat time.Duration) { s.promised = heartbeat * 5 / 2 }
 
 // TimesEvents reports whether each heartbeat must be told from other events, and not only those that come alone.
-func (s *Silence) TimesEvents() bool { return s.timeouts.Event > 0 }
+func (s *Silence) TimesEvents() bool { return s.settings.EventTimeout > 0 }
+
+// A tally is Counts as Silence needs them. Work is what holds off the event timeout.
+type tally struct{ work, content, beats int64 }
 
 // See takes the stream's counts, after each read.
-func (s *Silence) See(counts *Counts) {
-	latest := counts.tally()
+func (s *Silence) See(c *Counts) {
+	events := c.Events + c.Replayed
+	latest := tally{work: events + c.Bytes - c.ruleBeats, content: events - c.pings, beats: c.Comments + c.pings}
 	if latest.work != s.seen.work {
 		s.quiet = 0
 	}
@@ -102,7 +100,7 @@ func (s *Silence) restart() {
 }
 
 func (s *Silence) expectsHeartbeats() bool {
-	return s.promised > 0 || (s.stakes != nil && s.timeouts.Idle == 0 && s.all.known())
+	return s.promised > 0 || (s.stakes != nil && s.settings.IdleTimeout == 0 && s.all.known())
 }
 
 // left returns how much longer a read that has waited so far may take, and the error if it
@@ -112,7 +110,7 @@ func (s *Silence) left(waited time.Duration) (time.Duration, error) {
 		return 0, nil
 	}
 	idle := s.idleLimit(waited)
-	switch event := s.timeouts.Event - s.quiet; {
+	switch event := s.settings.EventTimeout - s.quiet; {
 	case s.TimesEvents() && (idle == 0 || event < idle):
 		return event - waited, failure.ErrNoEvents
 	case idle > 0:
@@ -124,8 +122,8 @@ func (s *Silence) left(waited time.Duration) (time.Duration, error) {
 // idleLimit returns zero if there is none. A limit that has been reached may give way to a longer one.
 func (s *Silence) idleLimit(waited time.Duration) time.Duration {
 	switch {
-	case s.stakes == nil || s.timeouts.Idle != 0:
-		return shortest(s.timeouts.Idle, s.promised)
+	case s.stakes == nil || s.settings.IdleTimeout != 0:
+		return shortest(s.settings.IdleTimeout, s.promised)
 	case s.all.known():
 		if limit := s.all.limit(leastSilence); waited < limit || s.stakes.CanResume() {
 			return limit
@@ -162,3 +160,15 @@ func (r *rhythm) beat(at instant, waited time.Duration) {
 func (r *rhythm) known() bool { return r.gaps >= rhythmBeats-1 }
 
 func (r *rhythm) limit(least time.Duration) time.Duration { return max(missedBeats*r.longest, least) }
+
+// An instant is a reading of the monotonic clock, in a third of the space of a time.Time:
+// an idle stream holds seven. Zero means never.
+type instant int64
+
+var epoch = time.Now().Add(-time.Second)
+
+func now() instant { return instant(time.Since(epoch)) }
+
+func (i instant) after(earlier instant) time.Duration { return time.Duration(i - earlier) }
+
+func (i instant) age() time.Duration { return now().after(i) }

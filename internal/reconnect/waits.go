@@ -40,19 +40,6 @@ const (
 	mostUnanswered  = 5
 )
 
-// Waits space and bound attempts. MaxBackoff, MaxWait and Limiter must be set.
-type Waits struct {
-	Delay, MaxBackoff, MaxWait time.Duration
-	MaxAttempts, MaxRefusals   int
-	Backoff                    retryablehttp.Backoff
-	Limiter                    *rate.Limiter
-}
-
-// errandWaits keep attempts close together, since an errand has little time.
-func errandWaits() Waits {
-	return Waits{MaxBackoff: 4 * time.Second, MaxWait: time.Minute, MaxAttempts: math.MaxInt, Limiter: rate.NewLimiter(rate.Inf, 1)}
-}
-
 // A Pace is what a stream itself says of its waits.
 type Pace struct {
 	Delay    time.Duration // its rules'
@@ -65,8 +52,8 @@ type Pace struct {
 
 // A budget counts the attempts since a stream last made progress, and spaces them.
 type budget struct {
-	waits *Waits
-	born  instant
+	settings *Settings
+	born     instant
 	// recent has the ages at which the latest connections were asked for, oldest first.
 	recent [quickRate]time.Duration
 
@@ -80,8 +67,8 @@ type budget struct {
 	failed error
 }
 
-func newBudget(waits *Waits, born instant) *budget {
-	b := &budget{waits: waits, born: born}
+func newBudget(settings *Settings, born instant) *budget {
+	b := &budget{settings: settings, born: born}
 	for i := range quickRate - 1 {
 		b.recent[i] = -time.Second
 	}
@@ -92,13 +79,13 @@ func (b *budget) reset() { b.attempts, b.unanswered, b.refusal = 0, 0, nil }
 
 // isQuick reports whether nobody has named a delay.
 func (b *budget) isQuick(p Pace) bool {
-	return b.waits.Delay == 0 && p.Delay == 0 && !p.HasRetry && !p.Relay
+	return b.settings.Delay == 0 && p.Delay == 0 && !p.HasRetry && !p.Relay
 }
 
 // extra returns the number of quick attempts, which count against no bound. A user's own
 // MaxAttempts or Backoff leaves no room for them.
 func (b *budget) extra(p Pace) int {
-	if w := b.waits; b.isQuick(p) && w.Backoff == nil && (w.MaxAttempts == 0 || w.MaxAttempts >= math.MaxInt32) {
+	if w := b.settings; b.isQuick(p) && w.Backoff == nil && (w.MaxAttempts == 0 || w.MaxAttempts >= math.MaxInt32) {
 		return quickAttempts
 	}
 	return 0
@@ -106,8 +93,8 @@ func (b *budget) extra(p Pace) int {
 
 func (b *budget) allows(p Pace) bool {
 	switch {
-	case b.waits.MaxAttempts != 0:
-		return b.attempts < b.waits.MaxAttempts
+	case b.settings.MaxAttempts != 0:
+		return b.attempts < b.settings.MaxAttempts
 	case p.Relay:
 		return b.attempts < 2 || b.firstAt.age() <= relayPatience
 	}
@@ -117,7 +104,7 @@ func (b *budget) allows(p Pace) bool {
 // wait returns the wait before the next attempt, jitter included. refused is the
 // response to the attempt before, if there was one.
 func (b *budget) wait(p Pace, why Reason, refused *http.Response) time.Duration {
-	w, n := b.waits, b.attempts+1
+	w, n := b.settings, b.attempts+1
 	var wait, least time.Duration
 	switch {
 	case why == Confirm:
@@ -148,17 +135,17 @@ func (b *budget) wait(p Pace, why Reason, refused *http.Response) time.Duration 
 // quickWait makes the first attempt at once, and the last no sooner than the waits that count would.
 func (b *budget) quickWait(p Pace, n int, refused *http.Response) time.Duration {
 	counted := func(n int) time.Duration { return b.backoff(defaultDelay, n, refused) }
-	last, extra := cmp.Or(b.waits.MaxAttempts, defaultAttempts), b.extra(p)
+	last, extra := cmp.Or(b.settings.MaxAttempts, defaultAttempts), b.extra(p)
 	switch {
 	case n == 1 && last > 1:
 		return 0
 	case n <= extra:
-		return min(defaultDelay>>(extra+1-n), b.waits.MaxBackoff)
+		return min(defaultDelay>>(extra+1-n), b.settings.MaxBackoff)
 	case extra > 0, n == 1:
 		return counted(n - extra)
-	case b.waits.Backoff != nil && n == last:
-		return min(counted(1)+counted(n), b.waits.MaxWait)
-	case b.waits.Backoff != nil, n > 3:
+	case b.settings.Backoff != nil && n == last:
+		return min(counted(1)+counted(n), b.settings.MaxWait)
+	case b.settings.Backoff != nil, n > 3:
 		return counted(n)
 	case n == 2 && last > 2:
 		return counted(1)
@@ -168,7 +155,7 @@ func (b *budget) quickWait(p Pace, n int, refused *http.Response) time.Duration 
 
 // backoff returns the wait before the nth attempt.
 func (b *budget) backoff(first time.Duration, n int, refused *http.Response) time.Duration {
-	w := b.waits
+	w := b.settings
 	switch {
 	case n == 1:
 		return first
@@ -192,7 +179,11 @@ func (b *budget) begin() {
 
 // count takes an attempt's result, and returns what to take it for. A final one is
 // transient until MaxRefusals have come in a row.
-func (b *budget) count(r Result, o *Outage) Result {
+func (b *budget) count(r Result, o *Outage, limit Limit) Result {
+	if limit.isGuess && r.Problem != nil && errors.Is(r.Problem.Cause, failure.ErrIdle) {
+		b.unanswered++
+		b.waited = limit.Time
+	}
 	b.refusal = cmp.Or(r.Refusal, b.refusal)
 	if r.Kind < Rejected {
 		b.refusals = 0
@@ -203,9 +194,9 @@ func (b *budget) count(r Result, o *Outage) Result {
 		b.refusals++
 	}
 	// An ingress may answer 404 for the moment that a restart takes, which a wait of 3 s would have missed.
-	tooSoon := r.Kind == Rejected && o.Reason == Drop && b.isQuick(o.Pace) && b.waits.MaxAttempts != 1 &&
+	tooSoon := r.Kind == Rejected && o.Reason == Drop && b.isQuick(o.Pace) && b.settings.MaxAttempts != 1 &&
 		b.attempts > 0 && b.attempts <= max(extra, 1)
-	if tooSoon || (b.waits.MaxRefusals > 1 && b.refusals < b.waits.MaxRefusals && r.status() != http.StatusGone) {
+	if tooSoon || (b.settings.MaxRefusals > 1 && b.refusals < b.settings.MaxRefusals && r.Refusal.status() != http.StatusGone) {
 		r.Kind = Transient
 	}
 	return r
@@ -215,17 +206,9 @@ func (b *budget) answerTime() time.Duration {
 	return firstAnswerTime << min(b.unanswered, mostUnanswered-1)
 }
 
-// noteAnswer counts an attempt that has run into answerTime.
-func (b *budget) noteAnswer(limit Limit, err error) {
-	if limit.isGuess && errors.Is(err, failure.ErrIdle) {
-		b.unanswered++
-		b.waited = limit.Time
-	}
-}
-
 // patienceLeft returns how long a relay that promises no heartbeats is given to answer.
 func (b *budget) patienceLeft() time.Duration {
-	if b.waits.MaxAttempts != 0 {
+	if b.settings.MaxAttempts != 0 {
 		return relayPatience
 	}
 	return max(relayPatience-b.firstAt.age(), longUptime)

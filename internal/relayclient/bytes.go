@@ -16,9 +16,9 @@ import (
 // Bytes is the reconnect.Resumer of any other answer that a relay has stored.
 type Bytes struct {
 	link
+	reconnect.Counts
 	tracker *completion.Tracker // of its lines or frames; nil if no protocol could claim them
-	counts  reconnect.Counts
-	length  int64 // of the whole answer; negative until the relay has said
+	length  int64               // of the whole answer; negative until the relay has said
 }
 
 // IsBytes reports whether a 200 is a relay's answer by byte.
@@ -52,7 +52,7 @@ func (b *Bytes) isWatched() bool { return b.tracker != nil && !b.tracker.Foreign
 
 // Report implements reconnect.Resumer.
 func (b *Bytes) Report(p *reconnect.Progress) {
-	p.Counts, p.Complete = b.counts, b.HasHadAll()
+	p.Counts, p.Complete = b.Counts, b.HasHadAll()
 	if b.isWatched() {
 		p.SetFrom(b.tracker)
 		p.Unclaimed = false // it is the relay's, whichever service made it
@@ -61,17 +61,11 @@ func (b *Bytes) Report(p *reconnect.Progress) {
 	}
 }
 
-// Trail implements reconnect.Resumer.
-func (*Bytes) Trail() *reconnect.Trail { return nil }
-
 // HasHadAll implements reconnect.Resumer.
 func (b *Bytes) HasHadAll() bool { return b.offset() == b.length }
 
 // SeeStart implements frame.Inspector.
 func (b *Bytes) SeeStart(unit []byte) (hold bool) { return b.isWatched() && b.tracker.Holds(unit) }
-
-// TakeBurst implements frame.Inspector. These are no events.
-func (*Bytes) TakeBurst(*sse.Scanner, []byte) (int, error) { return 0, nil }
 
 // Take implements frame.Inspector.
 func (b *Bytes) Take(unit *sse.Block) (frame.Verdict, error) {
@@ -80,19 +74,18 @@ func (b *Bytes) Take(unit *sse.Block) (frame.Verdict, error) {
 			return frame.Drop, err
 		}
 		if b.isWatched() {
-			b.counts.Events++
+			b.Events++
 		}
 	}
-	b.counts.Bytes += int64(len(unit.Raw))
+	b.Bytes += int64(len(unit.Raw))
 	return frame.Keep, nil
 }
 
 // Resume implements reconnect.Resumer.
 func (b *Bytes) Resume(d *reconnect.Disconnect) (o reconnect.Outcome) {
 	cause := d.Err
-	switch {
-	case d.Problem() != nil:
-		o.Problem = d.Problem()
+	switch o.Problem = failure.AsProblem(cause); {
+	case o.Problem != nil:
 	case b.HasHadAll():
 		b.session.Conn().Drain()
 		o.Confirmed = true
@@ -102,8 +95,7 @@ func (b *Bytes) Resume(d *reconnect.Disconnect) (o reconnect.Outcome) {
 				cause = failure.ErrClosed
 			}
 		}
-		after := b.offset()
-		if o = b.resume(d, after, cause, new(protocol.Rules)); o.Resumed {
+		if o = b.resume(d, b.offset(), cause, new(protocol.Rules)); o.Resumed {
 			b.learnLength()
 		}
 	}

@@ -2,7 +2,6 @@ package relayclient
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"net/http"
 	"net/url"
@@ -24,9 +23,8 @@ var errPastEnd = errors.New("the stream has had its end line")
 // since each connection starts at the place that the one before had reached.
 type Events struct {
 	link
+	reconnect.Counts
 	tracker *completion.Tracker
-	counts  reconnect.Counts
-	trail   *reconnect.Trail // nil unless it is wanted
 	place   wire.Place
 
 	resumed  bool // the connection is not the first
@@ -58,16 +56,10 @@ func NewEvents(session *reconnect.Session, tracker *completion.Tracker, location
 // Report implements reconnect.Resumer.
 func (e *Events) Report(p *reconnect.Progress) {
 	p.SetFrom(e.tracker)
-	p.Counts = e.counts
+	p.Counts = e.Counts
 	p.Cursor = e.place.Append(p.Cursor[:0])
 	p.Complete = p.Complete || (e.sawEnd && !e.tracker.Incomplete())
 	p.RunIsOver = e.atDone || e.sawEnd
-}
-
-// Trail implements reconnect.Resumer.
-func (e *Events) Trail() *reconnect.Trail {
-	e.trail = cmp.Or(e.trail, new(reconnect.Trail))
-	return e.trail
 }
 
 // HasHadAll implements reconnect.Resumer.
@@ -91,16 +83,16 @@ func (e *Events) Take(b *sse.Block) (frame.Verdict, error) {
 	case e.sawEnd:
 		return frame.Drop, errPastEnd
 	case e.raw, b.Kind == sse.Text && !e.SeeStart(b.Raw):
-		e.counts.Bytes += int64(len(b.Raw))
+		e.Bytes += int64(len(b.Raw))
 		return frame.Keep, nil
 	case b.Kind == sse.Fields:
 		e.deferred = false
-		return frame.Keep, e.takeFields(b, true)
+		return frame.Keep, e.takeFields(b)
 	case b.Kind == sse.Text:
 		e.deferred = true
 		return frame.Defer, e.tracker.See(b)
 	}
-	e.counts.Comments++
+	e.Comments++
 	line := bytes.TrimRight(b.Raw, "\r\n")
 	if last, ok := bytes.CutPrefix(line, []byte(wire.EndLine)); ok {
 		e.sawEnd = string(last) == e.place.String()
@@ -111,32 +103,7 @@ func (e *Events) Take(b *sse.Block) (frame.Verdict, error) {
 	return frame.Keep, nil
 }
 
-// TakeBurst implements frame.Inspector.
-func (e *Events) TakeBurst(scanner *sse.Scanner, buf []byte) (size int, err error) {
-	if e.sawEnd || e.raw {
-		return 0, nil
-	}
-	var room [sse.BurstEvents]sse.SimpleEvent
-	var b sse.Block
-	timesEvents := e.session.Silence.TimesEvents()
-	for size < len(buf) {
-		rest, from := buf[size:], size
-		events := scanner.Burst(rest, room[:])
-		if len(events) == 0 {
-			break
-		}
-		for i := range events {
-			b.ID, b.Type, b.Data = events[i].Fields(rest)
-			if err := e.takeFields(&b, timesEvents); err != nil {
-				return size, err
-			}
-			size = from + events[i].End
-		}
-	}
-	return size, nil
-}
-
-func (e *Events) takeFields(b *sse.Block, mayBeHeartbeat bool) error {
+func (e *Events) takeFields(b *sse.Block) error {
 	if _, err := e.tracker.Identify(b); err != nil {
 		return err
 	}
@@ -152,15 +119,11 @@ func (e *Events) takeFields(b *sse.Block, mayBeHeartbeat bool) error {
 	} else if !e.hasIDs && (b.Data != nil || b.Type != nil) {
 		e.place.After++
 	}
-	if mayBeHeartbeat {
-		e.counts.NoteHeartbeat(b, rules)
-	}
-	if b.IsEvent() {
-		e.counts.Events++
+	if e.NoteHeartbeat(b, rules); b.IsEvent() {
+		e.Events++
 		e.atDone = string(b.Data) == sse.Done
-		if e.trail != nil && !e.hasIDs {
-			var room [64]byte
-			e.trail.Add(e.counts.Events, e.place.Append(room[:0]))
+		if e.Trail != nil && !e.hasIDs {
+			e.Trail.Add(e.Counts.Events, e.place.Append(make([]byte, 0, 64)))
 		}
 	}
 	return nil
@@ -168,7 +131,7 @@ func (e *Events) takeFields(b *sse.Block, mayBeHeartbeat bool) error {
 
 // Resume implements reconnect.Resumer.
 func (e *Events) Resume(d *reconnect.Disconnect) reconnect.Outcome {
-	switch problem := d.Problem(); {
+	switch problem := failure.AsProblem(d.Err); {
 	case e.sawEnd:
 		e.session.Conn().Drain()
 		return overruled(reconnect.Outcome{Confirmed: true}, e.tracker)
@@ -201,8 +164,17 @@ var errRaw = errors.New("the relay keeps no body that is not SSE")
 
 // withText lets the caller have the text that a stream ends in, which may be the server's reason for failing.
 func withText(o reconnect.Outcome, d *reconnect.Disconnect) reconnect.Outcome {
-	if !o.Resumed && d.Tail.Kind != sse.Fields && d.Problem() == nil {
+	if !o.Resumed && d.Tail.Kind != sse.Fields && failure.AsProblem(d.Err) == nil {
 		o.Tail = reconnect.KeepDeferred
+	}
+	return o
+}
+
+// overruled turns a complete end into a partial one while the API's last event is missing,
+// since a relay that lacks the rule may have stored a cut answer as complete.
+func overruled(o reconnect.Outcome, tracker *completion.Tracker) reconnect.Outcome {
+	if !o.Resumed && o.Problem == nil && tracker.Incomplete() {
+		o.Problem = &failure.Problem{Sentinel: failure.ErrRejected, Cause: failure.ErrNoLastEvent}
 	}
 	return o
 }

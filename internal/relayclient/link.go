@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/reconnect"
 	"github.com/stitch/stitch/internal/request"
@@ -23,15 +22,46 @@ var (
 	errWrongPlace = &failure.Reason{Text: "the relay did not answer from the place that was asked for"}
 )
 
-// A Location is where a relay's run is found, resumed and stopped.
-type Location struct {
+// markOf returns the place in the header of this name, if there is one.
+func markOf(resp *http.Response, name string) (wire.Place, bool) {
+	values := resp.Header[name] // the names are canonical, and every response pays for this
+	if len(values) == 0 {
+		return wire.Place{}, false
+	}
+	return wire.ParsePlace(values[0])
+}
+
+// WasStopped reports whether resp says that the run's owner stopped it.
+func WasStopped(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusGone && resp.Header.Get(wire.OutcomeHeader) == wire.Stopped
+}
+
+// A link finds, resumes and stops a relay's run, whose answer is events or bytes.
+type link struct {
+	session  *reconnect.Session
 	template *http.Request // the caller's request
 	url      *url.URL
 	stream   string
+	// mark names the header that has this kind of answer's places, and mediaType is
+	// its type. Both are empty while the run has no headers.
+	mark, mediaType string
+	header          http.Header // the first response's, for State
+	opened          int64       // the place at which the connection began
+}
+
+// newLink takes the marked response that the session has started with.
+func newLink(session *reconnect.Session, at *url.URL, mark string, from wire.Place) link {
+	first := session.Conn().Response
+	l := link{
+		session: session, template: session.Template(session.Request(), first), url: at, stream: from.Stream,
+		mark: mark, mediaType: sse.MediaTypeOf(first.Header), header: first.Header, opened: from.After,
+	}
+	l.hear(first)
+	return l
 }
 
 // request returns a request with no body and the caller's headers. Only ctx ends it.
-func (l *Location) request(ctx context.Context, method string) *http.Request {
+func (l *link) request(ctx context.Context, method string) *http.Request {
 	req := l.template.Clone(ctx)
 	req.Cancel = nil //nolint:staticcheck // deprecated, but http.Client.Timeout sets it
 	request.MakeGET(req)
@@ -48,48 +78,11 @@ func (l *Location) request(ctx context.Context, method string) *http.Request {
 }
 
 // isMarked reports whether resp has a mark of this run, of either kind.
-func (l *Location) isMarked(resp *http.Response) bool {
+func (l *link) isMarked(resp *http.Response) bool {
 	events, _ := markOf(resp, wire.MarkHeader)
 	bytes, _ := markOf(resp, wire.OffsetHeader)
 	return events.Stream == l.stream || bytes.Stream == l.stream
 }
-
-// markOf returns the place in the header of this name, if there is one.
-func markOf(resp *http.Response, name string) (wire.Place, bool) {
-	values := resp.Header[name] // the names are canonical, and every response pays for this
-	if len(values) == 0 {
-		return wire.Place{}, false
-	}
-	return wire.ParsePlace(values[0])
-}
-
-// WasStopped reports whether resp says that the run's owner stopped it.
-func WasStopped(resp *http.Response) bool {
-	return resp.StatusCode == http.StatusGone && resp.Header.Get(wire.OutcomeHeader) == wire.Stopped
-}
-
-// A link gets the rest of a relay's answer, of events or of bytes.
-type link struct {
-	session  *reconnect.Session
-	location Location
-	// mark names the header that has this kind of answer's places, and mediaType is
-	// its type. Both are empty while the run has no headers.
-	mark, mediaType string
-	header          http.Header // the first response's, for State
-	opened          int64       // the place at which the connection began
-}
-
-// newLink takes the marked response that the session has started with.
-func newLink(session *reconnect.Session, at *url.URL, mark string, from wire.Place) link {
-	first := session.Conn().Response
-	l := link{session: session, mark: mark, mediaType: sse.MediaTypeOf(first.Header), header: first.Header, opened: from.After}
-	l.location = Location{template: session.Dialer.Template(session.Request(), first), url: at, stream: from.Stream}
-	l.hear(first)
-	return l
-}
-
-// Location returns where the run is stopped.
-func (l *link) Location() *Location { return &l.location }
 
 // hear notes the heartbeat that a marked answer promises.
 func (l *link) hear(resp *http.Response) {
@@ -112,36 +105,32 @@ func (l *link) resume(d *reconnect.Disconnect, after int64, cause error, rules *
 		l.session.NoteProgress()
 	}
 	l.opened = after
-	o := reconnect.Outage{Cause: cause, Pace: d.Pace(rules)}
+	o := d.Outage(cause, rules, l.header)
 	if closed {
 		o.Reason = reconnect.Probe
 	}
-	if rules.Verify != nil {
-		o.Verify = func(resp *http.Response) error {
-			return rules.Verify(resp, protocol.State{Cursor: o.Cursor, Header: l.header})
-		}
-	}
-	got := l.ask(&o, after)
+	got := l.ask(o, after)
 	return reconnect.Outcome{Resumed: got.Kind == reconnect.Stream, Confirmed: got.Kind == reconnect.NoContent, Problem: got.Problem}
 }
 
 // ask completes o, and makes attempts until one brings the rest, the end, or a final failure.
 func (l *link) ask(o *reconnect.Outage, after int64) reconnect.Result {
-	at := wire.Place{Stream: l.location.stream, After: after}
+	at := wire.Place{Stream: l.stream, After: after}
 	o.Cursor, o.Pace.Relay = at.String(), true
-	o.Request = l.location.request(l.session.Request().Context(), http.MethodGet)
+	o.Request = l.request(l.session.Request().Context(), http.MethodGet)
 	o.Request.URL = wire.WithAfter(o.Request.URL, after)
 	if l.mark == wire.MarkHeader {
 		o.Request.Header.Set(request.CursorHeader, o.Cursor)
 	}
 	o.Expect = func(resp *http.Response) reconnect.Result { return l.expect(resp, at) }
 	for {
+		asked := time.Now()
 		got := l.session.Reconnect(o)
 		if got.Kind != reconnect.NotYet {
 			return got
 		}
 		l.session.NoteProgress()
-		l.session.Sleep(reconnect.MinBackoff - l.session.SinceAttempt()) // Reconnect finds out if the caller has left
+		l.session.Sleep(reconnect.MinBackoff - time.Since(asked)) // Reconnect finds out if the caller has left
 		o.Cause, o.Pace.Immediate = errNotYet, true
 	}
 }
@@ -157,12 +146,12 @@ func (l *link) expect(resp *http.Response, at wire.Place) (got reconnect.Result)
 		got.Kind = reconnect.NotYet
 	default:
 		if WasStopped(resp) {
-			got.Kind, got.Problem = reconnect.Fatal, &failure.Problem{Sentinel: failure.ErrStopped, Cause: failure.Status(resp.StatusCode)}
+			return reconnect.Failed(reconnect.Fatal, &failure.Problem{Sentinel: failure.ErrStopped, Cause: failure.Status(resp.StatusCode)})
 		}
 		return got
 	}
 	if !l.fits(resp, at) {
-		return reconnect.Result{Kind: reconnect.Transient, Problem: &failure.Problem{Cause: errWrongPlace}}
+		return reconnect.Failed(reconnect.Transient, &failure.Problem{Cause: errWrongPlace})
 	}
 	l.hear(resp)
 	return got
@@ -183,13 +172,4 @@ func (l *link) fits(resp *http.Response, at wire.Place) bool {
 	}
 	place, _ := markOf(resp, mark)
 	return place == at
-}
-
-// overruled turns a complete end into a partial one while the API's last event is missing,
-// since a relay that lacks the rule may have stored a cut answer as complete.
-func overruled(o reconnect.Outcome, tracker *completion.Tracker) reconnect.Outcome {
-	if !o.Resumed && o.Problem == nil && tracker.Incomplete() {
-		o.Problem = &failure.Problem{Sentinel: failure.ErrRejected, Cause: failure.ErrNoLastEvent}
-	}
-	return o
 }

@@ -2,7 +2,6 @@ package relayclient
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"net/http/httptrace"
 	"sync/atomic"
@@ -61,8 +60,7 @@ func Post(session *reconnect.Session, base http.RoundTripper, req *http.Request,
 	if (err == nil && !isGatewayFailure(resp)) || (err != nil && dialed.Load() && !connected.Load()) {
 		return resp, err
 	}
-	l := &link{session: session}
-	l.location = Location{template: session.Dialer.Template(session.Request(), resp), url: wire.Location(req.URL, id), stream: id}
+	l := &link{session: session, template: session.Template(session.Request(), resp), url: wire.Location(req.URL, id), stream: id}
 	return l.rescue(resp, err, onStop)
 }
 
@@ -71,12 +69,12 @@ func (l *link) rescue(resp *http.Response, err error, onStop func(error)) (*http
 	session := l.session
 	cause := err
 	if err == nil {
-		freeConnection(resp)
+		reconnect.ReadAhead(resp, unknownTime) // frees its connection, since resp may be kept for minutes
 		cause = failure.Status(resp.StatusCode)
 	}
 	var found, rescued *http.Response
 	if session.MayAttempt() {
-		found, _ = l.location.look(session, l.location.isMarked)
+		found, _ = l.look(session, l.isMarked)
 	}
 	if found != nil {
 		l.hear(found)
@@ -87,7 +85,7 @@ func (l *link) rescue(resp *http.Response, err error, onStop func(error)) (*http
 		reconnect.Discard(resp)
 		reconnect.Discard(rescued)
 		if onStop != nil {
-			await(l.location.stopUnanswered(session, found, onStop))
+			await(l.stopUnanswered(found, onStop))
 		}
 		if err == nil || found != nil {
 			err = canceled
@@ -107,22 +105,13 @@ func isGatewayFailure(resp *http.Response) bool {
 		resp.Header.Get(wire.RunHeader) == ""
 }
 
-// freeConnection reads a short body ahead, since resp may be kept for minutes. Its reader gets the same bytes.
-func freeConnection(resp *http.Response) {
-	if body := resp.Body; body != nil {
-		defer time.AfterFunc(unknownTime, func() { _ = body.Close() }).Stop()
-		start, _ := io.ReadAll(io.LimitReader(body, reconnect.RefusalSize)) // the body repeats its error
-		reconnect.PutBack(resp, start)
-	}
-}
-
 // look asks by HEAD until an answer satisfies found, and returns that. Otherwise it returns
 // nil, with an error if no server would say. It follows no redirect, which could make a GET
 // of it at a server that is no relay.
-func (l *Location) look(session *reconnect.Session, found func(*http.Response) bool) (*http.Response, error) {
+func (l *link) look(session *reconnect.Session, found func(*http.Response) bool) (*http.Response, error) {
 	ctx, began := session.Request().Context(), time.Now()
 	for wait := firstLookWait; session.Canceled() == nil; wait = min(2*wait, lastLookWait) {
-		resp, err := session.Dialer.Send(ctx, l.request(ctx, http.MethodHead), reconnect.Limit{Time: questionTime})
+		resp, err := session.Send(ctx, l.request(ctx, http.MethodHead), reconnect.Limit{Time: questionTime})
 		reconnect.Discard(resp)
 		var patience time.Duration
 		switch {
@@ -132,7 +121,7 @@ func (l *Location) look(session *reconnect.Session, found func(*http.Response) b
 			patience = unknownTime
 		case err == nil && resp.StatusCode >= http.StatusInternalServerError && resp.StatusCode != http.StatusNotImplemented:
 			patience, err = awayTime, failure.Status(resp.StatusCode)
-		case err != nil && !reconnect.IsUnsent(err):
+		case err != nil && failure.AsProblem(err) == nil:
 			patience = awayTime
 		}
 		if time.Since(began) >= patience {
@@ -150,10 +139,10 @@ func (l *link) awaitHeaders(cause error) *http.Response {
 	resp := got.Refusal.Response()
 	switch {
 	case got.Kind == reconnect.Stream:
-		resp = l.session.Conn().Detach()
+		resp = l.session.Conn().Response
 	case got.Kind == reconnect.NoContent:
 		makeEmptyAnswer(resp)
-	case resp == nil, resp.StatusCode == http.StatusGone && !l.location.isMarked(resp):
+	case resp == nil, resp.StatusCode == http.StatusGone && !l.isMarked(resp):
 		return nil
 	}
 	return resp

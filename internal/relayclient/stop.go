@@ -19,12 +19,10 @@ const (
 )
 
 // A Stopper stops the run behind a relay's answer when its caller leaves. Once armed, it
-// is safe for concurrent use.
+// is safe for concurrent use. Nil stands for an answer that is not to be stopped so.
 type Stopper struct {
-	session  *reconnect.Session
-	location *Location
-	exempt   bool // the run has a stop route of its own
-	isOver   func() bool
+	run    *link
+	isOver func() bool
 
 	onStop  func(error) // set if the stop is wanted
 	unwatch func() bool
@@ -32,17 +30,20 @@ type Stopper struct {
 	done    <-chan struct{} // closed once the stop has had its result; nil if none was sent
 }
 
-// NewStopper is for a session that has been started. isOver reports whether the caller has had all that it waits for.
-func NewStopper(session *reconnect.Session, at *Location, isOver func() bool) *Stopper {
-	return &Stopper{session: session, location: at, exempt: hasStopRoute(session.Conn().Response), isOver: isOver}
+// Stopper returns nil for a run that has a stop route of its own. isOver reports whether the caller has had all that it waits for.
+func (l *link) Stopper(isOver func() bool) *Stopper {
+	if hasStopRoute(l.session.Conn().Response) {
+		return nil
+	}
+	return &Stopper{run: l, isOver: isOver}
 }
 
 // Arm makes the stop wanted, unless onStop is nil. It must come before the caller has the
 // response: one that cancels may never Read or Close.
 func (s *Stopper) Arm(onStop func(error)) {
-	if s != nil && onStop != nil && s.onStop == nil && !s.exempt {
+	if s != nil && onStop != nil && s.onStop == nil {
 		s.onStop = onStop
-		s.unwatch = context.AfterFunc(s.session.Request().Context(), s.stop)
+		s.unwatch = context.AfterFunc(s.run.session.Request().Context(), s.stop)
 	}
 }
 
@@ -68,7 +69,7 @@ func (s *Stopper) Closed() {
 func (s *Stopper) stop() {
 	s.once.Do(func() {
 		if !s.isOver() {
-			s.done = inBackground(func() { s.onStop(s.location.stop(s.session)) })
+			s.done = inBackground(func() { s.onStop(s.run.stop()) })
 		}
 	})
 }
@@ -76,10 +77,10 @@ func (s *Stopper) stop() {
 func hasStopRoute(resp *http.Response) bool { return resp.Header.Get(wire.AISDKHeader) != "" }
 
 // stop sends the DELETE, and again as a resume would be, although the caller has left.
-func (l *Location) stop(callers *reconnect.Session) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(callers.Request().Context()), stopTime)
+func (l *link) stop() error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.session.Request().Context()), stopTime)
 	defer cancel()
-	session := callers.Detached(ctx)
+	session := l.session.Detached(ctx)
 	got := session.Reconnect(&reconnect.Outage{
 		Pace: reconnect.Pace{Relay: true}, Request: l.request(ctx, http.MethodDelete), AnswerTime: questionTime,
 		Expect: func(resp *http.Response) (got reconnect.Result) {
@@ -100,12 +101,12 @@ func (l *Location) stop(callers *reconnect.Session) error {
 
 // stopUnanswered stops a run whose caller has left before the headers. proof is the answer
 // that showed the server to be a relay, if any has: elsewhere, a DELETE could destroy something.
-func (l *Location) stopUnanswered(callers *reconnect.Session, proof *http.Response, onStop func(error)) <-chan struct{} {
+func (l *link) stopUnanswered(proof *http.Response, onStop func(error)) <-chan struct{} {
 	return inBackground(func() {
 		var err error
 		if proof == nil {
 			// A relay remembers a stop that has overtaken its POST.
-			proof, err = l.look(callers.Detached(context.WithoutCancel(callers.Request().Context())), func(resp *http.Response) bool {
+			proof, err = l.look(l.session.Detached(context.WithoutCancel(l.session.Request().Context())), func(resp *http.Response) bool {
 				return l.isMarked(resp) || (resp.StatusCode == http.StatusGone && resp.Header.Get(wire.RunHeader) != "")
 			})
 		}
@@ -113,7 +114,7 @@ func (l *Location) stopUnanswered(callers *reconnect.Session, proof *http.Respon
 		case err != nil:
 			onStop(err)
 		case proof != nil && !hasStopRoute(proof):
-			onStop(l.stop(callers))
+			onStop(l.stop())
 		}
 	})
 }

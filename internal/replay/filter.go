@@ -51,7 +51,7 @@ func (f *Filter) FitsGreeting(b *sse.Block) bool {
 		return len(b.ID) == 0
 	}
 	greeting := f.history.greeting
-	return greeting != nil && (greeting.count > runWindow || slices.Contains(greeting.known, eventDigest(nil, b.Type, b.JoinedData()).sum))
+	return greeting != nil && (greeting.count > runWindow || slices.Contains(greeting.known, eventDigest(nil, b.Type, b.Data).sum))
 }
 
 // IsFirstKey reports whether key is that of the stream's first block with one.

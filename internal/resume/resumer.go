@@ -14,7 +14,6 @@ import (
 	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/origin"
 	"github.com/stitch/stitch/internal/reconnect"
-	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
@@ -29,7 +28,6 @@ const (
 
 // Options are what a Resumer needs besides its session and tracker.
 type Options struct {
-	Format frame.Format
 	// Opening is the request that was sent in place of the caller's, or nil.
 	Opening *http.Request
 	// Endless and NoRerun are the policy's, and hold for a GET.
@@ -42,11 +40,10 @@ type Options struct {
 type Resumer struct {
 	state
 	session *reconnect.Session
-	// otherType is the first response's media type, if that is not an event stream's.
-	otherType   string
-	mislabelled bool // and yet its body is one
-	endless     bool
-	on204       reconnect.Kind
+	// mediaType is the first response's, which may be a wrong one for an event stream.
+	mediaType string
+	endless   bool
+	on204     reconnect.Kind
 
 	resumed  bool          // the connection is not the first
 	opened   position      // where the stream stood when it opened
@@ -80,19 +77,15 @@ type plan struct {
 func New(session *reconnect.Session, tracker *completion.Tracker, o Options) *Resumer {
 	req, first := session.Request(), session.Conn().Response
 	isGET := request.IsGET(req)
-	r := &Resumer{session: session, endless: o.Endless && isGET, on204: o.On204}
-	if !sse.IsStream(first.StatusCode, first.Header) {
-		r.otherType, r.mislabelled = sse.MediaTypeOf(first.Header), o.Format == frame.Events
-	}
+	r := &Resumer{session: session, mediaType: sse.MediaTypeOf(first.Header), endless: o.Endless && isGET, on204: o.On204}
 	r.route = route{
 		header: first.Header, location: origin.ContentLocation(cmp.Or(o.Opening, req), first),
-		attempts: session.MayAttempt(), noRerun: o.NoRerun && isGET,
-		lines: o.Format != frame.Events, onlyWatched: o.Format != frame.Events && o.Format != frame.Lines,
+		attempts: session.MayAttempt(), noRerun: o.NoRerun && isGET, onlyWatched: tracker.OnlyWatches(),
 	}
 	if o.Opening != nil {
-		r.route.opening = session.Dialer.Template(o.Opening, nil)
+		r.route.opening = session.Template(o.Opening, nil)
 	}
-	r.route.req = session.Dialer.Template(req, first)
+	r.route.req = session.Template(req, first)
 	if rules := tracker.Rules(); rules.Resume != nil || rules.Verify != nil {
 		r.route.header = first.Header.Clone() // the caller may change its own
 	}
@@ -134,13 +127,13 @@ func (r *Resumer) HasHadAll() bool {
 
 // Resume implements reconnect.Resumer.
 func (r *Resumer) Resume(d *reconnect.Disconnect) reconnect.Outcome {
-	news := r.counts.Delivered() != r.opened.delivered || string(r.cursor.value) != r.opened.cursor
+	news := r.Delivered() != r.opened.delivered || string(r.cursor.value) != r.opened.cursor
 	r.previous = cmp.Or(r.previous, new(previousConn))
 	before := *r.previous
 	if news {
 		before = previousConn{}
 	}
-	problem := d.Problem()
+	problem := failure.AsProblem(d.Err)
 	switch conflict := errors.Is(d.Err, errConflict); {
 	case r.tracker.Foreign(), problem != nil && r.tracker.Unclaimed():
 		return reconnect.Outcome{Foreign: true}
@@ -152,7 +145,7 @@ func (r *Resumer) Resume(d *reconnect.Disconnect) reconnect.Outcome {
 		return r.refuse(before, &failure.Problem{Sentinel: failure.ErrRestarted, Cause: errConflict, Remedy: failure.AllowGaps})
 	}
 	if r.showsText {
-		r.counts.Text++ // the caller has it, so it must not come again
+		r.Text++ // the caller has it, so it must not come again
 	}
 
 	if d.Clean() {
@@ -253,11 +246,12 @@ func (r *Resumer) settleFor(tail []byte) reconnect.Outcome {
 
 // askAgain makes attempts for the step in r.previous, and says what their result means for it.
 func (r *Resumer) askAgain(d *reconnect.Disconnect, p *plan, cause error) reconnect.Outcome {
-	step, rules := r.previous.step, p.at.rules
+	step := r.previous.step
 	if r.route.usesLocation = p.next.byLocation; p.next.byLocation && r.cursor.lastID != nil {
 		r.cursor.follow(nil, true) // the id field is the cursor from now on
 	}
-	o := reconnect.Outage{Cause: cause, Cursor: string(r.cursor.value), Pace: d.Pace(rules), Request: p.next.req, Expect: r.expect}
+	o := d.Outage(cause, p.at.rules, r.route.header)
+	o.Cursor, o.Request, o.Expect = p.next.cursor, p.next.req, r.expect
 	switch step {
 	case probe:
 		o.Reason = reconnect.Probe
@@ -265,10 +259,7 @@ func (r *Resumer) askAgain(d *reconnect.Disconnect, p *plan, cause error) reconn
 		o.Reason = reconnect.Confirm
 	default:
 	}
-	if rules.Verify != nil {
-		o.Verify = func(resp *http.Response) error { return rules.Verify(resp, p.next.state) }
-	}
-	got := r.session.Reconnect(&o)
+	got := r.session.Reconnect(o)
 	r.previous.wasDown = got.WasDown
 	switch {
 	case got.Kind == reconnect.Stream:
@@ -291,18 +282,16 @@ var status204 = &failure.Problem{Sentinel: failure.ErrRejected, Cause: failure.S
 
 // expect knows a 204, and a 200 of the stream's own kind.
 func (r *Resumer) expect(resp *http.Response) (got reconnect.Result) {
+	ownTypes := sse.MediaType + "," + r.mediaType
+	if r.tracker.Format() != frame.Events {
+		ownTypes = cmp.Or(r.rules().MediaType, r.mediaType)
+	}
 	switch {
 	case resp.StatusCode == http.StatusNoContent && r.on204 == reconnect.Transient:
-		got.Kind, got.Problem = reconnect.Transient, status204
+		return reconnect.Failed(reconnect.Transient, status204)
 	case resp.StatusCode == http.StatusNoContent:
 		got.Kind = reconnect.NoContent
-	case resp.StatusCode != http.StatusOK:
-	case sse.IsStream(resp.StatusCode, resp.Header):
-		if !r.route.lines {
-			got.Kind = reconnect.Stream
-		}
-	case r.route.lines && record.HasType(resp.Header.Get("Content-Type"), cmp.Or(r.rules().MediaType, r.otherType)),
-		r.mislabelled && sse.MediaTypeOf(resp.Header) == r.otherType:
+	case resp.StatusCode == http.StatusOK && sse.HasType(resp.Header.Get("Content-Type"), ownTypes):
 		got.Kind = reconnect.Stream
 	}
 	return got
@@ -327,10 +316,10 @@ func (r *Resumer) onNoContent(cause error) reconnect.Outcome {
 // adopt makes ready for the session's new connection.
 func (r *Resumer) adopt() reconnect.Outcome {
 	conn := r.session.Conn()
-	if r.mislabelled && !sse.IsMediaType(conn.Response.Header.Get("Content-Type")) && conn.Opening(nil, true) == sse.AsText {
+	if r.tracker.Format() == frame.Events && !sse.IsStream(http.StatusOK, conn.Response.Header) && conn.Opening(nil, true) == sse.AsText {
 		return r.refuse(*r.previous, &failure.Problem{Sentinel: failure.ErrRejected, Cause: failure.Status(http.StatusOK)})
 	}
-	r.resumed, r.opened, r.previous.withheld = true, position{string(r.cursor.value), r.counts.Delivered()}, nil
+	r.resumed, r.opened, r.previous.withheld = true, position{string(r.cursor.value), r.Delivered()}, nil
 	r.greeting.await()
 	if r.begun { // or else there is nothing to repeat
 		mayOpenWithState := r.filter.OpenedWithState() && r.cursor.isID() && len(r.cursor.value) > 0 && !r.rules().AllowGaps
@@ -348,7 +337,7 @@ var errPastGreeting = errors.New("a block that is not the greeting's has come")
 // If the connection breaks too early to tell, it is a repeat: a server that reports its state
 // will do so again. Should it answer 204 instead, the state is delivered after all.
 func (r *Resumer) lookAhead(conn *reconnect.Conn) (isRepeat bool) {
-	var splitter sse.Splitter
+	framer := frame.New(frame.Events, 0)
 	pastGreeting := func(b *sse.Block) error {
 		if r.filter.FitsGreeting(b) {
 			return nil
@@ -356,19 +345,16 @@ func (r *Resumer) lookAhead(conn *reconnect.Conn) (isRepeat bool) {
 		isRepeat = r.filter.IsFirstKey(b.ID)
 		return errPastGreeting
 	}
-	read, err := conn.Peeked()
-	data := read
-	for deadline := time.Now().Add(lookaheadTime); splitter.Feed(data, pastGreeting) == nil; read, _ = conn.Peeked() {
-		switch {
-		case err == io.EOF && !r.tracker.Incomplete(): //nolint:errorlint // only a bare EOF is a clean end
-			return false
-		case err != nil:
-			r.previous.withheld = read
-			return true
-		case len(read) >= lookaheadSize || !time.Now().Before(deadline):
-			return false
+	data, _ := conn.Peeked()
+	for deadline, more := time.Now().Add(lookaheadTime), true; more; data, more = conn.Peek(lookaheadSize, deadline) {
+		if framer.Feed(data, pastGreeting) != nil {
+			return isRepeat
 		}
-		data, err = conn.Peek(time.Until(deadline))
 	}
-	return isRepeat
+	read, err := conn.Peeked()
+	if err == nil || (err == io.EOF && !r.tracker.Incomplete()) { //nolint:errorlint // only a bare EOF is a clean end
+		return false
+	}
+	r.previous.withheld = read
+	return true
 }

@@ -29,8 +29,7 @@ type route struct {
 	location *url.URL      // its Content-Location, if that is in the origin
 
 	attempts     bool // they are not turned off
-	lines        bool // the stream is lines or frames
-	onlyWatched  bool // and its rules have no way to ask for the rest
+	onlyWatched  bool // the stream is lines or frames whose rules have no way to ask for the rest
 	noRerun      bool
 	usesLocation bool // reconnects have gone to location, and stay there
 }
@@ -48,12 +47,12 @@ type place struct {
 // A resumption is the request that continues a stream, for each attempt to copy.
 type resumption struct {
 	req        *http.Request
-	state      protocol.State
+	cursor     string
 	byLocation bool // it goes to the Content-Location, whose cursor is the id field
 }
 
 // isIdempotent reports whether r is a GET from a cursor, which may be made just to look.
-func (r *resumption) isIdempotent() bool { return request.IsGET(r.req) && r.state.Cursor != "" }
+func (r *resumption) isIdempotent() bool { return request.IsGET(r.req) && r.cursor != "" }
 
 // exists reports whether a stream with these rules could ever be resumed.
 func (r *route) exists(rules *protocol.Rules) bool {
@@ -82,10 +81,10 @@ func (r *route) plan(at place) (*resumption, *failure.Problem) {
 	if obstacle != nil {
 		return nil, obstacle
 	}
-	switch cursor := next.state.Cursor; {
-	case len(cursor) > longestCursor || !request.FitsHeader(next.req.Header.Get(request.CursorHeader)):
+	switch {
+	case len(next.cursor) > longestCursor || !request.FitsHeader(next.req.Header.Get(request.CursorHeader)):
 		return nil, failure.NotResumable("no header can carry its cursor", failure.Resume)
-	case cursor != "":
+	case next.cursor != "":
 	case !at.cleared && at.delivered > 0 && !at.onlyGreeted && !at.rules.AllowGaps:
 		return nil, noCursor
 	case r.needsCursor(at.rules):
@@ -103,13 +102,13 @@ func (r *route) choose(at place) (*resumption, *failure.Problem) {
 	}
 	if r.opening != nil && at.cursor == request.Cursor(r.req) && request.IsGET(r.opening) && request.CanRewind(r.opening) {
 		// The saved cursor still holds, and rules that wait for evidence would not move it again.
-		return &resumption{req: r.opening, state: protocol.State{Cursor: at.cursor, Header: r.header}}, nil
+		return &resumption{req: r.opening, cursor: at.cursor}, nil
 	}
 	obstacle := sentOnce(at.rules)
 	if at.rules.Resume != nil {
 		next := r.sameRequest(at.cursor)
 		request.MakeGET(next.req)
-		err := at.rules.Resume(next.req, next.state)
+		err := at.rules.Resume(next.req, protocol.State{Cursor: at.cursor, Header: r.header})
 		if err == nil {
 			return r.checked(next)
 		}
@@ -162,7 +161,7 @@ func (r *route) atLocation(at place) *resumption {
 
 // sameRequest copies the caller's request, with the cursor in its header.
 func (r *route) sameRequest(cursor string) *resumption {
-	return &resumption{req: withCursor(r.req, cursor), state: protocol.State{Cursor: cursor, Header: r.header}}
+	return &resumption{req: withCursor(r.req, cursor), cursor: cursor}
 }
 
 func withCursor(req *http.Request, cursor string) *http.Request {

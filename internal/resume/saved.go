@@ -2,11 +2,14 @@ package resume
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
+	"github.com/stitch/stitch/internal/buffer"
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/origin"
@@ -53,46 +56,26 @@ func OpeningRequest(req *http.Request, cursor string, rules *protocol.Rules) (*h
 	return next, nil
 }
 
-// VerifyFirst shows the answer to a saved cursor to Rules.Verify, and leaves its body unread.
-func VerifyFirst(resp *http.Response, cursor string, rules *protocol.Rules) error {
+// VerifyFirst shows the answer to a saved cursor to Rules.Verify, and leaves its body unread. With
+// an error it closes that, and returns the answer if it is no stream; limit is as for ReadRefusal.
+func VerifyFirst(resp *http.Response, cursor string, rules *protocol.Rules, limit time.Duration) (_ *reconnect.Refusal, err error) {
 	state := protocol.State{Cursor: cursor, Header: resp.Header}
 	switch {
 	case resp.Body != nil && sse.IsStream(resp.StatusCode, resp.Header):
-		return rules.Verify(resp, state)
+		if err = rules.Verify(resp, state); err != nil {
+			reconnect.Discard(resp)
+		}
+		return nil, err
 	case completion.NeedsEvidence(rules), reconnect.IsRedirect(resp.StatusCode):
-		return nil // it may be another service's refusal, or the client comes back with the next hop
-	case resp.Body == nil:
-		resp.Body = http.NoBody
+		return nil, nil // it may be another service's refusal, or the client comes back with the next hop
 	}
 	var read bytes.Buffer
-	shown := *resp
-	shown.Body = io.NopCloser(io.TeeReader(io.LimitReader(resp.Body, reconnect.RefusalSize), &read))
-	err := rules.Verify(&shown, state)
-	if read.Len() > 0 {
-		reconnect.PutBack(resp, read.Bytes())
+	shown, body := *resp, &buffer.Lookahead{ReadCloser: cmp.Or[io.ReadCloser](resp.Body, http.NoBody)}
+	shown.Body = io.NopCloser(io.TeeReader(io.LimitReader(body, reconnect.RefusalSize), &read))
+	err = rules.Verify(&shown, state)
+	body.Unread(read.Bytes())
+	if resp.Body = body; err != nil {
+		return reconnect.ReadRefusal(resp, limit), err
 	}
-	return err
-}
-
-// A savedEvent recognises the event that a saved cursor came from, when a server
-// opens with it. Only its cursor is known, so nothing older can be told from news.
-type savedEvent struct{ cursor string } // empty once that chance has passed
-
-func newSavedEvent(cursor string) savedEvent {
-	if cursor == "0" {
-		return savedEvent{} // programs send it to ask for everything, event 0 included
-	}
-	return savedEvent{cursor}
-}
-
-func (s *savedEvent) expected() bool { return s.cursor != "" }
-
-// take is given each block's cursor in turn, and reports whether the block is that event.
-func (s *savedEvent) take(cursor []byte, isEvent bool) bool {
-	same := string(cursor) == s.cursor
-	if cursor == nil || (same && !isEvent) {
-		return false
-	}
-	s.cursor = ""
-	return same
+	return nil, nil
 }

@@ -4,14 +4,12 @@
 package resume
 
 import (
-	"cmp"
 	"errors"
 	"net/http"
 
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/reconnect"
-	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/replay"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
@@ -23,15 +21,16 @@ var errConflict = errors.New("the server did not go on from the cursor")
 
 // A state is what a stream's units have said so far. It is the frame.Inspector of a Resumer.
 type state struct {
+	reconnect.Counts
 	tracker *completion.Tracker
 	route   route
 
-	cursor   cursor
-	filter   replay.Filter
-	saved    savedEvent
+	cursor cursor
+	filter replay.Filter
+	// saved is the cursor that the caller started from, while its own event could still come. A
+	// server may open with that. Only its cursor is known, so nothing older can be told from news.
+	saved    string
 	greeting *greeting // nil for a stream that can have none
-	counts   reconnect.Counts
-	trail    *reconnect.Trail // nil unless it is wanted
 
 	// resumable says that the rules in force have a way back, so that repeats are possible.
 	resumable   bool
@@ -45,8 +44,9 @@ func (s *state) start(req *http.Request) {
 	s.cursor.start = request.Cursor(req)
 	s.cursor.value = []byte(s.cursor.start)
 	s.followRules()
-	if rules := s.rules(); s.route.exists(rules) {
-		s.saved = newSavedEvent(SavedCursor(req, rules))
+	// Programs send 0 to ask for everything, event 0 included.
+	if rules := s.rules(); s.route.exists(rules) && s.cursor.start != "0" {
+		s.saved = SavedCursor(req, rules)
 	}
 }
 
@@ -70,27 +70,21 @@ func (s *state) rules() *protocol.Rules {
 func (s *state) place() place {
 	return place{
 		rules: s.rules(), cursor: string(s.cursor.value), lastID: string(s.cursor.id()), cleared: s.cursor.cleared,
-		delivered: s.counts.Delivered(), onlyGreeted: s.greeting.isAll(),
+		delivered: s.Delivered(), onlyGreeted: s.greeting.isAll(),
 	}
 }
 
 // Report implements reconnect.Resumer.
 func (s *state) Report(p *reconnect.Progress) {
 	p.SetFrom(s.tracker)
-	p.Counts = s.counts
+	p.Counts = s.Counts
 	p.Cursor = reconnect.CopyInto(p.Cursor, s.cursor.value)
-}
-
-// Trail implements reconnect.Resumer.
-func (s *state) Trail() *reconnect.Trail {
-	s.trail = cmp.Or(s.trail, new(reconnect.Trail))
-	return s.trail
 }
 
 // expectRepeats starts looking for them, on a new connection.
 func (s *state) expectRepeats(fromStart bool) {
 	s.filter.Resume(replay.Connection{
-		HasCursor: len(s.cursor.value) > 0, FromStart: fromStart, AllowGaps: s.tracker.InForce().AllowGaps, Events: s.counts.Events,
+		HasCursor: len(s.cursor.value) > 0, FromStart: fromStart, AllowGaps: s.tracker.InForce().AllowGaps, Events: s.Events,
 	})
 }
 
@@ -98,7 +92,7 @@ func (s *state) expectRepeats(fromStart bool) {
 // resumed, or the cut be noticed. Raw text may have no line end for a long time.
 func (s *state) SeeStart(unit []byte) (hold bool) {
 	switch {
-	case s.route.lines:
+	case s.tracker.Format() != frame.Events:
 		return s.resumable || s.tracker.Holds(unit)
 	case s.sawFields || (s.resumable && !s.route.needsCursor(s.rules())) || len(s.cursor.value) > 0:
 	case s.showsText || sse.OpeningOf(unit) == sse.AsText:
@@ -112,10 +106,10 @@ func (s *state) SeeStart(unit []byte) (hold bool) {
 func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 	s.begun, s.showsText = true, false
 	if b.Kind == sse.Fields {
-		return s.takeFields(b, true)
+		return s.takeFields(b)
 	}
 	if b.Kind == sse.Comment {
-		s.counts.Comments++
+		s.Comments++
 	}
 	if s.filter.InReplay() {
 		return frame.Drop, nil
@@ -124,15 +118,14 @@ func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 		if s.greeting.isAwaited() {
 			return frame.Drop, errOtherGreeting
 		}
-		s.counts.Text++
+		s.Text++
 		s.greeting = nil
 	}
 	return frame.Keep, s.tracker.See(b)
 }
 
 // takeFields judges whether the caller is to have a block, and if so learns from it.
-// A heartbeat comes alone, so it need not be looked for among many.
-func (s *state) takeFields(b *sse.Block, mayBeHeartbeat bool) (frame.Verdict, error) {
+func (s *state) takeFields(b *sse.Block) (frame.Verdict, error) {
 	s.sawFields = true
 	changed, err := s.tracker.Identify(b)
 	if err != nil {
@@ -142,8 +135,7 @@ func (s *state) takeFields(b *sse.Block, mayBeHeartbeat bool) (frame.Verdict, er
 		s.followRules()
 	}
 	next := s.cursor.read(b)
-	isHeartbeat := mayBeHeartbeat && s.counts.NoteHeartbeat(b, s.tracker.InForce())
-	verdict, err := s.judge(b, next, isHeartbeat)
+	verdict, err := s.judge(b, next, s.NoteHeartbeat(b, s.tracker.InForce()))
 	if err == nil && verdict == frame.Keep {
 		err = s.tracker.Admit(b)
 	}
@@ -153,16 +145,20 @@ func (s *state) takeFields(b *sse.Block, mayBeHeartbeat bool) (frame.Verdict, er
 	if verdict == frame.Keep {
 		s.cursor.advance(b, next)
 	}
-	if s.saved.expected() && s.saved.take(next, b.IsEvent()) {
-		verdict = frame.Drop // the tracker and the filter have learnt from it all the same
+	switch {
+	case s.saved == "" || next == nil:
+	case string(next) != s.saved:
+		s.saved = ""
+	case b.IsEvent():
+		s.saved, verdict = "", frame.Drop // the tracker and the filter have learnt from it all the same
 	}
 	switch {
 	case !b.IsEvent():
 	case verdict == frame.Drop:
-		s.counts.Replayed++
+		s.Replayed++
 	default:
-		if s.counts.Events++; s.trail != nil && !s.cursor.isID() {
-			s.trail.Add(s.counts.Events, s.cursor.value)
+		if s.Events++; s.Trail != nil && !s.cursor.isID() {
+			s.Trail.Add(s.Events, s.cursor.value)
 		}
 	}
 	return verdict, nil
@@ -192,56 +188,12 @@ func (s *state) judge(b *sse.Block, next []byte, isHeartbeat bool) (frame.Verdic
 	}
 }
 
-// TakeBurst cannot leave an event out, so it stands aside while one could be a repeat.
-func (s *state) TakeBurst(scanner *sse.Scanner, buf []byte) (size int, err error) {
-	if s.filter.Active() || s.saved.expected() {
-		return 0, nil
+// Skip implements frame.Skipper, for events that no rule needs to see and that cannot be repeats.
+// A heartbeat comes alone, so it need not be looked for among many, unless only events count.
+func (s *state) Skip(buf []byte, events []sse.SimpleEvent) bool {
+	if s.filter.Active() || s.saved != "" || s.timesEvents || s.greeting.isAll() || !s.cursor.isID() || !s.tracker.MaySkip() {
+		return false
 	}
-	var room [sse.BurstEvents]sse.SimpleEvent
-	var b sse.Block
-	for size < len(buf) {
-		rest, from := buf[size:], size
-		events := scanner.Burst(rest, room[:])
-		if len(events) == 0 {
-			break
-		}
-		s.begun = true
-		mayBeHeartbeat := s.timesEvents || s.greeting.isAll() || (from == 0 && len(events) == 1)
-		if last := len(events) - 1; !mayBeHeartbeat && s.cursor.isID() && s.tracker.MaySkip() {
-			s.skip(rest, events[:last])
-			events = events[last:]
-		}
-		for i := range events {
-			b.ID, b.Type, b.Data = events[i].Fields(rest)
-			if _, err := s.takeFields(&b, mayBeHeartbeat); err != nil {
-				return size, err
-			}
-			size = from + events[i].End
-		}
-	}
-	return size, nil
-}
-
-// TakeRecords implements frame.RecordInspector, for the records of a known API, which are only watched.
-func (s *state) TakeRecords(splitter record.Splitter, buf []byte, r *record.Record) (size int, err error) {
-	if s.tracker.Unclaimed() || s.tracker.InForce().Heartbeat != nil {
-		return 0, nil
-	}
-	for b := new(sse.Block); ; s.counts.Events++ {
-		n, _ := splitter.Next(buf[size:], r) // the framer meets the error too
-		b.Type, b.Data, *r = r.Type, r.Data, record.Record{}
-		if n == 0 || b.Data == nil {
-			return size + n, nil
-		}
-		if err := s.tracker.Admit(b); err != nil {
-			return size, err
-		}
-		size += n
-	}
-}
-
-// skip takes events that no rule needs to see, so that the cursor moves once for all of them.
-func (s *state) skip(buf []byte, events []sse.SimpleEvent) {
 	var b sse.Block
 	var lastID []byte
 	for i := range events {
@@ -257,5 +209,71 @@ func (s *state) skip(buf []byte, events []sse.SimpleEvent) {
 		lastID, _, _ = events[i].Fields(buf)
 	}
 	s.cursor.advance(new(sse.Block), lastID)
-	s.counts.Events += int64(len(events))
+	s.Events += int64(len(events))
+	return true
+}
+
+// A cursor is the place that a stream has reached.
+type cursor struct {
+	start   string // the caller's own Last-Event-ID
+	value   []byte
+	cleared bool                        // the server emptied it, which is not the same as never giving one
+	find    func(protocol.Event) []byte // Rules.Cursor; nil means the id field
+	// lastID follows the id field beside find, when the response named a
+	// Content-Location, which goes by id. It is nil otherwise.
+	lastID []byte
+}
+
+// follow makes find the way to the cursor. Ids that have come so far were not its kind.
+func (c *cursor) follow(find func(protocol.Event) []byte, hasLocation bool) {
+	id := c.id()
+	c.find = find
+	c.lastID = nil
+	if find == nil {
+		c.value = id
+		return
+	}
+	if hasLocation {
+		c.lastID = append([]byte{}, id...)
+	}
+	c.value = []byte(c.start)
+	c.cleared = false
+}
+
+// isID reports whether a block's id is all that moves the cursor.
+func (c *cursor) isID() bool { return c.find == nil }
+
+// read returns the cursor that a block sets, or nil. Each block must be read once.
+func (c *cursor) read(b *sse.Block) []byte {
+	if c.find != nil && completion.HasFields(b) {
+		return c.find(completion.EventOf(b))
+	}
+	return b.ID
+}
+
+// key returns what the replay filter knows a block by, and whether that is a step forward.
+func (c *cursor) key(b *sse.Block, next []byte) (key []byte, moves bool) {
+	if c.lastID != nil && b.ID != nil {
+		return b.ID, replay.Differs(b.ID, c.lastID)
+	}
+	return next, next != nil && replay.Differs(next, c.value)
+}
+
+// advance takes in an accepted block, and the cursor that it sets.
+func (c *cursor) advance(b *sse.Block, next []byte) {
+	if next != nil {
+		c.value = reconnect.CopyInto(c.value, next)
+		c.cleared = len(next) == 0
+	}
+	if c.lastID != nil && b.ID != nil {
+		c.lastID = reconnect.CopyInto(c.lastID, b.ID)
+	}
+}
+
+// id returns the cursor for a Content-Location.
+func (c *cursor) id() []byte {
+	if c.lastID != nil {
+		return c.lastID
+	}
+	return c.value
 }

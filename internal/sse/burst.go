@@ -25,18 +25,21 @@ func (e *SimpleEvent) Fields(buf []byte) (id, typ, data []byte) {
 	return e.id.in(buf), e.typ.in(buf), buf[e.data.from:e.data.to:e.data.to]
 }
 
+// Describe is Fields for all of a Block. The event starts at buf[from].
+func (e *SimpleEvent) Describe(buf []byte, from int, b *Block) {
+	b.ID, b.Type, b.Data = e.Fields(buf)
+	b.Raw, b.Kind, b.Multiline = buf[from:e.End], Fields, false
+}
+
 // HasType reports whether the event has an event field.
 func (e *SimpleEvent) HasType() bool { return e.typ.to > 0 }
-
-// CanBurst is false when Burst is sure to find nothing, as inside a block.
-func (s *Scanner) CanBurst() bool { return s.open.searched == 0 && s.begun && !s.afterCR && !s.loneCR }
 
 // Burst is a shortcut for many calls of Next. It finds the simple events at the
 // start of buf, as many as fit in out, and returns that part of out. The next
 // call, of either method, must start where the last of them ends. Whatever is
 // unfinished or of another shape, it leaves to Next.
 func (s *Scanner) Burst(buf []byte, out []SimpleEvent) []SimpleEvent {
-	if !s.CanBurst() {
+	if s.open.searched > 0 || !s.begun || s.afterCR || s.loneCR {
 		return nil
 	}
 	var n, end, crs int

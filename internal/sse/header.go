@@ -10,19 +10,29 @@ import (
 // MediaType is the media type of an event stream.
 const MediaType = "text/event-stream"
 
-// IsMediaType reports whether a Content-Type, or one item of an Accept header,
-// names an event stream. It does not allocate.
-func IsMediaType(value string) bool { return strings.EqualFold(WithoutParameters(value), MediaType) }
+// HasType reports whether a Content-Type, or one item of an Accept header, names one of these
+// media types, which are separated by commas. It does not allocate.
+func HasType(contentType, mediaTypes string) bool {
+	name := withoutParameters(contentType)
+	for mediaType := range strings.SplitSeq(mediaTypes, ",") {
+		if strings.EqualFold(name, withoutParameters(mediaType)) {
+			return true
+		}
+	}
+	return false
+}
 
-// WithoutParameters returns the name in a Content-Type, as it is spelt.
-func WithoutParameters(contentType string) string {
+// IsMediaType is HasType for an event stream.
+func IsMediaType(value string) bool { return strings.EqualFold(withoutParameters(value), MediaType) }
+
+func withoutParameters(contentType string) string {
 	name, _, _ := strings.Cut(contentType, ";")
 	return strings.TrimSpace(name)
 }
 
 // MediaTypeOf returns the name in a header's Content-Type, in lower case.
 func MediaTypeOf(h http.Header) string {
-	return strings.ToLower(WithoutParameters(h.Get("Content-Type")))
+	return strings.ToLower(withoutParameters(h.Get("Content-Type")))
 }
 
 // IsStream reports whether a response with this status and header is an event stream.
@@ -59,22 +69,4 @@ func AcceptsOnly(h http.Header) bool {
 func MayAccept(h http.Header) bool {
 	accept := strings.Join(h.Values("Accept"), ",")
 	return accept == "" || strings.Contains(accept, "*") || Accepts(h)
-}
-
-// shortestSecret keeps header values such as "1" from blanking ordinary words.
-const shortestSecret = 6
-
-// Scrub blanks a request's header values in a message, which may quote them.
-func Scrub(text string, h http.Header) string {
-	for _, values := range h {
-		for _, value := range values {
-			// A token is often quoted without its scheme.
-			for _, secret := range []string{value, value[strings.LastIndexByte(value, ' ')+1:]} {
-				if len(secret) >= shortestSecret {
-					text = strings.ReplaceAll(text, secret, "…")
-				}
-			}
-		}
-	}
-	return text
 }

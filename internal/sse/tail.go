@@ -32,12 +32,12 @@ func Delimited(resp *http.Response) bool {
 		slices.Contains(resp.TransferEncoding, "chunked")
 }
 
-// ShapeOf judges the tail of a body that ended cleanly; see [Delimited].
+// ShapeOf judges the tail of a body that ended cleanly, with its data joined; see [Delimited].
 func ShapeOf(tail *Block, delimited bool) Shape {
 	if len(tail.Raw) == 0 {
 		return NoTail
 	}
-	text := tail.JoinedData()
+	text := tail.Data
 	if tail.Kind == Text {
 		text = tail.Raw
 	}

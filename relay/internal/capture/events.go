@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/stitch/stitch/internal/completion"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/relay/internal/event"
 )
@@ -20,9 +21,10 @@ var (
 // An eventRecorder turns an event stream into stored events.
 type eventRecorder struct {
 	Config
-	tracker  *completion.Tracker
-	isLast   func(data []byte) bool // may be nil
-	splitter sse.Splitter
+	tracker *completion.Tracker
+	isLast  func(data []byte) bool // may be nil
+	framer  frame.Framer
+	each    frame.Each // take, made once
 
 	stored  int64
 	text    []byte // lines that are not SSE, which go with the next event
@@ -36,10 +38,10 @@ type eventRecorder struct {
 }
 
 func (r *eventRecorder) Write(p []byte) error {
-	r.room = r.splitter.Pending() + len(p)
-	err := r.splitter.Feed(p, r.take)
+	r.room = len(r.framer.Held()) + len(p)
+	err := r.framer.Feed(p, r.each)
 	if err == nil {
-		err = r.hold(r.splitter.Pending() + len(r.text))
+		err = r.hold(len(r.framer.Held()) + len(r.text))
 	}
 	// The events before a failure are still good.
 	return cmp.Or(r.flush(), err)
@@ -69,7 +71,7 @@ func (r *eventRecorder) take(b *sse.Block) error {
 	if err := r.tracker.See(b); err != nil {
 		return err
 	}
-	if err := r.add(b.Type, b.JoinedData(), b.Multiline); err != nil {
+	if err := r.add(b.Type, b.Data, b.Multiline); err != nil {
 		return err
 	}
 	r.sawLast = r.sawLast || r.tracker.Terminated() || r.endsIn(b)
@@ -144,8 +146,7 @@ func (r *eventRecorder) flush() error {
 func (r *eventRecorder) End() error {
 	// Many handlers leave the blank line off their last event. But a proxy whose
 	// upstream died returns just as quietly, with half an event.
-	tail := r.splitter.Rest()
-	shape := sse.ShapeOf(&tail, true)
+	tail, shape := r.framer.Tail(true)
 	if shape == sse.HalfTail {
 		return errHalfEvent
 	}
@@ -169,7 +170,7 @@ func (r *eventRecorder) End() error {
 
 // Abort keeps a last line of text that looks whole, since it is often the reason for the failure.
 func (r *eventRecorder) Abort() {
-	if tail := r.splitter.Rest(); tail.Kind == sse.Text && sse.ShapeOf(&tail, true) >= sse.PlausibleTail {
+	if tail, shape := r.framer.Tail(true); tail.Kind == sse.Text && shape >= sse.PlausibleTail {
 		r.setText(tail.AppendText(r.text))
 	}
 }

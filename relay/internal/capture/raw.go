@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/stitch/stitch/internal/completion"
+	"github.com/stitch/stitch/internal/frame"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/relay/internal/event"
@@ -33,12 +34,15 @@ func OpeningOf(body []byte) sse.Opening {
 // Events records a body that is labelled an event stream, as events or else raw.
 // isLast may be nil. It names the data of an event that ends the stream, whatever the tracker knows.
 func Events(c Config, tracker *completion.Tracker, isLast func(data []byte) bool) Recorder {
-	return &sniffer{Recorder: &eventRecorder{Config: c, tracker: tracker, isLast: isLast}, raw: rawRecorder{Config: c, tracker: tracker}}
+	framer := frame.New(frame.Events, 0) // Config has the limits
+	events := &eventRecorder{Config: c, tracker: tracker, isLast: isLast, framer: framer}
+	events.each = events.take
+	return &sniffer{Recorder: events, raw: rawRecorder{Config: c, tracker: tracker, framer: framer}}
 }
 
 // RawBytes records a body that is known to be raw, for a stream that is stored by byte.
 func RawBytes(c Config, tracker *completion.Tracker) Recorder {
-	return &rawRecorder{Config: c, tracker: tracker, byByte: true}
+	return &rawRecorder{Config: c, tracker: tracker, byByte: true, framer: frame.New(frame.Events, 0)}
 }
 
 // A sniffer holds a body's opening until that shows which recorder it is for.
@@ -80,9 +84,9 @@ var errLoneError = errors.New("the stream is one JSON error, and no events")
 // A rawRecorder still shows the body to the tracker, since events may follow its text.
 type rawRecorder struct {
 	Config
-	tracker  *completion.Tracker
-	byByte   bool // or else each piece is stored as an event
-	splitter sse.Splitter
+	tracker *completion.Tracker
+	byByte  bool // or else each piece is stored as an event
+	framer  frame.Framer
 
 	stored int64
 	whole  []byte // all of the body, while it could be one JSON error
@@ -96,7 +100,7 @@ func (r *rawRecorder) Write(p []byte) error {
 	if size <= store.MaxTrailer && len(r.whole) == int(r.stored) && mayBeObject(r.whole, p) {
 		r.whole = append(r.whole, p...)
 	}
-	if err := cmp.Or(r.splitter.Feed(p, r.tracker.See), r.Unfinished.Set(int64(r.splitter.Pending()))); err != nil {
+	if err := cmp.Or(r.framer.Feed(p, r.tracker.See), r.Unfinished.Set(int64(len(r.framer.Held())))); err != nil {
 		return err
 	}
 	for piece := range slices.Chunk(p, store.MaxChunk) {
@@ -119,11 +123,11 @@ func mayBeObject(before, p []byte) bool {
 }
 
 func (r *rawRecorder) End() error {
-	tail := r.splitter.Rest()
+	tail, shape := r.framer.Tail(true)
 	switch {
 	case len(r.whole) == int(r.stored) && isJSONError(r.whole):
 		return errLoneError
-	case !r.tracker.EndsIn(&tail, sse.ShapeOf(&tail, true)) && r.tracker.Incomplete():
+	case !r.tracker.EndsIn(&tail, shape) && r.tracker.Incomplete():
 		return errNoTerminal
 	}
 	return nil

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/wire"
 	"github.com/stitch/stitch/relay"
 )
@@ -65,7 +65,7 @@ func (s *Service) Ask(r *http.Request) (user string, setCookies []string, err er
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			return "", nil, fmt.Errorf("--auth-url did not answer in %v", patience)
 		}
-		return "", nil, fmt.Errorf("--auth-url did not answer: %s", sse.Scrub(err.Error(), r.Header))
+		return "", nil, fmt.Errorf("--auth-url did not answer: %s", failure.Scrub(err.Error(), r.Header))
 	}
 	defer resp.Body.Close()
 	if 0 <= resp.ContentLength && resp.ContentLength <= longestAnswer {

@@ -12,8 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/feedrules"
-	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -61,6 +61,6 @@ func Run(req *http.Request, o Options) Report {
 		report.Verdict, report.Reason = tryResume(seen, o)
 		report.Policy, report.Advice = advise(report, seen, o.Given)
 	}
-	report.Reason = sse.Scrub(report.Reason, o.Secrets)
+	report.Reason = failure.Scrub(report.Reason, o.Secrets)
 	return report
 }

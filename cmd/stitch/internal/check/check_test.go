@@ -129,7 +129,7 @@ func TestVerdicts(t *testing.T) {
 func TestHeartbeats(t *testing.T) {
 	now := time.Now()
 	seen := &recording{
-		stream:     &stream{Tracker: completion.NewCatalog(completion.Config{}).ForEvents(new(http.Request), nil)},
+		stream:     &stream{Tracker: completion.NewCatalog(completion.Config{}).Offer(new(http.Request)).ForEvents(nil)},
 		ending:     stillOpen,
 		heartbeats: []time.Time{now, now.Add(15 * time.Second), now.Add(30 * time.Second)},
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/frame"
-	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
@@ -21,8 +20,8 @@ type stream struct {
 
 // newStream takes a 200 for an event stream, unless rules for lines have its type.
 func newStream(policy *transport.Policy, req *http.Request, header http.Header) *stream {
-	offer := completion.NewCatalog(completion.Config{Protocols: policy.Protocols, Rules: &policy.Rules}).Offer(req, nil)
-	if tracker := offer.ForRecords(header); tracker != nil && !record.IsFrames(header.Get("Content-Type")) {
+	offer := completion.NewCatalog(completion.Config{Protocols: policy.Protocols, Rules: &policy.Rules}).Offer(req)
+	if tracker := offer.ForRecords(header, true); tracker != nil && tracker.Format() != frame.Frames {
 		return &stream{Tracker: tracker, inLines: true}
 	}
 	return &stream{Tracker: offer.ForEvents(header)}
@@ -61,7 +60,7 @@ func (s *stream) isHeartbeat(b *sse.Block) bool {
 }
 
 // read gives each whole unit of body to take, until either fails. A clean end is io.EOF. The framer has what is left.
-func (s *stream) read(body io.Reader, take eachUnit) (framer frame.Framer, err error) {
+func (s *stream) read(body io.Reader, take frame.Each) (framer frame.Framer, err error) {
 	framer = frame.New(frame.Events, recordingSize)
 	if s.inLines {
 		framer = frame.New(frame.Lines, recordingSize)
@@ -73,10 +72,3 @@ func (s *stream) read(body io.Reader, take eachUnit) (framer frame.Framer, err e
 	}
 	return framer, err
 }
-
-// eachUnit is a frame.Inspector that keeps nothing.
-type eachUnit func(*sse.Block) error
-
-func (f eachUnit) Take(b *sse.Block) (frame.Verdict, error)  { return frame.Drop, f(b) }
-func (eachUnit) TakeBurst(*sse.Scanner, []byte) (int, error) { return 0, nil }
-func (eachUnit) SeeStart([]byte) (hold bool)                 { return true }

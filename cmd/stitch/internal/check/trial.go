@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/consume"
-	"github.com/stitch/stitch/internal/record"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
@@ -131,7 +130,7 @@ func (t *trial) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	isStream := resp.StatusCode == http.StatusOK && record.HasType(resp.Header.Get("Content-Type"), t.seen.header.Get("Content-Type"))
+	isStream := resp.StatusCode == http.StatusOK && sse.HasType(resp.Header.Get("Content-Type"), t.seen.header.Get("Content-Type"))
 	if !t.answered && (isStream || resp.StatusCode == http.StatusNoContent) {
 		t.answered = true
 		// A server that starts again may need as long as it did the first time.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stitch/stitch/internal/decode"
 	"github.com/stitch/stitch/internal/failure"
-	"github.com/stitch/stitch/internal/record"
+	"github.com/stitch/stitch/internal/sse"
 )
 
 // A refusal's body is read for readTime, up to readSize.
@@ -28,7 +28,7 @@ func Refusal(resp *http.Response, secrets http.Header) error {
 		return fmt.Errorf("the server answered %d %s%s", resp.StatusCode, http.StatusText(resp.StatusCode), Quote(resp, secrets))
 	case !decode.Of(resp.Header).None():
 		return errors.New("the stream is compressed in a way that Stitch does not know")
-	case record.HasType(contentType, "application/json"):
+	case sse.HasType(contentType, "application/json"):
 		return fmt.Errorf("the answer is not an event stream: its Content-Type is %q; if it is a feed of JSON lines, name its cursor with --cursor-json", contentType)
 	}
 	return fmt.Errorf("the answer is not an event stream: its Content-Type is %q", contentType)

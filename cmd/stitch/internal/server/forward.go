@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/auth"
+	"github.com/stitch/stitch/internal/failure"
 	"github.com/stitch/stitch/internal/origin"
 	"github.com/stitch/stitch/internal/request"
-	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -118,7 +118,7 @@ func hideUpstream(resp *http.Response, upstream *url.URL) {
 func (f forwarder) unanswered(w http.ResponseWriter, r *http.Request, err error) {
 	if r.Context().Err() == nil {
 		f.server.metrics.unanswered.Inc()
-		attrs := []slog.Attr{slog.String("cause", sse.Scrub(err.Error(), r.Header))}
+		attrs := []slog.Attr{slog.String("cause", failure.Scrub(err.Error(), r.Header))}
 		if f.forApplication {
 			attrs = append(request.LogAttrs(r, f.logHeaders), attrs...)
 		}

@@ -1,4 +1,4 @@
-package record_test
+package frame
 
 import (
 	"bytes"
@@ -11,28 +11,21 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/stitch/stitch/internal/record"
+	"github.com/stitch/stitch/internal/sse"
 )
 
 // split feeds input in pieces, and returns each record's type and data.
-func split(t *testing.T, mediaType string, input []byte, piece uint8) (records []string, err error) {
-	splitter := record.NewSplitter(mediaType)
-	var held []byte
+func split(format Format, input []byte, piece uint8) (records []string, err error) {
+	framer := New(format, 0)
 	for p := range slices.Chunk(input, int(piece)+1) {
-		held = append(held, p...)
-		for {
-			var r record.Record
-			size, err := splitter.Next(held, &r)
-			if err != nil {
-				return records, err
+		err := framer.Feed(p, func(b *sse.Block) error {
+			if b.IsEvent() {
+				records = append(records, string(b.Type)+string(b.Data))
 			}
-			if size == 0 {
-				break
-			}
-			require.LessOrEqual(t, size, len(held))
-			if held = held[size:]; r.Data != nil {
-				records = append(records, string(r.Type)+string(r.Data))
-			}
+			return nil
+		})
+		if err != nil {
+			return records, err
 		}
 	}
 	return records, nil
@@ -43,7 +36,7 @@ func FuzzLines(f *testing.F) {
 	f.Add([]byte(`{"a":"}\"}\\"}`+"\r\n\n"+` {"b":{"c":{}}}`), uint8(0))
 	f.Add([]byte("{}{}\n[}"), uint8(3))
 	f.Fuzz(func(t *testing.T, input []byte, piece uint8) {
-		got, err := split(t, "application/x-ndjson", input, piece)
+		got, err := split(Objects, input, piece)
 		require.NoError(t, err)
 		var want []string
 		for line := range strings.Lines(string(input)) {
@@ -60,7 +53,7 @@ func FuzzLines(f *testing.F) {
 	})
 }
 
-func frame(headers, payload []byte) []byte {
+func awsFrame(headers, payload []byte) []byte {
 	out := binary.BigEndian.AppendUint32(nil, uint32(16+len(headers)+len(payload)))
 	out = binary.BigEndian.AppendUint32(out, uint32(len(headers)))
 	out = binary.BigEndian.AppendUint32(out, crc32.ChecksumIEEE(out))
@@ -70,12 +63,12 @@ func frame(headers, payload []byte) []byte {
 // FuzzFrames puts its input in a frame's headers, where no checksum stops it, and behind the frame.
 func FuzzFrames(f *testing.F) {
 	f.Add([]byte("\x01a\x07\xff"), []byte("payload"), uint8(0))
-	f.Add([]byte("\x01a\x09"), frame(nil, nil), uint8(20))
+	f.Add([]byte("\x01a\x09"), awsFrame(nil, nil), uint8(20))
 	f.Fuzz(func(t *testing.T, headers, payload []byte, piece uint8) {
-		input := append(frame(headers, payload), payload...)
-		got, _ := split(t, record.FramesType, input, piece)
+		input := append(awsFrame(headers, payload), payload...)
+		got, _ := split(Frames, input, piece)
 		require.True(t, strings.HasSuffix(got[0], string(payload)))
-		byByte, _ := split(t, record.FramesType, input, 0)
+		byByte, _ := split(Frames, input, 0)
 		require.Equal(t, byByte, got[:len(byByte)]) // it may stop sooner, at a checksum
 	})
 }
@@ -86,7 +79,7 @@ func TestAFramesTypeMayFollowHeadersOfAnyKind(t *testing.T) {
 		headers = append(append(headers, 1, 'h', byte(kind)), value...)
 	}
 	headers = append(headers, "\x0d:message-type\x07\x00\x05event\x0b:event-type\x07\x00\x05chunk"...)
-	got, err := split(t, record.FramesType, slices.Concat(frame(headers, []byte("{}")), bytes.Repeat([]byte("<html>"), 2)), 255)
+	got, err := split(Frames, slices.Concat(awsFrame(headers, []byte("{}")), bytes.Repeat([]byte("<html>"), 2)), 255)
 	require.Equal(t, []string{"chunk{}"}, got)
 	require.Error(t, err)
 }
