@@ -130,13 +130,13 @@ func (r *batchReader) makeRoom() {
 func (r *batchReader) offsetOf(p []byte) int { return cap(r.buf) - cap(p) }
 
 // Skip implements frame.Skipper.
-func (r *batchReader) Skip(buf []byte, events []sse.SimpleEvent) bool {
+func (r *batchReader) Skip(buf []byte, events []sse.SimpleEvent) (int, error) {
 	from := r.offsetOf(buf)
 	for i := range events {
 		id, typ, data := events[i].Fields(buf)
 		r.add(id, typ, data, from+events[i].End)
 	}
-	return true
+	return len(events), nil
 }
 
 // SeeStart implements frame.Inspector.

@@ -127,10 +127,23 @@ func (t *Tracker) Holds(unit []byte) bool {
 	return true
 }
 
-// MaySkip reports whether an event that has no type, and is not the latest, need not be shown.
-func (t *Tracker) MaySkip() bool {
+// SeeBurst is See for the first n of these events of buf, which must not be the stream's
+// latest. It takes none while one could put other rules in force. An error is for the next.
+func (t *Tracker) SeeBurst(buf []byte, events []sse.SimpleEvent) (n int, err error) {
 	r := t.rules
-	return !t.undecided() && r.Terminal == nil && r.MayEnd == nil && r.FalseEnd == nil && r.Expired == nil
+	if t.undecided() || r.Expired != nil {
+		return 0, nil
+	}
+	var b sse.Block
+	for hasRules := r.Terminal != nil || r.MayEnd != nil || r.FalseEnd != nil; n < len(events); n++ {
+		if hasRules || events[n].HasType() {
+			b.ID, b.Type, b.Data = events[n].Fields(buf)
+			if err = t.Admit(&b); err != nil {
+				break
+			}
+		}
+	}
+	return n, err
 }
 
 // See takes the next whole block of a stream that has no repeats. An error is a
@@ -200,8 +213,8 @@ func (t *Tracker) endAfter(b *sse.Block) endState {
 		return unfinished
 	case t.end == mayEnd || (rules.MayEnd != nil && rules.MayEnd(EventOf(b))):
 		return mayEnd
-	case b.Data == nil && b.Type == nil:
-		return t.end // an id alone
+	case rules.Terminal != nil, b.Data == nil && b.Type == nil: // no convention counts, or it is an id alone
+		return t.end
 	}
 	done := t.saysDone(b)
 	t.endTypes |= likelyEndType(b.Type)

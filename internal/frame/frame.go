@@ -48,8 +48,8 @@ type Inspector interface {
 
 // A Skipper is an Inspector with a faster way through many events.
 type Skipper interface {
-	// Skip keeps all of these events of buf, in place of a Take for each, or else reports false.
-	Skip(buf []byte, events []sse.SimpleEvent) bool
+	// Skip keeps the first n of these events of buf, in place of a Take for each. An error is for the next.
+	Skip(buf []byte, events []sse.SimpleEvent) (n int, err error)
 }
 
 // Each is an Inspector that is given every unit, and keeps it.
@@ -85,7 +85,7 @@ type Framer struct {
 // A desk is where units are described. Streams share them, so that an idle one holds none.
 type desk struct {
 	unit  sse.Block
-	burst [sse.BurstEvents]sse.SimpleEvent
+	burst [128]sse.SimpleEvent
 }
 
 var desks = sync.Pool{New: func() any { return new(desk) }}
@@ -223,9 +223,14 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 		if len(burst) == 0 && f.format == Events && f.deferred+f.shown == 0 {
 			// A burst is given only what is sure to fit, and to be within the limit.
 			burst, burstAt = f.scanner.Burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], d.burst[:]), used
-			if skipper, ok := in.(Skipper); ok && len(burst) > 1 && skipper.Skip(src[used:], burst[:len(burst)-1]) {
-				keep(burst[len(burst)-2].End)
-				burst = burst[len(burst)-1:]
+			if skipper, ok := in.(Skipper); ok && len(burst) > 1 {
+				n, err := skipper.Skip(src[used:], burst[:len(burst)-1])
+				if n > 0 {
+					keep(burst[n-1].End)
+				}
+				if burst = burst[n:]; err != nil {
+					return used, out, err
+				}
 			}
 		}
 		if len(burst) > 0 {
@@ -250,8 +255,13 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 			f.scanner, f.unscanned = before, true
 			return used, out, nil
 		}
-		verdict, err := f.offer(&d.unit, in)
-		f.deferred = 0
+		var verdict Verdict
+		if b := &d.unit; b.Kind == sse.Fields && !b.Multiline {
+			verdict, err = in.Take(b)
+		} else {
+			verdict, err = f.offer(b, in)
+		}
+		f.deferred, f.droppedLast, f.begun = 0, verdict == Drop, f.begun || verdict == Keep
 		switch {
 		case err != nil:
 			return used, out, err
@@ -285,24 +295,21 @@ func (f *Framer) next(buf []byte, b *sse.Block) (found bool, err error) {
 	return len(b.Raw) > 0, nil
 }
 
-// offer gets the verdict on b.
-func (f *Framer) offer(b *sse.Block, in Inspector) (verdict Verdict, err error) {
+// offer gets the verdict on a unit of any kind.
+func (f *Framer) offer(b *sse.Block, in Inspector) (Verdict, error) {
 	switch {
+	case b.Kind == sse.BOM && f.begun, b.Kind == sse.LineFeed && f.droppedLast:
+		return Drop, nil
+	case b.Kind == sse.LineFeed && f.deferred > 0:
+		return Defer, nil
+	case b.Kind == sse.BOM, b.Kind == sse.LineFeed:
+		return Keep, nil
 	case b.Multiline:
 		joined := buffer.Get(len(b.Raw))
+		defer buffer.Put(joined)
 		b.Data = b.AppendData(*joined)
-		verdict, err = in.Take(b)
-		buffer.Put(joined)
-	case b.Kind != sse.BOM && b.Kind != sse.LineFeed:
-		verdict, err = in.Take(b)
-	case b.Kind == sse.BOM && f.begun, b.Kind == sse.LineFeed && f.droppedLast:
-		verdict = Drop
-	case b.Kind == sse.LineFeed && f.deferred > 0:
-		verdict = Defer
 	}
-	f.droppedLast = verdict == Drop
-	f.begun = f.begun || verdict == Keep
-	return verdict, err
+	return in.Take(b)
 }
 
 // show hands over what the caller lacks of the unfinished unit, as far as p has room.
@@ -339,7 +346,7 @@ func (f *Framer) KeepTail() { f.keepsTail, f.unscanned = true, true }
 
 func (f *Framer) takeTail(in Inspector) error {
 	tail, _ := f.Tail(true)
-	verdict, err := f.offer(&tail, in)
+	verdict, err := in.Take(&tail)
 	if err == nil && verdict != Drop {
 		f.Release()
 	}

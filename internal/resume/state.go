@@ -34,6 +34,7 @@ type state struct {
 
 	// resumable says that the rules in force have a way back, so that repeats are possible.
 	resumable   bool
+	onlyEnd     bool // is looked for in the records that follow the first
 	timesEvents bool // see reconnect.Silence.TimesEvents
 	begun       bool // some unit has come
 	sawFields   bool
@@ -55,6 +56,7 @@ func (s *state) followRules() {
 	rules := s.tracker.InForce()
 	s.cursor.follow(rules.Cursor, s.route.location != nil)
 	s.resumable = s.route.exists(rules)
+	s.onlyEnd = s.route.onlyWatched && rules.Cursor == nil && rules.Expired == nil && rules.Heartbeat == nil
 }
 
 // rules returns the rules to end or resume the stream by. Until it has said
@@ -102,12 +104,8 @@ func (s *state) SeeStart(unit []byte) (hold bool) {
 	return s.resumable || s.tracker.Holds(unit)
 }
 
-// Take implements frame.Inspector.
-func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
-	s.begun, s.showsText = true, false
-	if b.Kind == sse.Fields {
-		return s.takeFields(b)
-	}
+// takeOther is Take for a comment, or a line that is no SSE.
+func (s *state) takeOther(b *sse.Block) (frame.Verdict, error) {
 	if b.Kind == sse.Comment {
 		s.Comments++
 	}
@@ -124,8 +122,18 @@ func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 	return frame.Keep, s.tracker.See(b)
 }
 
-// takeFields judges whether the caller is to have a block, and if so learns from it.
-func (s *state) takeFields(b *sse.Block) (frame.Verdict, error) {
+// Take implements frame.Inspector. It judges whether the caller is to have a block, and if so learns from it.
+func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
+	if s.begun, s.showsText = true, false; b.Kind != sse.Fields {
+		return s.takeOther(b)
+	}
+	if s.onlyEnd && s.sawFields {
+		err := s.tracker.Admit(b)
+		if err == nil {
+			s.Events++
+		}
+		return frame.Keep, err
+	}
 	s.sawFields = true
 	changed, err := s.tracker.Identify(b)
 	if err != nil {
@@ -188,20 +196,15 @@ func (s *state) judge(b *sse.Block, next []byte, isHeartbeat bool) (frame.Verdic
 	}
 }
 
-// Skip implements frame.Skipper, for events that no rule needs to see and that cannot be repeats.
+// Skip implements frame.Skipper, for events that cannot be repeats, and whose cursor is their id.
 // A heartbeat comes alone, so it need not be looked for among many, unless only events count.
-func (s *state) Skip(buf []byte, events []sse.SimpleEvent) bool {
-	if s.filter.Active() || s.saved != "" || s.timesEvents || s.greeting.isAll() || !s.cursor.isID() || !s.tracker.MaySkip() {
-		return false
+func (s *state) Skip(buf []byte, events []sse.SimpleEvent) (n int, err error) {
+	if s.filter.Active() || s.saved != "" || s.timesEvents || s.greeting.isAll() || !s.cursor.isID() {
+		return 0, nil
 	}
-	var b sse.Block
+	n, err = s.tracker.SeeBurst(buf, events)
+	events = events[:n]
 	var lastID []byte
-	for i := range events {
-		if events[i].HasType() {
-			b.ID, b.Type, b.Data = events[i].Fields(buf)
-			_ = s.tracker.Admit(&b) // with no rules it refuses nothing
-		}
-	}
 	if s.resumable {
 		lastID = s.filter.AdmitBurst(buf, events, s.cursor.value)
 	}
@@ -209,8 +212,8 @@ func (s *state) Skip(buf []byte, events []sse.SimpleEvent) bool {
 		lastID, _, _ = events[i].Fields(buf)
 	}
 	s.cursor.advance(new(sse.Block), lastID)
-	s.Events += int64(len(events))
-	return true
+	s.Events += int64(n)
+	return n, err
 }
 
 // A cursor is the place that a stream has reached.

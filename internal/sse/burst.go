@@ -9,9 +9,6 @@ import (
 // word is how many bytes Burst looks at in one step.
 const word = 8
 
-// BurstEvents is the room to give Burst: it spreads a call's cost thinly, and is small on the stack.
-const BurstEvents = 32
-
 // A SimpleEvent is an event of the shape that nearly every stream is made of: one line
 // of data, perhaps an id and a type, and lines that end in LF or CRLF. It holds
 // offsets into the buffer that Burst was given.
