@@ -12,6 +12,7 @@ import (
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/relay/internal/capture"
+	"github.com/stitch/stitch/relay/internal/send"
 	"github.com/stitch/stitch/transport"
 )
 
@@ -73,6 +74,7 @@ type run struct {
 	trailer       atomic.Pointer[[]byte]            // the text that follows the latest event
 	upstream      atomic.Pointer[transport.Summary] // from Upstream
 
+	shortcut send.Shortcut  // to the first client
 	producer store.Producer // nil until begin has succeeded
 	ended    chan struct{}  // closed once the store has been told of the end
 	result   Result         // set before ended is closed
@@ -162,6 +164,7 @@ func (r *run) Append(b capture.Batch) error {
 		r.lingering.Store(time.AfterFunc(terminalLinger, func() { r.close(errFinished) }))
 		r.producer.Flush()
 	}
+	r.shortcut.Deliver()
 	return nil
 }
 
@@ -186,6 +189,7 @@ func (r *run) stop() {
 // supervise is the run's own goroutine, from its entry in the store to its end there.
 func (r *run) supervise() {
 	r.holdLease()
+	r.shortcut.Close()
 	if timer := r.lingering.Load(); timer != nil {
 		timer.Stop()
 	}
@@ -218,6 +222,7 @@ func (r *run) holdLease() {
 		case <-r.writing.Done():
 			return
 		case <-r.producer.Stopped():
+			r.shortcut.Close()
 		case <-tick.C:
 		}
 		unread, err := r.producer.Renew(r.writing)

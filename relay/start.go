@@ -104,7 +104,9 @@ func (s *starter) attend(w http.ResponseWriter, r *http.Request, c *call) {
 	switch spec := &c.run.job.spec; c.response.mode {
 	case streaming:
 		replaceHeader(w.Header(), c.response.streamHeader)
-		s.sender.FromStart(w, r, send.Source{Stream: c.run.producer.Stream(), ID: spec.ID, Run: spec.Mark, Format: c.response.format})
+		s.sender.FromStart(w, r, send.Source{
+			Stream: c.run.producer.Stream(), ID: spec.ID, Run: spec.Mark, Format: c.response.format, Shortcut: &c.run.shortcut,
+		})
 	case refused:
 		s.refuser.refuse(w, r, c.response.refusal)
 	default:

@@ -92,6 +92,7 @@ type Stream interface {
 	Describe(ctx context.Context) (Info, error)
 	// Read returns some of the events that follow the first after, and does not
 	// wait for new ones. For a watched stream it may lag until the next signal.
+	// If ctx has ended, it still returns the events that the process has at hand.
 	Read(ctx context.Context, after int64) (Page, error)
 	// Watch signals when the stream may have changed, until release is called.
 	Watch() (changed <-chan struct{}, release func())
@@ -117,9 +118,9 @@ type Producer interface {
 	// and a page's first chunk starts exactly there.
 	OpenBytes(ctx context.Context, header http.Header) error
 	// Append adds events, and keeps the slices that they are. Readers in this process see
-	// them at once, and others when they are stored. It waits while too many are
-	// pending, until they are stored or Finish is called. If storing fails, Stopped
-	// signals, later calls fail, and no later event is stored.
+	// them at once, and others when they are stored. While too many are pending it
+	// first waits, until they are stored or Finish is called; once readers can see the events,
+	// it returns. If storing fails, Stopped signals, later calls fail, and no later event is stored.
 	Append(events [][]byte) error
 	// Flush has the events so far stored now, and not with the next batch. It does not wait.
 	Flush()

@@ -1,15 +1,21 @@
 package send
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	"github.com/stitch/stitch/internal/nowait"
 	"github.com/stitch/stitch/internal/store"
 )
 
 // minHeartbeatGap leaves time for a read from the store between two heartbeats.
 const minHeartbeatGap = 250 * time.Millisecond
+
+// maxTried bounds what is written with no wait, since a slow client's connection keeps a copy of it.
+// More is a backlog, which the reader's own goroutine sends in fewer writes.
+const maxTried = 4 << 10
 
 var errPartial = errors.New("the stream is partial")
 
@@ -18,6 +24,10 @@ type copier struct {
 	stream  store.Stream
 	changed <-chan struct{}
 	out     *writer
+
+	// Both are set, or neither.
+	shortcut *Shortcut
+	conn     *nowait.Conn
 }
 
 // run copies in rounds, with a heartbeat after each. A round's deadline also ends
@@ -65,7 +75,7 @@ func (c *copier) copyRound(request, round context.Context) (answered bool, err e
 			out.writeEvent(event)
 		}
 		switch behind := out.at.After < page.Count; {
-		case out.format.ByByte && out.at.After == out.format.Length:
+		case out.sentLength():
 			return true, out.finish() // the client has all, and may want its connection for another request
 		case behind && len(page.Events) > 0:
 			continue
@@ -85,11 +95,53 @@ func (c *copier) copyRound(request, round context.Context) (answered bool, err e
 		if out.flush(); out.err != nil {
 			break
 		}
-		select {
-		case <-c.changed:
-		case <-round.Done():
-			return true, round.Err()
+		if err := c.awaitChange(round); err != nil {
+			return true, err
 		}
 	}
 	return answered, out.err
+}
+
+func (c *copier) awaitChange(round context.Context) error {
+	changed := c.changed
+	if c.shortcut != nil {
+		changed = c.shortcut.lend(c)
+		defer func() {
+			c.shortcut.takeBack()
+			c.out.err = cmp.Or(c.out.err, c.conn.Drain())
+		}()
+	}
+	select {
+	case <-changed:
+		return nil
+	case <-round.Done():
+		return round.Err()
+	}
+}
+
+// noTime has ended, so a store gives only what it has at hand.
+var noTime = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// tryCopy sends the next events if that takes no wait. It reports whether it has left nothing for copyRound to do.
+func (c *copier) tryCopy() bool {
+	out := c.out
+	page, err := c.stream.Read(noTime, out.at.After)
+	size := 0
+	for _, event := range page.Events {
+		size += len(event)
+	}
+	if err != nil || page.State != store.Running || size > maxTried {
+		return false
+	}
+	sent := c.conn.Try(func() {
+		for _, event := range page.Events {
+			out.writeEvent(event)
+		}
+		out.flush()
+	})
+	return sent && out.err == nil && out.at.After == page.Count && !out.sentLength()
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/stitch/stitch/internal/nowait"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/wire"
@@ -24,6 +25,8 @@ type Source struct {
 	// ID is the stream's, in its places and its location. Run tells it from other runs with that id.
 	ID, Run string
 	Format  Format
+	// Shortcut is the run's, for its first client. It is nil for all others.
+	Shortcut *Shortcut
 }
 
 // A Format says how a stream is sent.
@@ -114,7 +117,7 @@ func (s *Sender) send(r *http.Request, src Source, out *writer) {
 	if r.Method == http.MethodHead {
 		return
 	}
-	err := s.copyStream(r.Context(), src, out)
+	err := s.copyStream(r, src, out)
 	if err == nil {
 		return
 	}
@@ -128,7 +131,8 @@ func (s *Sender) send(r *http.Request, src Source, out *writer) {
 }
 
 // copyStream returns nil once the client has all of a complete stream.
-func (s *Sender) copyStream(ctx context.Context, stream store.Stream, out *writer) error {
+func (s *Sender) copyStream(r *http.Request, src Source, out *writer) error {
+	stream := src.Stream
 	s.readers.Add(1)
 	defer s.readers.Add(-1)
 	stream.NoteReader()
@@ -142,7 +146,11 @@ func (s *Sender) copyStream(ctx context.Context, stream store.Stream, out *write
 	defer release()
 
 	c := copier{stream: stream, changed: changed, out: out}
-	return c.run(ctx, max(s.Pulse, minHeartbeatGap))
+	if conn := nowait.ConnOf(r); conn != nil && src.Shortcut != nil {
+		c.shortcut, c.conn = src.Shortcut, conn
+		c.shortcut.join()
+	}
+	return c.run(r.Context(), max(s.Pulse, minHeartbeatGap))
 }
 
 // every calls tick at each interval, with no goroutine in between, until stop is called.

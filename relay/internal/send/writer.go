@@ -50,6 +50,9 @@ func newWriter(w http.ResponseWriter, at wire.Place, f Format) *writer {
 	return out
 }
 
+// sentLength reports whether an answer by byte has reached the length that it declared.
+func (e *writer) sentLength() bool { return e.format.ByByte && e.at.After == e.format.Length }
+
 func (e *writer) writeEvent(stored []byte) {
 	if e.format.ByByte {
 		e.at.After += int64(len(stored))

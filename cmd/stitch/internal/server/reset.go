@@ -1,17 +1,10 @@
 package server
 
 import (
-	"context"
-	"net"
 	"net/http"
+
+	"github.com/stitch/stitch/internal/nowait"
 )
-
-type connKey struct{}
-
-// withConn is the ConnContext that resetOnAbort needs.
-func withConn(ctx context.Context, conn net.Conn) context.Context {
-	return context.WithValue(ctx, connKey{}, conn)
-}
 
 // resetOnAbort keeps an unfinished answer from looking complete to an HTTP/1.0
 // client, which is what a default nginx is. With no chunks, such a client takes
@@ -19,8 +12,8 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 // reset: after an abort, at the end of a drain, and when the process is killed.
 func resetOnAbort(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		conn, isTCP := r.Context().Value(connKey{}).(*net.TCPConn)
-		if !isTCP || r.ProtoAtLeast(1, 1) {
+		conn := nowait.ConnOf(r)
+		if conn == nil || r.ProtoAtLeast(1, 1) {
 			next.ServeHTTP(w, r)
 			return
 		}

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stitch/stitch/internal/nowait"
 	"github.com/stitch/stitch/relay"
 )
 
@@ -108,10 +109,10 @@ func (s *server) start(address string, handler http.Handler, failed chan<- error
 		Handler:           handler,
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       2 * time.Minute,
-		ConnContext:       withConn,
+		ConnContext:       nowait.ConnContext,
 		ErrorLog:          s.Messages,
 	}
-	go func() { failed <- server.Serve(listener) }()
+	go func() { failed <- server.Serve(nowait.Listener{Listener: listener}) }()
 	return server, listener.Addr(), nil
 }
 
