@@ -130,6 +130,20 @@ func (c *choices) areAllWanted() bool {
 }
 
 func (c *choices) note(data []byte) {
+	if !c.onlyGoesOn(data) {
+		c.read(data)
+	}
+}
+
+// onlyGoesOn spares nearly every event a reading: while the first choice is
+// under way, an event changes nothing unless it has a reason or another index.
+func (c *choices) onlyGoesOn(data []byte) bool {
+	const index = "x" // of that name's letters, the rarest is found the quickest
+	return c.realIndex && !c.countEnded && c.states[0] == choiceOpen &&
+		!mayHideName(data) && onlyAs(data, index, "0") && onlyAs(data, c.format.reason, "null")
+}
+
+func (c *choices) read(data []byte) {
 	var checked, valid, second bool
 	c.format.each(c.format.list(data), func(choice []byte, index int, reason []byte) {
 		finishes := isFinishReason(reason)

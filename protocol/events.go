@@ -49,7 +49,7 @@ func isDone(e Event) bool {
 // carriesError reports whether e's data has the top-level error member that
 // OpenAI and Google use for a failure in the middle of a stream.
 func carriesError(e Event) bool {
-	if !mayHold(e.Data, `error"`) {
+	if !mayHold(e.Data, `rror"`) { // a search stops at each first letter, and e is the commonest
 		return false
 	}
 	switch string(member(e.Data, "error")) {

@@ -40,7 +40,29 @@ func member(data []byte, path ...string) []byte {
 // mayHold spares nearly every event a reading for a rare member: its name would
 // have to be there, or an escape.
 func mayHold(data []byte, name string) bool {
-	return bytes.Contains(data, []byte(name)) || bytes.Contains(data, []byte(`\u`))
+	return bytes.Contains(data, []byte(name)) || mayHideName(data)
+}
+
+func mayHideName(data []byte) bool { return bytes.Contains(data, []byte(`\u`)) }
+
+// onlyAs reports whether each name that ends in suffix, at any depth, has this value. It only searches,
+// so it may be wrong when it says no, and cannot see a name that has an escape.
+func onlyAs(data []byte, suffix, value string) bool {
+	for {
+		_, rest, found := bytes.Cut(data, []byte(suffix))
+		if !found {
+			return true
+		}
+		if data = rest; !startsWith(rest, `"`) {
+			continue
+		}
+		if !startsWith(rest, `":`) {
+			return false
+		}
+		if at := skipSpace(rest, len(`":`)); string(rest[at:skipValue(rest, at)]) != value {
+			return false
+		}
+	}
 }
 
 // hasAny reports whether an object has one of these top-level members.
