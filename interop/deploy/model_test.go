@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,8 +27,9 @@ type model struct {
 	// last, if set, holds each answer's last word back until it is closed.
 	last chan struct{}
 
-	mu   sync.Mutex
-	runs map[string][]run // by key
+	mu       sync.Mutex
+	furthest int              // the most words that an answer has had
+	runs     map[string][]run // by key
 }
 
 // A run is one request to the model.
@@ -58,6 +60,9 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			case <-r.Context().Done():
 			}
 		}
+		m.mu.Lock()
+		m.furthest = max(m.furthest, n+1)
+		m.mu.Unlock()
 		fmt.Fprintf(w, "data: %s\n\n", word)
 		if http.NewResponseController(w).Flush() != nil {
 			return
@@ -72,6 +77,12 @@ func (m *model) answer(key string) []string {
 		words[n] = fmt.Sprint(key, " word ", n)
 	}
 	return words
+}
+
+func (m *model) mostWords() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.furthest
 }
 
 func (m *model) runsOf(key string) []run {
@@ -131,13 +142,17 @@ func ask(ctx context.Context, client *http.Client, addr, key string) (io.ReadClo
 }
 
 // readData returns the data of a stream's events, and closes it.
-func readData(body io.ReadCloser) ([]string, error) {
+func readData(body io.ReadCloser) ([]string, error) { return readCounting(body, new(atomic.Int32)) }
+
+// readCounting is readData, and counts the events as they come.
+func readCounting(body io.ReadCloser, count *atomic.Int32) ([]string, error) {
 	defer body.Close()
 	data := []string{}
 	lines := bufio.NewScanner(body)
 	for lines.Scan() {
 		if text, ok := strings.CutPrefix(lines.Text(), "data: "); ok {
 			data = append(data, text)
+			count.Add(1)
 		}
 	}
 	return data, lines.Err()

@@ -71,9 +71,10 @@ func TestStreamsRideOutPostgres(t *testing.T) {
 func TestAStandbyThatIsBehindLeavesStreamsPartial(t *testing.T) {
 	t.Parallel()
 	pair := dbtest.StartPostgresPair(t)
-	errs := throughOutage(t, []string{"--postgres", pair.URL()}, func() {
+	errs := throughTimedOutage(t, []string{"--postgres", pair.URL()}, func(awaitNewWord func()) {
 		pair.Detach(t)
-		time.Sleep(time.Second) // the model writes on
+		awaitNewWord() // the primary has what the standby lacks
+		awaitNewWord() // and each run knows that it was stored, and so will not send it again
 		pair.Crash(t)
 	})
 	assert.Len(t, errs, outageReaders)

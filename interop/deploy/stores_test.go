@@ -55,12 +55,18 @@ const outageReaders = 20
 // throughOutage returns the errors of readers, and fails the test at a gap, a false end or a
 // second run. Each stream has a reader on its own instance and one that joins by key on
 // another. They are plain clients, which would show any break.
-func throughOutage(t *testing.T, flags []string, outage func()) (errs []error) {
+func throughOutage(t *testing.T, flags []string, outage func()) []error {
+	return throughTimedOutage(t, flags, func(func()) { outage() })
+}
+
+// throughTimedOutage gives the outage a wait, until every reader has a word that the model has yet to write.
+func throughTimedOutage(t *testing.T, flags []string, outage func(awaitNewWord func())) (errs []error) {
 	model := startModel(t, &model{words: 100, pace: 50 * time.Millisecond, last: make(chan struct{})})
 	relays := []*instance{startStitch(t, "relay", model.url, flags...), startStitch(t, "relay", model.url, flags...)}
 
 	var opening, reading sync.WaitGroup
 	var mu sync.Mutex
+	var read [outageReaders]atomic.Int32
 	for n := range outageReaders {
 		key := fmt.Sprint("key-", n/2)
 		opening.Add(1)
@@ -70,7 +76,7 @@ func throughOutage(t *testing.T, flags []string, outage func()) (errs []error) {
 			if !assert.NoError(t, err) {
 				return
 			}
-			words, err := readData(body)
+			words, err := readCounting(body, &read[n])
 			answer := model.answer(key)
 			if err != nil {
 				answer = answer[:min(len(words), len(answer))]
@@ -83,7 +89,12 @@ func throughOutage(t *testing.T, flags []string, outage func()) (errs []error) {
 		})
 	}
 	opening.Wait()
-	outage()
+	outage(func() {
+		written := model.mostWords()
+		for n := range read {
+			await(t, "a reader got no new word", func() bool { return int(read[n].Load()) > written })
+		}
+	})
 	for _, relay := range relays {
 		assert.Equal(t, http.StatusOK, relay.probe("/readyz"))
 	}
