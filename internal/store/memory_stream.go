@@ -70,6 +70,9 @@ func (s *memoryStream) Append(events [][]byte) error {
 				s.ends = append(s.ends, s.count()+int64(len(chunk)))
 			}
 		}
+		if len(s.events)+len(events) > cap(s.events) {
+			s.events = slices.Grow(s.events, len(s.events)+len(events)) // append's own steps would copy a long stream five times
+		}
 		s.events = append(s.events, events...)
 	})
 }
