@@ -32,7 +32,7 @@ func newRecorder(r *run, header http.Header, codings decode.Codings, first []byt
 	var recorder capture.Recorder
 	switch {
 	case !sse.IsMediaType(header.Get("Content-Type")):
-		tracker := r.catalog.ForAnswer(r.job.request, header)
+		tracker := r.job.offer(r.catalog).ForRecords(header, false)
 		recorder = capture.Bytes(config, length, tracker)
 		// A gateway may have given the length of a known API's answer that was cut before it got there.
 		if tracker == nil && length >= 0 {

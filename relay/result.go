@@ -104,8 +104,8 @@ func (r Result) Cause() string {
 	}
 	const longest = 300
 	text := r.Err.Error()
-	if failed, ok := errors.AsType[*failure.Error](r.Err); ok {
-		text = strings.Replace(text, failed.Error(), failed.What.Error(), 1) // its advice is for the operator
+	if failed, ok := errors.AsType[*failure.Problem](r.Err); ok {
+		text = strings.Replace(text, failed.Error(), failed.What(), 1) // its advice is for the operator
 	}
 	if len(text) > longest {
 		text = strings.ToValidUTF8(text[:longest], "") + "…"

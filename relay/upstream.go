@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stitch/stitch/internal/completion"
@@ -88,7 +89,8 @@ func reportingToRun(next func(context.Context, transport.Summary)) func(context.
 // mayStartStream picks among the requests with no body, which are those that net/http would repeat.
 func mayStartStream(r *http.Request) bool {
 	run := runOf(r.Context())
-	return r.Body == nil && (sse.MayAccept(r.Header) || (run != nil && run.job.forStream))
+	accept := strings.Join(r.Header.Values("Accept"), ",")
+	return r.Body == nil && (accept == "" || strings.Contains(accept, "*") || sse.Accepts(r.Header) || (run != nil && run.job.forStream))
 }
 
 // charging counts what the transport above it holds back as part of the run's unfinished event.

@@ -40,13 +40,13 @@ type body struct {
 
 // Read hands out whole units, and reconnects when it must.
 func (b *body) Read(p []byte) (int, error) {
-	if !b.nesting.isTaken() && !b.begin() { // isTaken only saves the call of begin
+	if !b.begin() {
 		return b.session.Conn().Read(p)
 	}
 	for b.err == nil {
 		pending := b.framer.Pending()
 		hadAll := !pending && (b.outcome != nil || b.resumer.HasHadAll())
-		switch canceled := b.canceled(); {
+		switch canceled := b.session.Canceled(); {
 		case canceled != nil && !hadAll:
 			b.finish(canceled)
 		case hadAll && b.outcome != nil && b.outcome.Foreign:
@@ -77,19 +77,11 @@ func (b *body) Read(p []byte) (int, error) {
 
 // begin reports whether the stream's work is this body's; see nesting.
 func (b *body) begin() bool {
-	if b.nesting.take() {
+	state := &b.nesting.state
+	if state.Load() == unsettled && state.CompareAndSwap(unsettled, taken) {
 		b.reporter.note(nil)
 	}
-	return b.nesting.isTaken()
-}
-
-// canceled returns the error for a caller that has given up, or nil. A cancel or a Close
-// can look just like a drop, so a connection that has ended gets the closer look.
-func (b *body) canceled() error {
-	if b.connErr == nil && !b.session.MayBeCanceled() {
-		return nil
-	}
-	return b.session.Canceled()
+	return state.Load() == taken
 }
 
 // sniff settles whether an unlabelled response is an event stream. room is as for Conn.Opening.
@@ -120,7 +112,7 @@ func (b *body) disconnected(hadAll bool) {
 	case !o.Resumed:
 		b.settle(o)
 	default:
-		if b.connErr = nil; o.Tail != reconnect.KeepTail {
+		if b.connErr = nil; !o.KeepTail {
 			b.framer.Restart()
 		}
 	}
@@ -136,9 +128,9 @@ func (b *body) settle(o reconnect.Outcome) {
 	case o.Foreign:
 		b.session.Conn().StopTimeouts()
 		b.framer.Release()
-	case o.Tail == reconnect.KeepTail:
+	case o.KeepTail:
 		b.framer.KeepTail()
-	case o.Tail == reconnect.KeepDeferred:
+	case o.KeepDeferred:
 		b.framer.ReleaseDeferred()
 	}
 }
@@ -220,13 +212,6 @@ const (
 	taken           // this body does the work
 	yielded         // a Stitch transport further out does it, and this body passes bytes on
 )
-
-// take reports whether this call is the one that gives the work to this body.
-func (n *nesting) take() bool {
-	return n.state.Load() == unsettled && n.state.CompareAndSwap(unsettled, taken)
-}
-
-func (n *nesting) isTaken() bool { return n.state.Load() == taken }
 
 // watches reports whether this is an answer of lines or frames that cannot be asked for again.
 func (n *nesting) watches() bool { return n.tracker != nil && n.tracker.OnlyWatches() }

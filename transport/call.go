@@ -233,11 +233,10 @@ func (c *call) wrap(resp *http.Response) bool {
 }
 
 func (c *call) newBody(resp *http.Response, tracker *completion.Tracker, byByte, unlabelled bool) *body {
-	format := frame.Bytes
+	b := &body{first: resp, framer: frame.New(frame.Bytes, 0), reporter: c.newReporter(""), unlabelled: unlabelled}
 	if tracker != nil {
-		format = tracker.Format()
+		b.framer = tracker.NewFramer()
 	}
-	b := &body{first: resp, framer: frame.New(format, c.MaxEventSize), reporter: c.newReporter(""), unlabelled: unlabelled}
 	b.session = c.newSession(b.reporter)
 	b.session.Start(resp)
 	b.nesting.claim, b.nesting.tracker = c.offer.Claim(), tracker
@@ -245,11 +244,11 @@ func (c *call) newBody(resp *http.Response, tracker *completion.Tracker, byByte,
 	case byByte:
 		bytes := relayclient.NewBytes(b.session, tracker, c.first())
 		b.resumer, b.stopper, b.nesting.tracker = bytes, bytes.Stopper(b.reporter.needsNoStop), nil
-	case location != nil && format == frame.Events:
+	case location != nil && tracker.Format() == frame.Events:
 		events := relayclient.NewEvents(b.session, tracker, location)
 		b.resumer, b.stopper = events, events.Stopper(b.reporter.needsNoStop)
 	default:
-		b.resumer = resume.New(b.session, tracker, resume.Options{Opening: c.opening, Endless: c.Endless, NoRerun: c.NoRerun, On204: c.NoContent.kind()})
+		b.resumer = resume.New(b.session, tracker, resume.Options{Opening: c.opening, Endless: c.Endless, NoRerun: c.NoRerun, On204: noContentKinds[c.NoContent]})
 	}
 	b.reporter.start(b.resumer, unlabelled)
 	return b

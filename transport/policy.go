@@ -153,17 +153,8 @@ const (
 	NoContentFail
 )
 
-// kind returns what a 204 counts as.
-func (a NoContentAction) kind() reconnect.Kind {
-	switch a {
-	case NoContentRetry:
-		return reconnect.Transient
-	case NoContentFail:
-		return reconnect.Fatal
-	default:
-		return reconnect.NoContent
-	}
-}
+// noContentKinds has what a 204 counts as, where that is not the end.
+var noContentKinds = map[NoContentAction]reconnect.Kind{NoContentRetry: reconnect.Transient, NoContentFail: reconnect.Fatal}
 
 // DefaultMaxEventSize is what a zero Policy.MaxEventSize stands for.
 const DefaultMaxEventSize = 64 << 20
@@ -205,7 +196,7 @@ func newConfig(p Policy, limiter *rate.Limiter) *config {
 		p.Rules = Rules{}
 	}
 	if p.Endless {
-		p.Rules.RetryConnect, p.Rules.Close = true, endless(p.Rules.Close)
+		makeEndless(&p.Rules)
 	}
 	c := &config{Policy: p, settings: reconnect.Settings{
 		Delay: p.Delay, MaxBackoff: cmp.Or(max(p.MaxBackoff, 0), defaultMaxBackoff), MaxWait: cmp.Or(max(p.MaxWait, 0), defaultMaxWait),
@@ -217,7 +208,7 @@ func newConfig(p Policy, limiter *rate.Limiter) *config {
 }
 
 func (p *Policy) newCatalog() *completion.Catalog {
-	c := completion.Config{Protocols: p.Protocols, Rules: &p.Rules, NoBuiltins: p.NoBuiltinProtocols, MaxRecordSize: p.MaxEventSize}
+	c := completion.Config{Protocols: p.Protocols, Rules: &p.Rules, NoBuiltins: p.NoBuiltinProtocols, MaxUnitSize: p.MaxEventSize}
 	if p.Endless || p.NoRerun {
 		c.ForGET = p.forGET
 	}
@@ -233,16 +224,15 @@ func (p *Policy) forGET(r Rules) *Rules {
 		}
 	}
 	if p.Endless {
-		r.RetryConnect, r.Close = true, endless(r.Close)
+		makeEndless(&r)
 	}
 	return &r
 }
 
-func endless(onClose CloseAction) CloseAction {
-	if onClose == CloseProbe {
-		return CloseReconnect
+func makeEndless(r *Rules) {
+	if r.RetryConnect = true; r.Close == CloseProbe {
+		r.Close = CloseReconnect
 	}
-	return onClose
 }
 
 // RulesFor returns the rules that req points to: those of the first protocol that

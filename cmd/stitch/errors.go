@@ -61,11 +61,11 @@ func explain(err error, flags *pflag.FlagSet) string {
 	if errors.Is(err, relay.ErrTooLarge) {
 		return "it is larger than --max-stream-size"
 	}
-	failed, ok := errors.AsType[*failure.Error](err)
+	failed, ok := errors.AsType[*failure.Problem](err)
 	if !ok {
 		return err.Error()
 	}
-	reworded := failed.What.Error()
+	reworded := failed.What()
 	if remedy, ok := remedies[failed.Remedy]; ok && flags.Lookup(remedy.flag) != nil {
 		reworded = fmt.Sprintf("%s (%s)", reworded, remedy.text)
 	}

@@ -6,13 +6,16 @@
 package completion
 
 import (
+	"bytes"
 	"cmp"
 	"math"
 	"net/http"
+	"net/url"
 	"reflect"
 	"slices"
 
 	"github.com/stitch/stitch/internal/frame"
+	"github.com/stitch/stitch/internal/outline"
 	"github.com/stitch/stitch/internal/request"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/protocol"
@@ -27,8 +30,8 @@ type Config struct {
 	NoBuiltins bool
 	// ForGET, if set, replaces the rules of each protocol that a GET points to.
 	ForGET func(protocol.Rules) *protocol.Rules
-	// MaxRecordSize bounds one line or frame. Zero means no bound.
-	MaxRecordSize int
+	// MaxUnitSize bounds one event, line or frame. Zero means no bound.
+	MaxUnitSize int
 }
 
 // A Catalog finds the rules for requests. It is safe for concurrent use.
@@ -36,7 +39,7 @@ type Catalog struct {
 	own, builtin  []protocol.Protocol
 	fallback      *protocol.Rules
 	forGET        func(protocol.Rules) *protocol.Rules
-	maxRecordSize int
+	maxUnitSize   int
 	describesAPI  bool // the fallback does
 	knowsBuiltins bool // by builtin, or among own
 }
@@ -47,7 +50,7 @@ var builtins = protocol.All()
 func NewCatalog(c Config) *Catalog {
 	catalog := &Catalog{
 		own: c.Protocols, fallback: cmp.Or(c.Rules, new(protocol.Rules)),
-		forGET: c.ForGET, maxRecordSize: cmp.Or(c.MaxRecordSize, math.MaxInt),
+		forGET: c.ForGET, maxUnitSize: cmp.Or(c.MaxUnitSize, math.MaxInt),
 	}
 	if given := catalog.fallback; isForRecords(given) { // event streams must not go by them
 		catalog.own = append(slices.Clip(catalog.own), func(*http.Request) *protocol.Rules { return given })
@@ -176,7 +179,7 @@ func (o Offer) Hinted() (rules *protocol.Rules, byProtocol bool) {
 
 // ForEvents returns the tracker of an event stream whose response has this header.
 func (o Offer) ForEvents(header http.Header) *Tracker {
-	t := &Tracker{rules: o.certain, candidates: slices.DeleteFunc(append([]*protocol.Rules(nil), o.candidates...), isForRecords)}
+	t := &Tracker{rules: o.certain, candidates: slices.DeleteFunc(append([]*protocol.Rules(nil), o.candidates...), isForRecords), limit: o.catalog.maxUnitSize}
 	// Like rules for any path, those of atOwnPath give way to whatever holds without evidence.
 	if c, req := o.catalog, o.request; c.knowsBuiltins && !c.describesAPI && o.certain == c.fallback && req.Method == http.MethodPost && req.GetBody != nil {
 		t.call = req
@@ -203,7 +206,7 @@ func (o Offer) ForRecords(header http.Header, mayResume bool) *Tracker {
 	if rules == &noRules && waiting == nil {
 		return nil
 	}
-	t := &Tracker{rules: rules, candidates: waiting, format: frame.Objects, limit: o.catalog.maxRecordSize}
+	t := &Tracker{rules: rules, candidates: waiting, format: frame.Objects, limit: o.catalog.maxUnitSize}
 	t.seeHeader(header)
 	if sse.HasType(label, frame.FramesType) {
 		t.format = frame.Frames
@@ -240,4 +243,47 @@ func firstHinted(candidates []*protocol.Rules) *protocol.Rules {
 		}
 	}
 	return nil
+}
+
+// copiedAPIs are those that gateways and other vendors serve at paths of their own.
+var copiedAPIs = []struct {
+	name     string
+	opening  string // the type of its first event, or else a member that this has
+	path     string // where protocol expects it
+	protocol protocol.Protocol
+}{
+	// Chat ends as Completions does, which does not take a bare list of choices for evidence.
+	{"openai-chat", "choices", "/completions", protocol.OpenAICompletions()},
+	{"openai-responses", "response.created", "/responses", protocol.OpenAIResponses()},
+	{"anthropic", "message_start", "/v1/messages", protocol.Anthropic()},
+	{"cohere", "message-start", "/v2/chat", protocol.Cohere()},
+}
+
+// atOwnPath returns the rules of the known API that opens with first, if req is a call
+// of that API at some other path. Otherwise it returns nil.
+//
+// The event alone is not enough: an application may pass a model's chunks on, and leave
+// the last one out. A POST whose JSON has "stream": true is a call of the API itself.
+func atOwnPath(req *http.Request, first protocol.Event) *protocol.Rules {
+	for _, api := range copiedAPIs {
+		if string(first.Type) != api.opening && !bytes.Contains(first.Data, []byte(api.opening+`"`)) {
+			continue
+		}
+		usual := &http.Request{Method: http.MethodPost, URL: &url.URL{Path: api.path}, Body: req.Body, GetBody: req.GetBody}
+		if rules := *api.protocol(usual); rules.Recognize(first) && asksForStream(req) {
+			// Nothing says where the rest could be asked for.
+			rules.Name, rules.Cursor, rules.Resume, rules.Verify = api.name, nil, nil, nil
+			return &rules
+		}
+	}
+	return nil
+}
+
+func asksForStream(req *http.Request) bool {
+	body, err := req.GetBody()
+	if err != nil {
+		return false
+	}
+	defer body.Close()
+	return outline.AsksForStream(outline.Of(body))
 }

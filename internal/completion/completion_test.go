@@ -41,7 +41,7 @@ func newRequest(t *testing.T, line string) *http.Request {
 
 // track shows a stream that ends cleanly to a tracker, and reports whether it is whole.
 func track(t *testing.T, tracker *completion.Tracker, stream string) (whole bool) {
-	framer := frame.New(frame.Events, 0)
+	framer := tracker.NewFramer()
 	require.NoError(t, framer.Feed([]byte(stream), tracker.See))
 	tail, shape := framer.Tail(true)
 	return tracker.EndsIn(&tail, shape)
@@ -94,10 +94,9 @@ func TestAnAPIsOwnErrorIsAFailure(t *testing.T) {
 func TestAnErrorLineIsAFailure(t *testing.T) {
 	const line, failure = `{"model":"m","response":"a","done":false}` + "\n", `{"error":"out of memory"}` + "\n"
 	for text, want := range map[string]string{line + failure: "error", failure: "error", line + `{"done":true}`: ""} {
-		answer := completion.NewCatalog(completion.Config{}).ForAnswer(newRequest(t, "POST /api/generate"), http.Header{"Content-Type": {"application/x-ndjson"}})
-		_, err := answer.See([]byte(text))
-		require.NoError(t, err)
-		require.NoError(t, answer.End())
+		offer := completion.NewCatalog(completion.Config{}).Offer(newRequest(t, "POST /api/generate"))
+		answer := offer.ForRecords(http.Header{"Content-Type": {"application/x-ndjson"}}, false)
+		require.True(t, track(t, answer, text))
 		assert.Equal(t, want, answer.Failure(), text)
 	}
 }

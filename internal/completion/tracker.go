@@ -33,7 +33,7 @@ type Tracker struct {
 	rules      *protocol.Rules   // in force
 	candidates []*protocol.Rules // waiting for evidence
 	call       *http.Request     // the POST, until its first event has been shown to atOwnPath
-	limit      int               // on a line or a frame
+	limit      int               // on a unit
 
 	format   frame.Format
 	end      endState
@@ -83,6 +83,9 @@ func (t *Tracker) Foreign() bool { return t.Unclaimed() && len(t.candidates) == 
 
 // Format says what the stream's units are.
 func (t *Tracker) Format() frame.Format { return t.format }
+
+// NewFramer returns one for the stream's units.
+func (t *Tracker) NewFramer() frame.Framer { return frame.New(t.format, t.limit) }
 
 // OnlyWatches reports whether these are lines or frames whose rules cannot ask for the rest.
 // Only the first of those can show the API.

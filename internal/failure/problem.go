@@ -42,15 +42,28 @@ func (r *Reason) Error() string { return r.Text }
 // Unwrap returns r.Err.
 func (r *Reason) Unwrap() error { return r.Err }
 
-// A Problem is why a stream ends partial. Its text may quote the request, so what
-// reaches a user goes through [Problem.Explain].
+// A Problem is why a stream ends partial. Its text may quote the request, so the
+// Err of a transport.Error goes through [Problem.Explain].
 type Problem struct {
 	Sentinel error
 	Cause    error
 	Remedy   Remedy
 }
 
-func (p *Problem) Error() string { return withSentinel(p.Sentinel, p.Cause).Error() }
+// What says what happened, and names no option.
+func (p *Problem) What() string {
+	if errors.Is(p.Cause, p.Sentinel) {
+		return p.Cause.Error()
+	}
+	return fmt.Sprintf("%v: %v", p.Sentinel, p.Cause)
+}
+
+func (p *Problem) Error() string {
+	if p.Remedy == "" {
+		return p.What()
+	}
+	return fmt.Sprintf("%s (%s)", p.What(), p.Remedy)
+}
 
 // Unwrap returns the sentinel and the cause.
 func (p *Problem) Unwrap() []error { return []error{p.Sentinel, p.Cause} }
@@ -99,33 +112,9 @@ func (p *Problem) After(cause error) *Problem {
 	return &Problem{p.Sentinel, fmt.Errorf("%w; %w", cause, why), p.Remedy}
 }
 
-// An Error is the Err of every transport.Error.
-type Error struct {
-	// What wraps a sentinel and the cause. Its text names no option, and is safe to log.
-	What   error
-	Remedy Remedy
-}
-
-func (e *Error) Error() string {
-	if e.Remedy == "" {
-		return e.What.Error()
-	}
-	return fmt.Sprintf("%v (%v)", e.What, e.Remedy)
-}
-
-// Unwrap returns e.What.
-func (e *Error) Unwrap() error { return e.What }
-
-// Explain puts p into words that are safe to log. header is the request's.
-func (p *Problem) Explain(header http.Header) *Error {
-	return &Error{What: withSentinel(p.Sentinel, Redact(p.Cause, header)), Remedy: p.Remedy}
-}
-
-func withSentinel(sentinel, err error) error {
-	if errors.Is(err, sentinel) {
-		return err
-	}
-	return fmt.Errorf("%w: %w", sentinel, err)
+// Explain returns p in words that are safe to log. header is the request's.
+func (p *Problem) Explain(header http.Header) *Problem {
+	return &Problem{p.Sentinel, Redact(p.Cause, header), p.Remedy}
 }
 
 // A Status is an answer that is no stream. The server's own reason phrase is left

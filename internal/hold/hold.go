@@ -35,7 +35,7 @@ func UntilContent(resp *http.Response, tracker *completion.Tracker) (*http.Respo
 	if hinted.Content == nil {
 		return resp, nil
 	}
-	watch := watcher{tracker: tracker, hinted: hinted, framer: frame.New(frame.Events, 0)}
+	watch := watcher{tracker: tracker, hinted: hinted, framer: tracker.NewFramer()}
 	body := &buffer.Lookahead{ReadCloser: resp.Body}
 	for deadline := time.Now().Add(longestWait); ; {
 		data, ok := body.Peek(mostBytes, deadline)

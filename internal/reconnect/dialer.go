@@ -87,7 +87,7 @@ func (d *dialer) Send(ctx context.Context, req *http.Request, limit Limit) (*htt
 		resp.Body = http.NoBody
 	}
 	if usesJar {
-		storeCookies(jar, req.URL, resp)
+		jar.SetCookies(req.URL, resp.Cookies())
 	}
 	return resp, nil
 }
@@ -111,18 +111,12 @@ func (d *dialer) prepare(req *http.Request) error {
 // caller's as they were and the jar's as they are then, each name once.
 func (d *dialer) Template(req *http.Request, first *http.Response) *http.Request {
 	jar := d.settings.Jar
-	if jar == nil && req.Header != nil {
+	if jar == nil {
 		return req
 	}
-	req = req.Clone(req.Context())
-	if req.Header == nil {
-		req.Header = http.Header{}
-	}
-	if jar != nil {
-		dropCookies(req.Header, jar.Cookies(d.req.URL))
-		if first != nil {
-			storeCookies(jar, d.req.URL, first)
-		}
+	req = request.Clone(req.Context(), req)
+	if dropCookies(req.Header, jar.Cookies(d.req.URL)); first != nil {
+		jar.SetCookies(d.req.URL, first.Cookies())
 	}
 	return req
 }
@@ -137,21 +131,13 @@ func dropCookies(h http.Header, cookies []*http.Cookie) {
 			kept = append(kept, pair)
 		}
 	}
-	if request.Delete(h, "Cookie"); kept != nil {
-		h.Set("Cookie", strings.Join(kept, "; "))
-	}
-}
-
-func storeCookies(jar http.CookieJar, u *url.URL, resp *http.Response) {
-	if cookies := resp.Cookies(); len(cookies) > 0 {
-		jar.SetCookies(u, cookies)
-	}
+	request.Set(h, "Cookie", strings.Join(kept, "; "))
 }
 
 // redirect returns the request that follows via, if it is allowed. The first of those is in the stream's origin.
 func (d *dialer) redirect(via []*http.Request, to *url.URL, keepsBody bool) (*http.Request, error) {
 	start, last := via[0], via[len(via)-1]
-	next := start.Clone(start.Context())
+	next := request.Clone(start.Context(), start)
 	next.URL = to
 	if !keepsBody || last.Method != start.Method || request.HasBody(last) != request.HasBody(start) {
 		request.MakeGET(next)

@@ -47,27 +47,11 @@ type Outcome struct {
 	Problem *failure.Problem
 	// Confirmed says that the server has answered that the stream is over.
 	Confirmed bool
-	// Reread, if set, replaces what the framer holds. Tail then says what becomes of that.
+	// Reread, if set, replaces the bytes that the framer holds.
 	Reread []byte
-	Tail   TailFate
-}
-
-// A TailFate says what becomes of the bytes that the framer holds at a Disconnect.
-type TailFate uint8
-
-// The fates.
-const (
-	DropTail     TailFate = iota
-	KeepTail              // they are the last unit; or the new connection goes on from their last byte
-	KeepDeferred          // only the units that were deferred
-)
-
-// KeepTailIf returns KeepTail or DropTail.
-func KeepTailIf(keep bool) TailFate {
-	if keep {
-		return KeepTail
-	}
-	return DropTail
+	// KeepTail says that those are the last unit, or that the new connection goes on from
+	// their last byte. KeepDeferred keeps only the deferred units among them.
+	KeepTail, KeepDeferred bool
 }
 
 // Progress is where a stream stands.

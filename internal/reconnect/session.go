@@ -115,7 +115,7 @@ func NewSession(settings *Settings, base http.RoundTripper, req *http.Request, o
 
 func (s *Session) budget() *budget {
 	if s.spent == nil {
-		s.spent = newBudget(s.settings, s.born)
+		s.spent = &budget{settings: s.settings, born: s.born, recent: [quickRate]instant{quickRate - 1: s.born}}
 	}
 	return s.spent
 }
@@ -357,7 +357,7 @@ func (s *Session) answerLimit(o *Outage, cause error) (limit Limit) {
 	case users > 0 || s.settings.IdleTimeout < 0:
 		limit.Time = users
 	default:
-		limit.Time, limit.isGuess = s.budget().answerTime(), true
+		limit.Time, limit.isGuess = firstAnswerTime<<min(s.budget().unanswered, mostUnanswered-1), true
 	}
 	return limit
 }

@@ -54,25 +54,17 @@ type Pace struct {
 type budget struct {
 	settings *Settings
 	born     instant
-	// recent has the ages at which the latest connections were asked for, oldest first.
-	recent [quickRate]time.Duration
+	// recent has the times at which the latest connections were asked for, oldest first.
+	recent [quickRate]instant
 
 	attempts   int
 	firstAt    instant
 	refusals   int      // the final answers in a row among them
 	refusal    *Refusal // the last answer among them that was no stream
-	unanswered int      // those that ran into answerTime
+	unanswered int      // those that ran into a limit of our own
 	waited     time.Duration
 	// failed is why the latest attempt of the present outage failed, if one has.
 	failed error
-}
-
-func newBudget(settings *Settings, born instant) *budget {
-	b := &budget{settings: settings, born: born}
-	for i := range quickRate - 1 {
-		b.recent[i] = -time.Second
-	}
-	return b
 }
 
 func (b *budget) reset() { b.attempts, b.unanswered, b.refusal = 0, 0, nil }
@@ -122,11 +114,11 @@ func (b *budget) wait(p Pace, why Reason, refused *http.Response) time.Duration 
 	}
 	wait = max(wait, least, min(retryAfter(refused), w.MaxWait))
 	wait += rand.N(min(wait/4, math.MaxInt64-wait) + 1) //nolint:gosec // jitter is no secret
-	if age := b.born.age(); b.isQuick(p) && why != Confirm {
-		if why == Probe && n == 1 {
-			wait = max(wait, min(age/10, longestProbeWait))
-		}
-		wait = max(wait, b.recent[0]+time.Second-age)
+	if b.isQuick(p) && why == Probe && n == 1 {
+		wait = max(wait, min(b.born.age()/10, longestProbeWait))
+	}
+	if b.isQuick(p) && why != Confirm && b.recent[0] != 0 {
+		wait = max(wait, time.Second-b.recent[0].age())
 	}
 	// An attempt that was never answered has served as the wait, and a pause could miss an event.
 	return max(wait-b.waited, 0)
@@ -171,10 +163,9 @@ func (b *budget) begin() {
 	if b.attempts == 0 {
 		b.firstAt = now()
 	}
-	b.attempts++
-	b.waited = 0
+	b.attempts, b.waited = b.attempts+1, 0
 	copy(b.recent[:], b.recent[1:])
-	b.recent[quickRate-1] = b.born.age()
+	b.recent[quickRate-1] = now()
 }
 
 // count takes an attempt's result, and returns what to take it for. A final one is
@@ -200,10 +191,6 @@ func (b *budget) count(r Result, o *Outage, limit Limit) Result {
 		r.Kind = Transient
 	}
 	return r
-}
-
-func (b *budget) answerTime() time.Duration {
-	return firstAnswerTime << min(b.unanswered, mostUnanswered-1)
 }
 
 // patienceLeft returns how long a relay that promises no heartbeats is given to answer.

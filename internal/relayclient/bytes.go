@@ -101,13 +101,13 @@ func (b *Bytes) Resume(d *reconnect.Disconnect) (o reconnect.Outcome) {
 	}
 	switch {
 	case o.Resumed, !b.isWatched():
-		o.Tail = reconnect.KeepTail
+		o.KeepTail = true
 	case b.tracker.Terminated():
-		o.Tail, o.Problem = reconnect.KeepTailIf(o.Problem == nil), nil
+		o.KeepTail, o.Problem = o.Problem == nil, nil
 	case o.Problem == nil:
 		// The relay has all of the answer, but a relay that lacks the rules takes a cut one for whole.
 		ending := b.tracker.End(&completion.Disconnect{Err: io.EOF, Tail: d.Tail, Shape: d.Shape})
-		if o.Tail = reconnect.KeepTailIf(ending.Acceptable); !ending.Acceptable {
+		if o.KeepTail = ending.Acceptable; !ending.Acceptable {
 			o.Problem = &failure.Problem{Sentinel: failure.ErrNotResumable, Cause: ending.Cause}
 		}
 	}

@@ -164,9 +164,7 @@ var errRaw = errors.New("the relay keeps no body that is not SSE")
 
 // withText lets the caller have the text that a stream ends in, which may be the server's reason for failing.
 func withText(o reconnect.Outcome, d *reconnect.Disconnect) reconnect.Outcome {
-	if !o.Resumed && d.Tail.Kind != sse.Fields && failure.AsProblem(d.Err) == nil {
-		o.Tail = reconnect.KeepDeferred
-	}
+	o.KeepDeferred = !o.Resumed && d.Tail.Kind != sse.Fields && failure.AsProblem(d.Err) == nil
 	return o
 }
 

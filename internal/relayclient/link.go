@@ -62,7 +62,7 @@ func newLink(session *reconnect.Session, at *url.URL, mark string, from wire.Pla
 
 // request returns a request with no body and the caller's headers. Only ctx ends it.
 func (l *link) request(ctx context.Context, method string) *http.Request {
-	req := l.template.Clone(ctx)
+	req := request.Clone(ctx, l.template)
 	req.Cancel = nil //nolint:staticcheck // deprecated, but http.Client.Timeout sets it
 	request.MakeGET(req)
 	req.Method = method
@@ -71,8 +71,7 @@ func (l *link) request(ctx context.Context, method string) *http.Request {
 	request.Delete(req.Header, request.CursorHeader)
 	if request.Get(req.Header, "Accept-Encoding") != "" {
 		// A gateway might choose a coding that cannot be undone, and places count what is under it.
-		request.Delete(req.Header, "Accept-Encoding")
-		req.Header.Set("Accept-Encoding", "identity")
+		request.Set(req.Header, "Accept-Encoding", "identity")
 	}
 	return req
 }

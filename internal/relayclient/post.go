@@ -50,12 +50,8 @@ func Post(session *reconnect.Session, base http.RoundTripper, req *http.Request,
 		GetConn: func(string) { dialed.Store(true) },
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	})
-	post := req.Clone(ctx)
-	if post.Header == nil {
-		post.Header = http.Header{}
-	}
-	request.Delete(post.Header, wire.StreamHeader)
-	post.Header.Set(wire.StreamHeader, id)
+	post := request.Clone(ctx, req)
+	request.Set(post.Header, wire.StreamHeader, id)
 	resp, err := base.RoundTrip(post)
 	if (err == nil && !isGatewayFailure(resp)) || (err != nil && dialed.Load() && !connected.Load()) {
 		return resp, err
@@ -85,7 +81,7 @@ func (l *link) rescue(resp *http.Response, err error, onStop func(error)) (*http
 		reconnect.Discard(resp)
 		reconnect.Discard(rescued)
 		if onStop != nil {
-			await(l.stopUnanswered(found, onStop))
+			l.stopUnanswered(found, onStop)
 		}
 		if err == nil || found != nil {
 			err = canceled

@@ -27,7 +27,7 @@ type Stopper struct {
 	onStop  func(error) // set if the stop is wanted
 	unwatch func() bool
 	once    sync.Once
-	done    <-chan struct{} // closed once the stop has had its result; nil if none was sent
+	wait    func() // nil unless a stop was sent
 }
 
 // Stopper returns nil for a run that has a stop route of its own. isOver reports whether the caller has had all that it waits for.
@@ -61,15 +61,16 @@ func (s *Stopper) Disarm() func(error) {
 func (s *Stopper) Closed() {
 	if s != nil && s.onStop != nil {
 		s.unwatch()
-		s.stop()
-		await(s.done)
+		if s.stop(); s.wait != nil {
+			s.wait()
+		}
 	}
 }
 
 func (s *Stopper) stop() {
 	s.once.Do(func() {
 		if !s.isOver() {
-			s.done = inBackground(func() { s.onStop(s.run.stop()) })
+			s.wait = inBackground(func() { s.onStop(s.run.stop()) })
 		}
 	})
 }
@@ -101,8 +102,8 @@ func (l *link) stop() error {
 
 // stopUnanswered stops a run whose caller has left before the headers. proof is the answer
 // that showed the server to be a relay, if any has: elsewhere, a DELETE could destroy something.
-func (l *link) stopUnanswered(proof *http.Response, onStop func(error)) <-chan struct{} {
-	return inBackground(func() {
+func (l *link) stopUnanswered(proof *http.Response, onStop func(error)) {
+	wait := inBackground(func() {
 		var err error
 		if proof == nil {
 			// A relay remembers a stop that has overtaken its POST.
@@ -117,23 +118,20 @@ func (l *link) stopUnanswered(proof *http.Response, onStop func(error)) <-chan s
 			onStop(l.stop())
 		}
 	})
+	wait()
 }
 
-func inBackground(work func()) <-chan struct{} {
+// inBackground starts work, and returns a function that waits for it, for stopWait at most.
+func inBackground(work func()) (wait func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		work()
 	}()
-	return done
-}
-
-func await(done <-chan struct{}) {
-	if done == nil {
-		return
-	}
-	select {
-	case <-done:
-	case <-time.After(stopWait):
+	return func() {
+		select {
+		case <-done:
+		case <-time.After(stopWait):
+		}
 	}
 }

@@ -47,9 +47,17 @@ func MakeRewindable(req *http.Request) error {
 	return nil
 }
 
+// Clone is Request.Clone, with a Header that is not nil.
+func Clone(ctx context.Context, req *http.Request) *http.Request {
+	if req = req.Clone(ctx); req.Header == nil {
+		req.Header = http.Header{}
+	}
+	return req
+}
+
 // Rewind returns a copy of req, under ctx, whose body starts afresh.
 func Rewind(ctx context.Context, req *http.Request) (*http.Request, error) {
-	req = req.Clone(ctx)
+	req = Clone(ctx, req)
 	req.RequestURI = "" // httputil.ReverseProxy leaves it set, and an http.Client below would refuse that
 	if !HasBody(req) || req.GetBody == nil {
 		return req, nil
@@ -102,6 +110,13 @@ func Values(h http.Header, name string) []string {
 // Delete is Header.Del for keys in any letter case.
 func Delete(h http.Header, name string) {
 	maps.DeleteFunc(h, func(key string, _ []string) bool { return strings.EqualFold(key, name) })
+}
+
+// Set is Header.Set for keys in any letter case. An empty value leaves the key out.
+func Set(h http.Header, name, value string) {
+	if Delete(h, name); value != "" {
+		h.Set(name, value)
+	}
 }
 
 // Cursor returns the Last-Event-ID as a server would read it.

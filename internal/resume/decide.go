@@ -23,7 +23,7 @@ type resumability uint8
 const (
 	none       resumability = iota
 	resend                  // there is a request to make
-	idempotent              // and it may be made just to look
+	idempotent              // and it is a GET from a cursor, which may be made just to look
 )
 
 // facts are all that decide looks at.

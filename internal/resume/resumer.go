@@ -32,7 +32,7 @@ type Options struct {
 	Opening *http.Request
 	// Endless and NoRerun are the policy's, and hold for a GET.
 	Endless, NoRerun bool
-	// On204 is what a 204 counts as: NoContent for the end, Transient or Fatal.
+	// On204 is Transient or Fatal, unless a 204 is the end.
 	On204 reconnect.Kind
 }
 
@@ -45,15 +45,12 @@ type Resumer struct {
 	endless   bool
 	on204     reconnect.Kind
 
-	resumed  bool          // the connection is not the first
-	opened   position      // where the stream stood when it opened
+	resumed bool // the connection is not the first
+	// Where the stream stood when it opened:
+	openedAt string
+	hadThen  int64
 	previous *previousConn // nil until a connection has ended
-	planned  *plan         // made during a silence, for the drop that follows it
-}
-
-type position struct {
-	cursor    string
-	delivered int64
+	planned  *resumption   // made during a silence, for the drop that follows it
 }
 
 // previousConn is what one connection leaves open for the next. It lapses as soon as
@@ -65,12 +62,6 @@ type previousConn struct {
 	tailSum          replay.Checksum // of the unfinished block in which it ended cleanly
 	tail             []byte          // that block itself, under confirm
 	withheld         []byte          // all that it sent before it broke; see lookAhead
-}
-
-type plan struct {
-	at       place
-	next     *resumption
-	obstacle *failure.Problem
 }
 
 // New is for a session that has been started.
@@ -94,7 +85,7 @@ func New(session *reconnect.Session, tracker *completion.Tracker, o Options) *Re
 	if r.isFeed() && !r.rules().AllowGaps && r.cursor.start == "" {
 		r.greeting = &greeting{silence: &session.Silence}
 	}
-	r.opened.cursor = r.cursor.start
+	r.openedAt = r.cursor.start
 	session.Silence.Learn(r, r.isFeed())
 	return r
 }
@@ -102,16 +93,15 @@ func New(session *reconnect.Session, tracker *completion.Tracker, o Options) *Re
 func (r *Resumer) isFeed() bool { return r.endless && r.rules().Close == protocol.CloseReconnect }
 
 // plan asks the rules once for each place, since they may keep state.
-func (r *Resumer) plan() *plan {
+func (r *Resumer) plan() *resumption {
 	if at := r.place(); r.planned == nil || r.planned.at != at {
-		r.planned = &plan{at: at}
-		r.planned.next, r.planned.obstacle = r.route.plan(at)
+		r.planned = r.route.plan(at)
 	}
 	return r.planned
 }
 
 // CanResume implements reconnect.Stakes.
-func (r *Resumer) CanResume() bool { return r.plan().next != nil }
+func (r *Resumer) CanResume() bool { return r.plan().obstacle == nil }
 
 // KeepsPlace implements reconnect.Stakes. Rules that can say that a place is lost are
 // for servers that forget theirs.
@@ -127,7 +117,7 @@ func (r *Resumer) HasHadAll() bool {
 
 // Resume implements reconnect.Resumer.
 func (r *Resumer) Resume(d *reconnect.Disconnect) reconnect.Outcome {
-	news := r.Delivered() != r.opened.delivered || string(r.cursor.value) != r.opened.cursor
+	news := r.Delivered() != r.hadThen || string(r.cursor.value) != r.openedAt
 	r.previous = cmp.Or(r.previous, new(previousConn))
 	before := *r.previous
 	if news {
@@ -162,12 +152,12 @@ func (r *Resumer) Resume(d *reconnect.Disconnect) reconnect.Outcome {
 	var o reconnect.Outcome
 	switch step {
 	case finish:
-		o.Tail = reconnect.KeepTailIf(d.Clean() && d.BetweenEvents()) // an unfinished comment
+		o.KeepTail = d.Clean() && d.BetweenEvents() // an unfinished comment
 	case finishWithTail:
-		o.Tail = reconnect.KeepTail
+		o.KeepTail = true
 	case fail:
 		o.Problem = p.obstacle.After(f.Cause)
-		o.Tail = reconnect.KeepTailIf(d.Tail.Kind == sse.Text && looksFinished(d)) // it may be the server's reason
+		o.KeepTail = d.Tail.Kind == sse.Text && looksFinished(d) // it may be the server's reason
 	default:
 		if step == confirm {
 			r.previous.tail = bytes.Clone(d.Tail.Raw)
@@ -189,7 +179,7 @@ func tailSum(d *reconnect.Disconnect) replay.Checksum {
 
 // gather returns the facts of a connection's end, and credits it with any progress. Its
 // plan is nil after the terminal event.
-func (r *Resumer) gather(d *reconnect.Disconnect, before previousConn, news bool) (f facts, p *plan) {
+func (r *Resumer) gather(d *reconnect.Disconnect, before previousConn, news bool) (f facts, p *resumption) {
 	inForce := r.tracker.InForce()
 	f.Ending = r.tracker.End(&d.Disconnect)
 	if r.tracker.InForce() != inForce {
@@ -205,15 +195,15 @@ func (r *Resumer) gather(d *reconnect.Disconnect, before previousConn, news bool
 	}
 	if !f.terminated {
 		switch p, r.planned = r.plan(), nil; {
-		case p.next == nil:
-		case p.next.isIdempotent():
+		case p.obstacle != nil:
+		case request.IsGET(p.req) && p.cursor != "":
 			f.way = idempotent
 		default:
 			f.way = resend
 		}
 	}
 	lasted := !r.filter.InReplay() && r.session.Lasted(d)
-	if lasted || string(r.cursor.value) != r.opened.cursor || (rules.AllowGaps && news) {
+	if lasted || string(r.cursor.value) != r.openedAt || (rules.AllowGaps && news) {
 		r.session.NoteProgress()
 	}
 	f.wholeTail = d.Shape == sse.WholeTail
@@ -241,17 +231,17 @@ func (r *Resumer) refuse(before previousConn, problem *failure.Problem) reconnec
 func (r *Resumer) settleFor(tail []byte) reconnect.Outcome {
 	r.filter.Stop()
 	*r.previous = previousConn{}
-	return reconnect.Outcome{Reread: tail, Tail: reconnect.KeepTail}
+	return reconnect.Outcome{Reread: tail, KeepTail: true}
 }
 
 // askAgain makes attempts for the step in r.previous, and says what their result means for it.
-func (r *Resumer) askAgain(d *reconnect.Disconnect, p *plan, cause error) reconnect.Outcome {
+func (r *Resumer) askAgain(d *reconnect.Disconnect, p *resumption, cause error) reconnect.Outcome {
 	step := r.previous.step
-	if r.route.usesLocation = p.next.byLocation; p.next.byLocation && r.cursor.lastID != nil {
+	if r.route.usesLocation = p.byLocation; p.byLocation && r.cursor.lastID != nil {
 		r.cursor.follow(nil, true) // the id field is the cursor from now on
 	}
 	o := d.Outage(cause, p.at.rules, r.route.header)
-	o.Cursor, o.Request, o.Expect = p.next.cursor, p.next.req, r.expect
+	o.Cursor, o.Request, o.Expect = p.cursor, p.req, r.expect
 	switch step {
 	case probe:
 		o.Reason = reconnect.Probe
@@ -319,7 +309,7 @@ func (r *Resumer) adopt() reconnect.Outcome {
 	if r.tracker.Format() == frame.Events && !sse.IsStream(http.StatusOK, conn.Response.Header) && conn.Opening(nil, true) == sse.AsText {
 		return r.refuse(*r.previous, &failure.Problem{Sentinel: failure.ErrRejected, Cause: failure.Status(http.StatusOK)})
 	}
-	r.resumed, r.opened, r.previous.withheld = true, position{string(r.cursor.value), r.Delivered()}, nil
+	r.resumed, r.openedAt, r.hadThen, r.previous.withheld = true, string(r.cursor.value), r.Delivered(), nil
 	r.greeting.await()
 	if r.begun { // or else there is nothing to repeat
 		mayOpenWithState := r.filter.OpenedWithState() && r.cursor.isID() && len(r.cursor.value) > 0 && !r.rules().AllowGaps

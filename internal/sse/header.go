@@ -64,9 +64,3 @@ func AcceptsOnly(h http.Header) bool {
 	accept := request.Get(h, "Accept")
 	return IsMediaType(accept) && !strings.Contains(accept, ",")
 }
-
-// MayAccept is false only for a request that names the types it wants, and no event stream.
-func MayAccept(h http.Header) bool {
-	accept := strings.Join(h.Values("Accept"), ",")
-	return accept == "" || strings.Contains(accept, "*") || Accepts(h)
-}

@@ -3,23 +3,31 @@ package capture
 import (
 	"bytes"
 	"cmp"
+	"io"
 	"net/http"
 	"slices"
 
 	"github.com/stitch/stitch/internal/completion"
+	"github.com/stitch/stitch/internal/frame"
+	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/internal/store"
 )
 
 // Bytes records an answer that is no event stream, as it is. Its length is the one that
 // the handler has declared, or negative. The tracker is nil unless a protocol could claim it.
-func Bytes(c Config, length int64, tracker *completion.Answer) Recorder {
-	return &byteRecorder{Config: c, length: length, tracker: tracker}
+func Bytes(c Config, length int64, tracker *completion.Tracker) Recorder {
+	r := &byteRecorder{Config: c, length: length, tracker: tracker}
+	if tracker != nil {
+		r.framer = tracker.NewFramer()
+	}
+	return r
 }
 
 type byteRecorder struct {
 	Config
 	length, stored int64
-	tracker        *completion.Answer
+	tracker        *completion.Tracker // nil once the answer has proved to be another service's
+	framer         frame.Framer
 }
 
 func (r *byteRecorder) Write(p []byte) error {
@@ -42,12 +50,23 @@ func (r *byteRecorder) take(chunk []byte) error {
 	if r.tracker == nil {
 		return r.store(chunk, Batch{Last: r.stored+int64(len(chunk)) == r.length})
 	}
-	n, err := r.tracker.See(chunk)
-	if err == nil {
-		err = r.Unfinished.Set(int64(r.tracker.Pending()))
+	good := -len(r.framer.Held()) // the bytes of chunk that come before a failure
+	err := r.framer.Feed(chunk, func(record *sse.Block) error {
+		err := r.tracker.See(record)
+		if err == nil {
+			good += len(record.Raw)
+		}
+		return err
+	})
+	switch {
+	case r.tracker.Unclaimed() && (err != nil || !r.tracker.Holds(r.framer.Held())):
+		r.tracker = nil
+		r.framer.Discard()
+		return cmp.Or(r.Unfinished.Set(0), r.take(chunk))
+	case err != nil:
+		return cmp.Or(r.store(chunk[:max(good, 0)], r.verdict()), err)
 	}
-	// The bytes before a failure are still good.
-	return cmp.Or(r.store(chunk[:n], r.verdict()), err)
+	return cmp.Or(r.store(chunk, r.verdict()), r.Unfinished.Set(int64(len(r.framer.Held()))))
 }
 
 func (r *byteRecorder) verdict() Batch {
@@ -66,7 +85,13 @@ func (r *byteRecorder) End() error {
 	if r.tracker == nil {
 		return nil
 	}
-	err := r.tracker.End() // it may find an error in a last line that has no line end
+	d := completion.Disconnect{Err: io.EOF}
+	d.Tail, d.Shape = r.framer.Tail(true)
+	ending := r.tracker.End(&d)
+	err := ending.Cause
+	if ending.Acceptable {
+		err = r.tracker.See(&d.Tail) // it may find an error in a last line that has no line end
+	}
 	return cmp.Or(r.store(nil, r.verdict()), err)
 }
 
