@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -64,9 +63,7 @@ func (l *listener) Receive(ctx context.Context) ([]driver.Notice, error) {
 	received, err := l.pubsub.Receive(ctx)
 	switch m := received.(type) {
 	case *redis.Message:
-		notice := driver.Notice{Kind: driver.Changed, Topic: l.layout.topic(m.Channel)}
-		notice.After, notice.Entries = parseMessage(m.Payload)
-		return []driver.Notice{notice}, nil
+		return []driver.Notice{{Kind: driver.Changed, Topic: l.layout.topic(m.Channel), Entries: parseMessage(m.Payload)}}, nil
 	case *redis.Pong:
 		return []driver.Notice{{Kind: driver.Pong}}, nil
 	case *redis.Subscription:
@@ -80,18 +77,15 @@ func (l *listener) Receive(ctx context.Context) ([]driver.Notice, error) {
 	return nil, err
 }
 
-// parseMessage returns the events of a message, and how many came before them. A
-// message with none says only that the stream has changed.
-func parseMessage(message string) (after int64, entries []driver.Entry) {
-	count, events, found := strings.Cut(message, string(separator))
-	if !found {
-		return 0, nil
+// parseMessage returns the events of a message, which starts with how many came before
+// them. A message with none says only that the stream has changed.
+func parseMessage(message string) (entries []driver.Entry) {
+	fields := bytes.Split([]byte(message), []byte{separator})
+	after := number(string(fields[0]))
+	for i, event := range fields[1:] {
+		entries = append(entries, driver.Entry{End: after + int64(i) + 1, Data: event})
 	}
-	after = number(count)
-	for event := range bytes.SplitSeq([]byte(events), []byte{separator}) {
-		entries = append(entries, driver.Entry{End: after + int64(len(entries)) + 1, Data: event})
-	}
-	return after, entries
+	return entries
 }
 
 func (l *listener) Interrupt() { _ = l.pubsub.Close() } // the connection is done with either way

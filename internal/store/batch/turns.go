@@ -17,16 +17,11 @@ type Turns struct {
 // NewTurns returns Turns that nobody has taken.
 func NewTurns() *Turns { return &Turns{taken: make(chan struct{}, 1), toUrgent: make(chan struct{})} }
 
-// take reports false if the trip should set off with no turn: the database is far away, or slow.
+// take returns without a turn if the database is far away or slow, or if t is nil.
 // One that is not urgent lets the others go first.
-func (t *Turns) take(urgent bool) bool {
-	select {
-	case t.taken <- struct{}{}:
-		return true
-	default:
-	}
-	if t.slow.Load() {
-		return false
+func (t *Turns) take(urgent bool) (end func()) {
+	if t == nil || (t.slow.Load() && len(t.taken) > 0) {
+		return func() {}
 	}
 	var passed <-chan struct{}
 	if urgent {
@@ -35,18 +30,16 @@ func (t *Turns) take(urgent bool) bool {
 	select {
 	case t.taken <- struct{}{}:
 	case <-passed:
-	case <-time.After(minOverlapWait):
-		return false
+	case <-time.After(overlapWait):
+		return func() {}
 	}
-	return true
-}
-
-// give ends a turn that began then.
-func (t *Turns) give(began time.Time) {
-	t.slow.Store(time.Since(began) > minOverlapWait)
-	select {
-	case t.toUrgent <- struct{}{}:
-	default:
-		<-t.taken
+	began := time.Now()
+	return func() {
+		t.slow.Store(time.Since(began) > overlapWait)
+		select {
+		case t.toUrgent <- struct{}{}:
+		default:
+			<-t.taken
+		}
 	}
 }

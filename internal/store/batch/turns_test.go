@@ -19,7 +19,7 @@ func TestTurns(t *testing.T) {
 		want [][3]time.Duration // in each round, when the first, a later and an urgent call set off
 	}{
 		"a near database":              {ms, [][3]time.Duration{{0, 2 * ms, ms}, {0, 2 * ms, ms}}},
-		"a far one is waited for once": {10 * ms, [][3]time.Duration{{0, minOverlapWait, minOverlapWait}, {0, 0, 0}}},
+		"a far one is waited for once": {10 * ms, [][3]time.Duration{{0, overlapWait, overlapWait}, {0, 0, 0}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -36,10 +36,10 @@ type Topic struct {
 type Notice struct {
 	Kind  NoticeKind
 	Topic Topic
-	// Entries may come with Changed, if they are all that has changed. They follow the position After.
-	// The engine tells whose they are by the order of a topic's notices: those of a new
-	// run with the same id come after the notice of its Open, which has none.
-	After   int64
+	// Entries may come with Changed, if they are all that has changed. Token says whose they are.
+	// With none, the engine tells that by the order of a topic's notices: those of a new
+	// run with the same id come after the notice of its Open, which has no entries.
+	Token   string
 	Entries []Entry
 }
 

@@ -3,7 +3,9 @@ package engine
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
@@ -17,6 +19,8 @@ const (
 	beginWindow = 1024
 	// largeWindow is how many events larger than a page travel each way at once, so that they leave connections for the rest.
 	largeWindow = 2
+	// appendSpacing halves the trips of a busy process whose streams other instances follow, and is shorter than any reader notices.
+	appendSpacing = time.Millisecond
 	// briefWait is how long the database is given where something is better than waiting out an outage.
 	briefWait = 500 * time.Millisecond
 	// longPatience is for calls that put the record straight, and that nobody waits for.
@@ -26,6 +30,7 @@ const (
 // A database is a driver behind its batchers. Each method is a trip there.
 type database struct {
 	*batch.Health
+	pending atomic.Int64 // the weight of the events that are not stored yet
 
 	begins   *batch.Batcher[*driver.Run, string]
 	opens    *batch.Batcher[driver.Opening, driver.None]
@@ -53,6 +58,7 @@ func newDatabase(d driver.Driver, h *batch.Health) *database {
 	turns := batch.NewTurns()
 	db.begins.Turns, db.opens.Turns, db.endings.Turns = turns, turns, turns
 	db.begins.Urgent, db.opens.Urgent = true, true // a first event waits for these, and no event for an end
+	db.appends.Spacing = appendSpacing
 	db.begins.NewestFirst = true
 	db.begins.Window = beginWindow
 	db.largeAppends.Window = largeWindow
@@ -81,8 +87,8 @@ func idOf(run *driver.Run) driver.RunID {
 func (db *database) begin(ctx context.Context, run *driver.Run) (takenBy string, repeated bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, store.Patience)
 	defer cancel()
-	c := &batch.Call[*driver.Run, string]{Ctx: ctx, In: run}
-	takenBy, err = db.begins.Wait(c)
+	c := &batch.Call[*driver.Run, string]{Ctx: db.Open, In: run}
+	takenBy, err = db.begins.Wait(ctx, c)
 	if (err != nil || takenBy != "") && c.Unsure() {
 		go db.end(driver.Ending{Run: run, Undo: true}) //nolint:errcheck // at worst what it took lapses
 	}
@@ -91,35 +97,33 @@ func (db *database) begin(ctx context.Context, run *driver.Run) (takenBy string,
 
 // end keeps trying for long, since a run with no end is reported as lost.
 func (db *database) end(e driver.Ending) (driver.Finished, error) {
-	return db.endings.Wait(&batch.Call[driver.Ending, driver.Finished]{Ctx: db.Open, In: e, Size: len(e.Trailer), Patience: longPatience})
+	return db.endings.Wait(db.Open, &batch.Call[driver.Ending, driver.Finished]{Ctx: db.Open, In: e, Size: len(e.Trailer), Patience: longPatience})
 }
 
 // detached waits for do as for a call, and lets it go on if its caller leaves.
 func (db *database) detached(ctx context.Context, do func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, store.Patience)
 	defer cancel()
-	var err error
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		err = do(ctx)
-	}()
-	if gaveUp := db.Await(ctx, done); gaveUp != nil {
-		return gaveUp
+	result := make(chan error, 1)
+	go func() { result <- do(ctx) }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return db.GaveUp(ctx.Err())
 	}
-	return err
 }
 
 // find returns the run that has an id now.
 func (db *database) find(ctx context.Context, id string) (driver.RunID, store.Info, error) {
 	s, err := db.reads.Do(ctx, driver.Query{ID: id, Header: true}, 0)
 	if err == nil {
-		err = format(s.Format).check()
+		err = checkFormat(s.Format)
 	}
 	if err != nil {
 		return driver.RunID{}, store.Info{}, err
 	}
-	info := store.Info{Progress: s.Progress, Owner: s.Owner, Request: s.Request, Bare: s.Bare, ByByte: format(s.Format).byByte()}
+	info := store.Info{Progress: s.Progress, Owner: s.Owner, Request: s.Request, Bare: s.Bare, ByByte: s.Format == driver.Bytes}
 	info.Mark, _ = markOf(s.Token)
 	if s.Opened {
 		info.Header, err = decodeHeader(s.Header)
@@ -152,7 +156,14 @@ func onlyOf(run driver.RunID, s driver.Stream, err error) (driver.Stream, error)
 	case s.Token != run.Token || s.Owner != run.Owner:
 		return driver.Stream{}, store.ErrGone
 	}
-	return s, format(s.Format).check()
+	return s, checkFormat(s.Format)
+}
+
+func checkFormat(f driver.Format) error {
+	if f != driver.Events && f != driver.Bytes {
+		return fmt.Errorf("the stream is stored in format %d, which is for a later release", f)
+	}
+	return nil
 }
 
 func (db *database) findOne(ctx context.Context, kind driver.LookupKind, digest string) (string, error) {

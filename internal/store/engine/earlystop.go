@@ -8,7 +8,6 @@ import (
 	"fmt"
 
 	"github.com/stitch/stitch/internal/store"
-	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
@@ -48,15 +47,13 @@ func (e *Engine) storeEarlyStop(ctx context.Context, id, owner string) error {
 // stoppedEarly reports whether a stop was waiting for a run. If the database is slow to
 // say, the run starts, and is stopped once the answer comes.
 func (e *Engine) stoppedEarly(ctx context.Context, l *lease) bool {
-	answered := make(chan struct{})
-	q := driver.Query{ID: earlyStopID(l.run.ID, l.run.Owner)}
-	e.db.reads.Start(&batch.Call[driver.Query, driver.Stream]{Ctx: l.alive, In: q, Done: func(_ driver.Stream, err error) {
+	ctx, cancel := context.WithTimeout(ctx, briefWait)
+	defer cancel()
+	return e.db.detached(ctx, func(context.Context) error {
+		_, err := e.db.reads.Do(l.alive, driver.Query{ID: earlyStopID(l.run.ID, l.run.Owner)}, 0)
 		if err == nil {
 			l.noteStop()
 		}
-		close(answered)
-	}})
-	ctx, cancel := context.WithTimeout(ctx, briefWait)
-	defer cancel()
-	return e.db.Await(ctx, answered) == nil && l.stopped.Load()
+		return err
+	}) == nil
 }

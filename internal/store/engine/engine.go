@@ -4,7 +4,7 @@
 // The ways of an event through it are:
 //
 //	producer → outbox → localStream, for readers in this process, at once
-//	                  → flusher → batcher → database → notices → tailCache → remoteStream, for readers in another
+//	                  → batcher → database → notices → tailCache → remoteStream, for readers in another
 package engine
 
 import (
@@ -37,43 +37,45 @@ type Engine struct {
 	driver     driver.Driver
 	lease      time.Duration
 	db         *database
-	flusher    *flusher
-	keeper     *leaseKeeper
 	notices    *notices.Hub
 	caches     *tailCaches
 	large      *largeEvents
 	janitor    *janitor
 	earlyStops store.EarlyStops // bounds those that this process stores
 
+	streams sync.Map // this process's *localStream by id, until the run's end is stored
+	leases  sync.Map // its keys are each *lease that is renewed
+
 	cancel  context.CancelCauseFunc
 	workers sync.WaitGroup
 }
 
-// New starts an engine. Tests give it a shorter lease than Lease.
-func New(d driver.Driver, lease time.Duration) *Engine {
-	e := &Engine{driver: d, lease: lease}
+// New starts an engine. Tests give its leases a shorter term than Lease.
+func New(d driver.Driver, term time.Duration) *Engine {
+	e := &Engine{driver: d, lease: term}
 	h := new(batch.Health)
 	h.Open, e.cancel = context.WithCancelCause(context.Background())
 	e.db = newDatabase(d, h)
-	e.flusher = newFlusher(e.db)
-	e.keeper = &leaseKeeper{db: e.db}
-	e.notices = notices.New(d, h.NoteFailure)
+	e.notices = notices.New(h.Open, d, h.NoteFailure)
 	e.caches = &tailCaches{db: e.db, notices: e.notices, byRun: map[driver.RunID]*tailCache{}}
-	e.large = &largeEvents{db: e.db, inUse: map[largeKey]*largeEvent{}}
+	e.large = &largeEvents{db: e.db, held: map[largeKey]*heldEvent{}}
 	e.janitor = &janitor{driver: d, db: e.db, warnings: rate.Sometimes{Interval: warnEvery}}
-	e.workers.Go(func() { e.keeper.run(lease) })
-	e.workers.Go(func() { e.notices.Run(h.Open) })
-	e.workers.Go(e.janitor.sweep)
-	e.workers.Go(e.janitor.reportLost)
+	e.workers.Go(func() { batchEvery(e, term/5, e.db.renewals, (*lease).renewal) })
+	e.workers.Go(func() {
+		batchEvery(e, flushEvery, e.db.appends, func(l *lease) *appendCall { return l.outbox.takeForBatch() })
+	})
+	e.workers.Go(e.notices.Run)
+	e.workers.Go(func() { e.janitor.repeat(sweepEvery, "deleting expired streams", d.Sweep) })
+	e.workers.Go(func() { e.janitor.repeat(lostEvery, "looking for the runs of dead instances", e.janitor.reportLost) })
 	return e
 }
 
 // Close ends the engine's goroutines and connections, within half a second even if the database does not answer.
 func (e *Engine) Close() {
-	for deadline := time.Now().Add(closeWait); !e.keeper.isIdle() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(closeWait); e.isProducing() && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
-	e.cancel(batch.ErrClosed)
+	e.cancel(errors.New("the store is closed"))
 	done := make(chan struct{})
 	go func() {
 		e.workers.Wait()
@@ -85,6 +87,26 @@ func (e *Engine) Close() {
 	}
 }
 
+func (e *Engine) isProducing() bool {
+	for range e.streams.Range {
+		return true
+	}
+	return false
+}
+
+// batchEvery sends one batch for all runs at each interval, until the engine is closed. A run with nothing to send has a nil call.
+func batchEvery[In, Out any](e *Engine, interval time.Duration, to *batch.Batcher[In, Out], callOf func(*lease) *batch.Call[In, Out]) {
+	for sleep(e.db.Open, interval) {
+		var calls []*batch.Call[In, Out]
+		for l := range e.leases.Range {
+			if c := callOf(l.(*lease)); c != nil {
+				calls = append(calls, c)
+			}
+		}
+		to.Start(calls...)
+	}
+}
+
 func (e *Engine) newRun(run store.Run) *driver.Run {
 	return &driver.Run{Run: run, Token: newToken(run.Mark), Lease: e.lease}
 }
@@ -92,7 +114,7 @@ func (e *Engine) newRun(run store.Run) *driver.Run {
 // Begin implements store.Backend.
 func (e *Engine) Begin(ctx context.Context, spec store.Run) (store.Producer, string, error) {
 	run, began := e.newRun(spec), time.Now()
-	full := e.flusher.pending.Load() > maxPending
+	full := e.db.pending.Load() > maxPending
 	if full {
 		run.MaxPerOwner = 0 // so it can only join an earlier run, which adds no events
 	}
@@ -114,20 +136,26 @@ func (e *Engine) Begin(ctx context.Context, spec store.Run) (store.Producer, str
 
 // produce starts the producer of a run, whose lease is no older than began.
 func (e *Engine) produce(run *driver.Run, began time.Time, beginRepeated bool) *producer {
-	l := newLease(e.db, run, began, e.flusher)
+	l := newLease(e.db, run, began)
 	p := &producer{
-		db: e.db, keeper: e.keeper, run: run, outbox: l.outbox, lease: l, beginRepeated: beginRepeated,
+		db: e.db, run: run, outbox: l.outbox, lease: l, beginRepeated: beginRepeated,
 		stream: &localStream{large: e.large, run: idOf(run), lease: l, outbox: l.outbox},
-		ended:  make(chan struct{}), cutOff: make(chan struct{}),
+		ended:  make(chan struct{}), cutOff: make(chan struct{}), endRenewals: func() { e.leases.Delete(l) },
 	}
-	e.keeper.add(p.stream)
+	e.leases.Store(l, nil)
+	e.streams.Store(run.ID, p.stream)
 	listen := time.AfterFunc(listenAfter, func() {
 		l.outbox.flush() // a follower may have come unheard, and the answer to the next addition will tell
 		e.notices.Subscribe(l.alive, driver.Topic{ID: run.ID, Stops: true}, l)
 	})
 	go func() {
-		defer listen.Stop()
 		p.awaitEnd()
+		listen.Stop()
+		e.streams.CompareAndDelete(run.ID, p.stream)
+		if run.Name == "" {
+			p.endRenewals()
+		}
+		close(p.ended)
 	}()
 	return p
 }
@@ -135,7 +163,9 @@ func (e *Engine) produce(run *driver.Run, began time.Time, beginRepeated bool) *
 // Find implements store.Backend. For a run of this process it asks the database only
 // briefly, since that is the first to know of a stop by another process.
 func (e *Engine) Find(ctx context.Context, id string) (store.Stream, store.Info, error) {
-	local, asking := e.keeper.stream(id), ctx
+	found, _ := e.streams.Load(id)
+	local, _ := found.(*localStream)
+	asking := ctx
 	if local != nil {
 		var cancel context.CancelFunc
 		asking, cancel = context.WithTimeout(ctx, briefWait)
@@ -190,5 +220,5 @@ func (e *Engine) Ping(ctx context.Context) error { return e.db.detached(ctx, e.d
 
 // Stats implements store.Backend.
 func (e *Engine) Stats() store.Stats {
-	return store.Stats{Bytes: e.flusher.pending.Load(), Limit: maxPending, Failures: e.db.Failures.Load()}
+	return store.Stats{Bytes: e.db.pending.Load(), Limit: maxPending, Failures: e.db.Failures.Load()}
 }

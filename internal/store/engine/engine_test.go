@@ -29,7 +29,7 @@ func instanceOf(t *testing.T, d driver.Driver) *engine.Engine {
 	e := engine.New(d, engine.Lease)
 	t.Cleanup(func() {
 		e.Close()
-		time.Sleep(time.Hour)
+		time.Sleep(2 * time.Minute)
 	})
 	return e
 }
@@ -292,7 +292,8 @@ func TestAFrozenDatabaseHoldsNoCallPastItsDeadline(t *testing.T) {
 		frozen.Store(int64(time.Minute))
 
 		appended := make(chan error)
-		go func() { appended <- p.Append(slices.Repeat([][]byte{make([]byte, 100<<10)}, 11)) }()
+		require.NoError(t, p.Append(slices.Repeat([][]byte{make([]byte, 100<<10)}, 11)))
+		go func() { appended <- p.Append(storetest.Events("one too many")) }()
 		ignore := func(_ any, err error) error { return err }
 		for _, call := range []func(context.Context) error{
 			func(ctx context.Context) error { _, _, err := b.Begin(ctx, storetest.NewRun()); return err },

@@ -241,7 +241,7 @@ func (f *fake) add(a driver.Addition) (driver.Added, error) {
 		return driver.Added{}, store.ErrEnded
 	case count == a.After:
 		r.entries = append(slices.Clip(r.entries), a.Entries...)
-		f.save(r, driver.Notice{After: a.After, Entries: a.Entries})
+		f.save(r, driver.Notice{Entries: a.Entries})
 	}
 	followed := f.style != withEntries && time.Now().Before(r.followedUntil)
 	for l := range f.listeners {

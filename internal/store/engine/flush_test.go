@@ -21,11 +21,10 @@ func (f *fake) stored(id string) (p store.Progress) {
 
 // aheadOfTheStore returns a producer with two events, of which the second waits for the next batch.
 func aheadOfTheStore(t *testing.T, f *fake, b store.Backend, run store.Run) store.Producer {
-	other, p := storetest.Open(t, b, storetest.NewRun()), storetest.Open(t, b, run)
+	p := storetest.Open(t, b, run)
 	time.Sleep(time.Second)
-	// A stream's first event goes at once, and so does the first batch after a quiet spell.
-	for _, writer := range []store.Producer{other, other, p, p} {
-		require.NoError(t, writer.Append(storetest.Events("a")))
+	for range 2 { // the first goes at once
+		require.NoError(t, p.Append(storetest.Events("a")))
 		time.Sleep(2 * time.Millisecond)
 	}
 	require.EqualValues(t, 1, f.stored(run.ID).Count)
@@ -126,8 +125,9 @@ func TestTheFirstReaderNoticesNoOutageUntilTooMuchIsUnstored(t *testing.T) {
 		resumed := watch(t, b, run.ID)
 		assert.Len(t, resumed.Page(t, 400).Events, 100)
 
-		began := time.Now()
 		require.NoError(t, p.Append(slices.Repeat([][]byte{make([]byte, 1<<10)}, 1<<10)))
+		began := time.Now()
+		require.NoError(t, p.Append(storetest.Events("one too many")))
 		assert.Greater(t, time.Since(began), 4*time.Second)
 		require.NoError(t, p.Finish(t.Context(), true))
 	})
@@ -149,8 +149,6 @@ func TestAShortStreamTakesThreeTrips(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		f := newFake(withEntries)
 		b := f.instance(t)
-		aheadOfTheStore(t, f, b, storetest.NewRun()) // so that the next batch is not due
-		f.locked(func() { clear(f.trips) })
 		require.True(t, produce(storetest.Open(t, b, storetest.NewRun()), storetest.Events("a", "b"), time.Millisecond))
 		f.locked(func() { assert.Equal(t, map[string]int{"Begin": 1, "Open": 1, "Finish": 1}, f.trips) })
 	})

@@ -14,7 +14,7 @@ import (
 // no field's name, so net/http leaves it out of the response of a release that does not know it.
 const base64Prefix = "base64 "
 
-func encodeHeader(header http.Header) ([]byte, error) {
+func encodeHeader(header http.Header) []byte {
 	stored := make(map[string][]string, len(header))
 	for name, values := range header {
 		stored[name] = values
@@ -24,7 +24,8 @@ func encodeHeader(header http.Header) ([]byte, error) {
 			}
 		}
 	}
-	return json.Marshal(stored)
+	encoded, _ := json.Marshal(stored) // it takes any strings
+	return encoded
 }
 
 func decodeHeader(stored []byte) (header http.Header, err error) {

@@ -13,9 +13,7 @@ func TestAStoredHeaderStaysReadable(t *testing.T) {
 		`{"Name":["café"]}`: {"Name": {"café"}},
 		`{"Name":["caf\ufffd","b"],"base64 Name":["Y2Fm6Q==","Yg=="]}`: {"Name": {"caf\xe9", "b"}},
 	} {
-		encoded, err := encodeHeader(header)
-		require.NoError(t, err)
-		assert.JSONEq(t, stored, string(encoded))
+		assert.JSONEq(t, stored, string(encodeHeader(header)))
 		decoded, err := decodeHeader([]byte(stored))
 		require.NoError(t, err)
 		assert.Equal(t, header, decoded)

@@ -30,6 +30,7 @@ type janitor struct {
 
 	observers sync.Map // its keys are *store.Observer
 	warnings  rate.Sometimes
+	wasUp     bool // the last look for lost runs was answered in time
 }
 
 func (j *janitor) observe(o store.Observer) (cancel func()) {
@@ -45,54 +46,34 @@ func (j *janitor) observer() store.Observer {
 	return store.Observer{}
 }
 
-func (j *janitor) noteFailure(doing string, err error) {
-	j.db.NoteFailure(err)
-	if warn := j.observer().Failed; warn != nil && j.db.Open.Err() == nil {
-		j.warnings.Do(func() { warn(fmt.Errorf("%s: %w", doing, err)) })
-	}
-}
-
-// sweep runs until the engine is closed.
-func (j *janitor) sweep() {
-	for sleep(j.db.Open, sweepEvery) {
-		for more := true; more && j.db.Open.Err() == nil; {
-			ctx, cancel := context.WithTimeout(j.db.Open, store.Patience)
-			var err error
-			more, err = j.driver.Sweep(ctx)
-			cancel()
-			if err != nil {
-				j.noteFailure("deleting expired streams", err)
-				break
-			}
+// repeat does a chore after each pause, and again at once while it says that there is more, until the engine is closed.
+func (j *janitor) repeat(pause time.Duration, doing string, chore func(context.Context) (more bool, err error)) {
+	for more := false; (more && j.db.Open.Err() == nil) || sleep(j.db.Open, pause); {
+		ctx, cancel := context.WithTimeout(j.db.Open, store.Patience)
+		var err error
+		more, err = chore(ctx)
+		cancel()
+		if err == nil || j.db.Open.Err() != nil {
+			continue
+		}
+		more = false
+		j.db.NoteFailure(err)
+		if warn := j.observer().Failed; warn != nil {
+			j.warnings.Do(func() { warn(fmt.Errorf("%s: %w", doing, err)) })
 		}
 	}
 }
 
-// reportLost runs until the engine is closed. An outage lets the leases of living processes lapse
-// too, so after one it waits a round, in which they store the ends of their runs themselves.
-func (j *janitor) reportLost() {
-	wasUp := false
-	for sleep(j.db.Open, lostEvery) {
-		for o := j.observer(); o.Lost != nil; o = j.observer() {
-			runs, isUp := j.findLost()
-			settled := wasUp && isUp
-			wasUp = isUp
-			if !settled || j.claimAll(runs, o.Lost) == 0 {
-				break
-			}
-		}
+// reportLost is a chore. An outage lets the leases of living processes lapse too, so
+// after one it waits a round, in which they store the ends of their runs themselves.
+func (j *janitor) reportLost(ctx context.Context) (more bool, err error) {
+	report, began, wasUp := j.observer().Lost, time.Now(), j.wasUp
+	if report == nil {
+		return false, nil
 	}
-}
-
-// findLost reports false unless the database has answered in time.
-func (j *janitor) findLost() ([]driver.RunID, bool) {
-	ctx, cancel := context.WithTimeout(j.db.Open, batch.AnswerWait)
-	defer cancel()
 	runs, err := j.driver.Lost(ctx)
-	if err != nil {
-		j.noteFailure("looking for the runs of dead instances", err)
-	}
-	return runs, err == nil && ctx.Err() == nil
+	j.wasUp = err == nil && time.Since(began) < batch.AnswerWait
+	return wasUp && j.wasUp && j.claimAll(runs, report) > 0, err
 }
 
 // claimAll reports the runs that fall to this process, and returns how many those are. If the answer
@@ -108,7 +89,7 @@ func (j *janitor) claimAll(runs []driver.RunID, report func(store.Lost)) int64 {
 			info.Mark, _ = markOf(run.Token)
 			info.Owner, info.State = run.Owner, store.Partial
 			c := &batch.Call[driver.RunID, bool]{Ctx: j.db.Open, In: run, Patience: longPatience}
-			if won, err := j.db.claims.Wait(c); err != nil || (!won && !c.Unsure()) {
+			if won, err := j.db.claims.Wait(j.db.Open, c); err != nil || (!won && !c.Unsure()) {
 				return
 			}
 			if claimed.Add(1); !strings.HasPrefix(run.ID, ownPrefix) {

@@ -1,12 +1,17 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
@@ -20,11 +25,12 @@ const (
 // largeEvents bounds the memory that slow readers hold in events larger than a page,
 // without making one reader wait for another. Readers of one event share a copy.
 type largeEvents struct {
-	db *database
+	db      *database
+	fetches singleflight.Group
 
-	mu    sync.Mutex
-	inUse map[largeKey]*largeEvent
-	lent  int
+	mu   sync.Mutex
+	held map[largeKey]*heldEvent
+	lent int // their bytes
 }
 
 type largeKey struct {
@@ -33,16 +39,9 @@ type largeKey struct {
 	size  int
 }
 
-// A largeEvent is in use, or is being fetched.
-type largeEvent struct {
-	fetched chan struct{} // closed once data or err is set
-	cancel  context.CancelFunc
+type heldEvent struct {
 	data    []byte
-	err     error
-
-	// These are guarded by largeEvents.mu.
-	users int
-	lent  bool
+	readers int
 }
 
 // A pageFunc returns a page from memory, or false.
@@ -56,115 +55,82 @@ func (l *largeEvents) read(ctx context.Context, run driver.RunID, after int64) (
 	if s, err = onlyOf(run, s, err); err != nil {
 		return store.Page{}, err
 	}
-	events, end := format(s.Format).events(after, s.Entries)
-	page := store.Page{Progress: s.Progress, Events: events}
-	if s.Oversize > 0 {
-		page.Large = l.writer(largeKey{run, after, s.Oversize}, notInMemory)
-	} else if s.State != store.Running && end >= s.Count {
-		page.Trailer = s.Trailer
-	}
-	return page, nil
+	page, _ := (&tail{format: s.Format, progress: s.Progress, trailer: s.Trailer, entries: s.Entries}).page(after)
+	return l.guard(page, largeKey{run, after, s.Oversize}, notInMemory), nil
 }
 
-// guard makes a page from memory a Large one, if it is.
-func (l *largeEvents) guard(page store.Page, run driver.RunID, after int64, memory pageFunc) store.Page {
-	if len(page.Events) != 1 || len(page.Events[0]) <= store.PageBytes {
+// guard makes a page a Large one, if its event has that size.
+func (l *largeEvents) guard(page store.Page, key largeKey, memory pageFunc) store.Page {
+	if key.size <= store.PageBytes {
 		return page
 	}
-	return store.Page{Progress: page.Progress, Large: l.writer(largeKey{run, after, len(page.Events[0])}, memory)}
-}
-
-func (l *largeEvents) writer(key largeKey, memory pageFunc) func(context.Context, io.Writer) error {
-	return func(ctx context.Context, w io.Writer) error {
-		for written := 0; written < key.size; {
-			piece, release, err := l.borrow(ctx, key, written, memory)
-			if err != nil {
-				return err
-			}
-			_, err = w.Write(piece)
-			release()
-			if err != nil {
-				return err
-			}
-			written += len(piece)
+	return store.Page{Progress: page.Progress, Large: func(ctx context.Context, w io.Writer) (err error) {
+		for written, n := 0, 0; written < key.size && err == nil; written += n {
+			n, err = l.writeFrom(ctx, w, key, written, memory)
 		}
-		return nil
-	}
+		return err
+	}}
 }
 
-// borrow returns the rest of an event if there is room to hold it, and otherwise a copy of its next piece.
-func (l *largeEvents) borrow(ctx context.Context, key largeKey, from int, memory pageFunc) (piece []byte, release func(), err error) {
-	e := l.join(key, memory)
-	leave := func() { l.leave(key, e) }
-	if err = l.db.Await(ctx, e.fetched); err == nil {
-		err = e.err
+// writeFrom writes the rest of an event if there is room to hold it, and otherwise a copy of its next piece.
+func (l *largeEvents) writeFrom(ctx context.Context, w io.Writer, key largeKey, from int, memory pageFunc) (int, error) {
+	data, held := l.hold(key, nil)
+	if !held {
+		var err error
+		if data, err = l.fetch(ctx, key, memory); err != nil {
+			return 0, err
+		}
+		data, held = l.hold(key, data)
 	}
-	if err != nil {
-		leave()
-		return nil, nil, err
+	if !held {
+		return w.Write(slices.Clone(data[from:min(from+max(key.size/largePieces+1, store.PageBytes), key.size)]))
 	}
-	if l.lend(e) {
-		return e.data[from:], leave, nil
-	}
-	defer leave()
-	to := min(from+max(key.size/largePieces+1, store.PageBytes), key.size)
-	return slices.Clone(e.data[from:to]), func() {}, nil
+	defer l.release(key)
+	return w.Write(data[from:])
 }
 
-func (l *largeEvents) join(key largeKey, memory pageFunc) *largeEvent {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e := l.inUse[key]
-	if e == nil {
-		e = l.fetch(key, memory)
-		l.inUse[key] = e
-	}
-	e.users++
-	return e
-}
-
-func (l *largeEvents) fetch(key largeKey, memory pageFunc) *largeEvent {
-	ctx, cancel := context.WithCancel(l.db.Open)
-	e := &largeEvent{fetched: make(chan struct{}), cancel: cancel}
+func (l *largeEvents) fetch(ctx context.Context, key largeKey, memory pageFunc) ([]byte, error) {
 	if page, ok := memory(key.after); ok && len(page.Events) > 0 {
-		e.data = page.Events[0]
-		close(e.fetched)
-		return e
+		return page.Events[0], nil
 	}
-	l.db.largeReads.Start(query(ctx, key.run, driver.Query{After: key.after, MaxBytes: key.size}, func(s driver.Stream, err error) {
-		defer close(e.fetched)
-		switch {
-		case err != nil:
-			e.err = err
-		case len(s.Entries) == 0 || len(s.Entries[0].Data) != key.size:
-			e.err = store.ErrGone // the database has lost it since
-		default:
-			e.data = s.Entries[0].Data
+	fetched := l.fetches.DoChan(fmt.Sprint(key), func() (any, error) {
+		q := driver.Query{ID: key.run.ID, After: key.after, MaxBytes: key.size}
+		s, err := l.db.largeReads.Wait(l.db.Open, &batch.Call[driver.Query, driver.Stream]{Ctx: l.db.Open, In: q, Size: key.size})
+		if s, err = onlyOf(key.run, s, err); err != nil || len(s.Entries) == 0 || len(s.Entries[0].Data) != key.size {
+			return nil, cmp.Or(err, store.ErrGone) // the database may have lost it since
 		}
-	}))
-	return e
+		return s.Entries[0].Data, nil
+	})
+	select {
+	case result := <-fetched:
+		data, _ := result.Val.([]byte)
+		return data, result.Err
+	case <-ctx.Done():
+		return nil, l.db.GaveUp(ctx.Err())
+	}
 }
 
-// lend reports whether an event may be held whole. One always may, however large it is.
-func (l *largeEvents) lend(e *largeEvent) bool {
+// hold returns the copy of an event that readers share. If there is none, data becomes that if
+// there is room. There always is for one event, however large it is.
+func (l *largeEvents) hold(key largeKey, data []byte) (_ []byte, held bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !e.lent && (l.lent == 0 || l.lent+len(e.data) <= maxLent) {
-		e.lent = true
-		l.lent += len(e.data)
+	if l.held[key] == nil {
+		if data == nil || (l.lent > 0 && l.lent+key.size > maxLent) {
+			return data, false
+		}
+		l.held[key] = &heldEvent{data: data}
+		l.lent += key.size
 	}
-	return e.lent
+	l.held[key].readers++
+	return l.held[key].data, true
 }
 
-func (l *largeEvents) leave(key largeKey, e *largeEvent) {
+func (l *largeEvents) release(key largeKey) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e.users--; e.users > 0 {
-		return
-	}
-	e.cancel()
-	delete(l.inUse, key)
-	if e.lent {
+	if l.held[key].readers--; l.held[key].readers == 0 {
+		delete(l.held, key)
 		l.lent -= key.size
 	}
 }

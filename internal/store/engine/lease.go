@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,19 +30,18 @@ type lease struct {
 	alert chan struct{} // signals a stop or a failure
 
 	stopped  atomic.Bool
-	ending   atomic.Bool  // the run's end is sent, so only its name is renewed
-	renewing atomic.Bool  // the leaseKeeper's renewal is on its way
-	checks   atomic.Int64 // for a stop: those asked for since the one that is on its way began
+	ending   atomic.Bool // the run's end is sent, so only its name is renewed
+	renewing atomic.Bool // the periodic renewal is on its way
 
 	lastRead atomic.Pointer[time.Time] // in this process
 	newRead  atomic.Bool               // since unread was last called
 }
 
 // newLease returns a lease that is no older than began, with the outbox that it rules.
-func newLease(db *database, run *driver.Run, began time.Time, f *flusher) *lease {
+func newLease(db *database, run *driver.Run, began time.Time) *lease {
 	l := &lease{db: db, run: run, alert: make(chan struct{}, 1)}
 	l.alive, l.kill = context.WithCancelCause(db.Open)
-	l.outbox = newOutbox(l.alive, run, f, l.notStored)
+	l.outbox = newOutbox(l.alive, db, run, l.failWrite)
 	l.lastRead.Store(&began)
 	l.timer = time.AfterFunc(run.Lease-time.Since(began), func() { l.fail(errLeaseLapsed) })
 	return l
@@ -59,18 +57,12 @@ func (l *lease) fail(cause error) {
 	signal(l.alert)
 }
 
-// failRefused is for a write that the database has refused. A renewal finds out whether a stop was the reason.
-func (l *lease) failRefused(ctx context.Context) {
-	l.renew(ctx)
-	l.fail(store.ErrEnded)
-}
-
-func (l *lease) notStored(err error) {
+// failWrite ends the lease for a write that has failed. If the database refused it, a renewal finds out whether a stop was the reason.
+func (l *lease) failWrite(ctx context.Context, err error) {
 	if errors.Is(err, store.ErrEnded) {
-		go l.failRefused(l.alive)
-	} else {
-		l.fail(err)
+		l.renew(ctx)
 	}
+	l.fail(err)
 }
 
 func (l *lease) noteStop() {
@@ -103,10 +95,8 @@ func (l *lease) unread(ctx context.Context) (unread time.Duration) {
 
 // renew returns how long the database has seen no reader, or 0 if it cannot tell.
 func (l *lease) renew(ctx context.Context) (unread time.Duration) {
-	ctx, cancel := untilEither(ctx, l.alive)
-	defer cancel()
 	began := time.Now()
-	renewed, err := l.db.renewals.Do(ctx, driver.Renewal{Run: l.run, Position: l.outbox.position()}, 0)
+	renewed, err := l.db.renewals.Wait(ctx, &renewalCall{Ctx: l.alive, In: driver.Renewal{Run: l.run, Position: l.outbox.position()}})
 	l.renewed(began, renewed, err)
 	return renewed.Unread
 }
@@ -144,69 +134,16 @@ func (l *lease) renewed(began time.Time, renewed driver.Renewed, err error) {
 // Changed implements notices.Subscriber. The notice is of a stop or of a new follower, and of any run with this id.
 func (l *lease) Changed(driver.Notice) {
 	l.outbox.flush()
-	l.Check(false)
+	l.Check()
 }
 
-// Check implements notices.Subscriber.
-func (l *lease) Check(quiet bool) {
-	if !quiet && l.checks.Add(1) == 1 { // after quiet, the next renewal tells as much
-		l.askIfStopped()
-	}
-}
-
-func (l *lease) askIfStopped() {
-	covered := l.checks.Load()
-	l.db.reads.Start(query(l.alive, idOf(l.run), driver.Query{}, func(s driver.Stream, _ error) {
+// Check implements notices.Subscriber. It soon gives up: a later check, or the next renewal, tells as much.
+func (l *lease) Check() {
+	c := query(l.alive, idOf(l.run), driver.Query{}, func(s driver.Stream, _ error) {
 		if s.Stopped {
 			l.noteStop()
 		}
-		if l.alive.Err() == nil && l.checks.Add(-covered) > 0 {
-			l.askIfStopped()
-		}
-	}))
-}
-
-// A leaseKeeper knows the runs of this process, from Begin until the database has been
-// told the last of them. It extends all their leases in one batch.
-type leaseKeeper struct {
-	db      *database
-	leases  sync.Map // of *lease, by driver.RunID
-	streams sync.Map // of *localStream, by id, until the run's end is stored
-}
-
-// run renews five times in a lease, until the engine is closed.
-func (k *leaseKeeper) run(term time.Duration) {
-	for sleep(k.db.Open, term/5) {
-		var calls []*renewalCall
-		for _, l := range k.leases.Range {
-			if c := l.(*lease).renewal(); c != nil {
-				calls = append(calls, c)
-			}
-		}
-		k.db.renewals.Start(calls...)
-	}
-}
-
-func (k *leaseKeeper) add(s *localStream) {
-	k.leases.Store(s.run, s.lease)
-	k.streams.Store(s.run.ID, s)
-}
-
-// removeStream leaves a stream to the database.
-func (k *leaseKeeper) removeStream(s *localStream) { k.streams.CompareAndDelete(s.run.ID, s) }
-
-func (k *leaseKeeper) removeLease(run driver.RunID) { k.leases.Delete(run) }
-
-// stream returns nil unless this process writes a stream with the id.
-func (k *leaseKeeper) stream(id string) *localStream {
-	found, _ := k.streams.Load(id)
-	s, _ := found.(*localStream)
-	return s
-}
-
-func (k *leaseKeeper) isIdle() bool {
-	for range k.leases.Range {
-		return false
-	}
-	return true
+	})
+	c.Patience = briefWait
+	l.db.reads.Start(c)
 }

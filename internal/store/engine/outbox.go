@@ -3,8 +3,8 @@ package engine
 import (
 	"context"
 	"net/http"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// A stream's events do not wait for the next batch once they have this weight.
+	// A stream's events wait for the next batch of all streams, until they have this weight.
+	flushEvery  = 100 * time.Millisecond
 	flushWeight = 64 << 10
 	// A handler waits for the database once its unstored events have this weight, or all in the process do.
 	maxPendingOfStream = 1 << 20
@@ -22,14 +23,16 @@ const (
 	closingBytes = 16 << 10
 )
 
+type appendCall = batch.Call[driver.Addition, driver.Added]
+
 // An outbox is a stream in its producer's process. It shows events to readers at once,
 // and holds them until the database has them. At most one addition is on its way, so
 // they are stored in order, and after one has failed no more are sent, so there is no gap.
 type outbox struct {
 	alive     context.Context // once it has ended, nothing is sent
+	db        *database
 	run       *driver.Run
-	flusher   *flusher
-	notStored func(error)
+	notStored func(context.Context, error)
 	watchers  store.Watchers
 	// drained is closed once the outbox is closed, and what is not stored can go with the run's end.
 	drained chan struct{}
@@ -42,19 +45,18 @@ type outbox struct {
 	closed bool
 
 	// These are about the events at the tail's end that are not stored yet.
-	unstored, weight int
-	sending          bool       // some are on their way, or no more will be sent
-	queuedFor        *nextBatch // it will come for them
-	followed         bool       // another instance waits for them
-	dueTo            int64      // those up to this position are sent without waiting for the flusher
+	weight   int
+	sending  bool  // some are on their way, or no more will be sent
+	followed bool  // another instance waits for them
+	dueTo    int64 // those up to this position are sent without waiting for the next batch
 
 	stored, storedBytes int64
 	// Once the run is stopped, additions up to this many bytes of the stream are Closing.
 	closingUntil int64
 }
 
-func newOutbox(alive context.Context, run *driver.Run, f *flusher, notStored func(error)) *outbox {
-	o := &outbox{alive: alive, run: run, flusher: f, notStored: notStored, drained: make(chan struct{})}
+func newOutbox(alive context.Context, db *database, run *driver.Run, notStored func(context.Context, error)) *outbox {
+	o := &outbox{alive: alive, db: db, run: run, notStored: notStored, drained: make(chan struct{})}
 	o.room.L = &o.mu
 	return o
 }
@@ -67,7 +69,7 @@ func (o *outbox) show(edit func()) {
 	o.watchers.Wake()
 }
 
-func (o *outbox) open(header http.Header, f format) {
+func (o *outbox) open(header http.Header, f driver.Format) {
 	o.show(func() { o.header, o.tail.format = header, f })
 }
 
@@ -99,7 +101,7 @@ func (o *outbox) info() store.Info {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return store.Info{
-		Progress: o.tail.progress, Header: o.header, ByByte: o.tail.format.byByte(),
+		Progress: o.tail.progress, Header: o.header, ByByte: o.tail.format == driver.Bytes,
 		Mark: o.run.Mark, Owner: o.run.Owner, Request: o.run.Request, Bare: o.run.Bare,
 	}
 }
@@ -111,27 +113,27 @@ func (o *outbox) position() int64 {
 	return o.stored
 }
 
-// add reports false if the outbox is closed. It waits while too many events are not stored.
+// add first waits while too many events are not stored. It reports false if the outbox is closed.
 func (o *outbox) add(events [][]byte) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	for !o.closed && o.isFull() {
+		o.sendAll()
+		o.room.Wait()
+	}
 	if o.closed {
 		return false
 	}
-	o.tail.append(events)
-	o.unstored += len(events)
-	o.addWeight(weightOf(events...))
+	before := o.tail.weight
+	for _, event := range events {
+		o.tail.append(driver.Entry{End: o.tail.progress.Count + o.tail.width(event), Data: event})
+	}
+	o.addWeight(o.tail.weight - before)
 	o.watchers.Wake()
-	if o.weight >= flushWeight || o.isFull() {
+	if o.followed || o.weight >= flushWeight {
 		o.sendAll()
-	} else if next := o.flusher.nextBatch(o.followed); o.queuedFor != next {
-		o.queuedFor = next
-		next.add(o)
 	}
-	for !o.closed && o.isFull() {
-		o.room.Wait()
-	}
-	return !o.closed
+	return true
 }
 
 // flush sends what waits, and takes the stream to be followed until the database says otherwise.
@@ -164,16 +166,16 @@ func (o *outbox) abandon() {
 func (o *outbox) rest() (last *driver.Addition, position int64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.unstored > 0 {
+	if o.stored < o.tail.progress.Count {
 		last = new(o.nextAddition())
 	}
 	return last, o.tail.progress.Count
 }
 
+// takeForBatch returns the call that stores what waits, or nil.
 func (o *outbox) takeForBatch() *appendCall {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.queuedFor = nil
 	o.dueTo = o.tail.progress.Count
 	return o.take()
 }
@@ -181,7 +183,7 @@ func (o *outbox) takeForBatch() *appendCall {
 // settle takes the database's answer to an addition.
 func (o *outbox) settle(a *driver.Addition, added driver.Added, err error) {
 	if err != nil {
-		o.notStored(err)
+		go o.notStored(o.alive, err)
 		return
 	}
 	o.mu.Lock()
@@ -194,7 +196,6 @@ func (o *outbox) settle(a *driver.Addition, added driver.Added, err error) {
 	o.stored = a.Entries[len(a.Entries)-1].End
 	o.addWeight(-int(a.Size-o.storedBytes) - len(a.Entries)*eventOverhead)
 	o.storedBytes = a.Size
-	o.unstored -= len(a.Entries)
 	o.room.Broadcast()
 
 	kept := tailWeight
@@ -205,23 +206,33 @@ func (o *outbox) settle(a *driver.Addition, added driver.Added, err error) {
 	if o.followed {
 		o.dueTo = o.tail.progress.Count
 	}
-	o.flusher.send(o.take())
+	o.sendDue()
 }
 
 // The methods below are called with the lock held.
 
 func (o *outbox) isFull() bool {
-	return o.weight > maxPendingOfStream || (o.weight > 0 && o.flusher.pending.Load() > maxPending)
+	return o.weight > maxPendingOfStream || (o.weight > 0 && o.db.pending.Load() > maxPending)
 }
 
 func (o *outbox) addWeight(by int) {
 	o.weight += by
-	o.flusher.pending.Add(int64(by))
+	o.db.pending.Add(int64(by))
 }
 
 func (o *outbox) sendAll() {
 	o.dueTo = o.tail.progress.Count
-	o.flusher.send(o.take())
+	o.sendDue()
+}
+
+func (o *outbox) sendDue() {
+	switch c := o.take(); {
+	case c == nil:
+	case c.Size > store.PageBytes:
+		o.db.largeAppends.Start(c)
+	default:
+		o.db.appends.Start(c)
+	}
 }
 
 // take returns the call that stores the next events, or nil if none is due.
@@ -229,7 +240,7 @@ func (o *outbox) take() *appendCall {
 	switch {
 	case o.sending:
 		return nil
-	case o.closed && o.weight <= closingBytes && o.unstored <= store.PageEvents:
+	case o.closed && o.weight <= closingBytes && len(endingPast(o.stored, o.tail.entries)) <= store.PageEvents:
 		o.sending = true
 		close(o.drained)
 		return nil
@@ -244,84 +255,11 @@ func (o *outbox) take() *appendCall {
 }
 
 func (o *outbox) nextAddition() driver.Addition {
-	events := store.FirstPage(o.tail.events[len(o.tail.events)-o.unstored:])
-	total := o.storedBytes + int64(sizeOf(events))
+	page, _ := o.tail.page(o.stored)
+	entries := slices.Clone(endingPast(o.stored, o.tail.entries)[:len(page.Events)])
+	total := o.storedBytes + int64(sizeOf(page.Events))
 	return driver.Addition{
-		Run: o.run, Format: driver.Format(o.tail.format), After: o.stored, Entries: o.tail.format.entries(o.stored, events),
+		Run: o.run, Format: o.tail.format, After: o.stored, Entries: entries,
 		Followed: o.followed, Closing: total <= o.closingUntil, Size: total,
-	}
-}
-
-// Batches of events are at least this far apart. For streams that other instances follow, that
-// is shorter than any reader notices, and halves the trips of a busy process.
-const (
-	flushEvery         = 100 * time.Millisecond
-	flushFollowedEvery = time.Millisecond
-)
-
-type appendCall = batch.Call[driver.Addition, driver.Added]
-
-// A flusher stores the events of many outboxes in one batch.
-type flusher struct {
-	db                   *database
-	pending              atomic.Int64 // the weight of the events that are not stored yet
-	followed, unfollowed nextBatch
-}
-
-func newFlusher(db *database) *flusher {
-	f := &flusher{db: db}
-	f.followed.every, f.unfollowed.every = flushFollowedEvery, flushEvery
-	return f
-}
-
-func (f *flusher) nextBatch(followed bool) *nextBatch {
-	if followed {
-		return &f.followed
-	}
-	return &f.unfollowed
-}
-
-// A nextBatch is the outboxes that wait until some time has passed since the last. After a quiet spell they wait for nothing.
-type nextBatch struct {
-	every time.Duration
-
-	mu      sync.Mutex
-	waiting []*outbox
-	last    time.Time
-}
-
-func (b *nextBatch) add(o *outbox) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.waiting = append(b.waiting, o); len(b.waiting) == 1 {
-		time.AfterFunc(time.Until(b.last.Add(b.every)), func() { o.flusher.send(b.take()...) })
-	}
-}
-
-func (b *nextBatch) take() (calls []*appendCall) {
-	b.mu.Lock()
-	waiting := b.waiting
-	b.waiting, b.last = nil, time.Now()
-	b.mu.Unlock()
-	for _, o := range waiting {
-		calls = append(calls, o.takeForBatch())
-	}
-	return calls
-}
-
-// send starts the calls that are not nil, and does not wait.
-func (f *flusher) send(calls ...*appendCall) {
-	small := calls[:0]
-	for _, c := range calls {
-		switch {
-		case c == nil:
-		case c.Size > store.PageBytes:
-			f.db.largeAppends.Start(c)
-		default:
-			small = append(small, c)
-		}
-	}
-	if len(small) > 0 {
-		f.db.appends.Start(small...)
 	}
 }

@@ -9,17 +9,19 @@ import (
 	"time"
 
 	"github.com/stitch/stitch/internal/store"
+	"github.com/stitch/stitch/internal/store/batch"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
 // A producer is a store.Producer. Its outbox has the events, and its lease says whether it may write.
 type producer struct {
 	db     *database
-	keeper *leaseKeeper
 	run    *driver.Run
 	outbox *outbox
 	lease  *lease
 	stream *localStream
+	// endRenewals is called once the run holds nothing more.
+	endRenewals func()
 
 	beginRepeated bool
 	triedOpen     atomic.Bool
@@ -42,22 +44,14 @@ func (p *producer) OpenBytes(ctx context.Context, header http.Header) error {
 }
 
 func (p *producer) open(ctx context.Context, header http.Header, f driver.Format) error {
-	encoded, err := encodeHeader(header)
-	if err != nil {
-		return err
-	}
 	p.triedOpen.Store(true)
-	if err := p.lease.err(); err != nil {
-		return err
-	}
-	ctx, cancel := untilEither(ctx, p.lease.alive)
-	defer cancel()
-	_, err = p.db.opens.Do(ctx, driver.Opening{Run: p.run, Format: f, Header: encoded}, len(encoded))
+	opening := driver.Opening{Run: p.run, Format: f, Header: encodeHeader(header)}
+	_, err := p.db.opens.Wait(ctx, &batch.Call[driver.Opening, driver.None]{Ctx: p.lease.alive, In: opening, Size: len(opening.Header)})
 	if errors.Is(err, store.ErrEnded) {
-		p.lease.failRefused(ctx)
+		p.lease.failWrite(ctx, err)
 	}
 	if err = cmp.Or(p.lease.err(), err); err == nil {
-		p.outbox.open(header, format(f))
+		p.outbox.open(header, f)
 	}
 	return err
 }
@@ -111,7 +105,7 @@ func (p *producer) Release(ctx context.Context) error {
 	}
 	return p.db.detached(ctx, func(context.Context) error {
 		<-p.ended
-		p.keeper.removeLease(p.stream.run)
+		p.endRenewals()
 		return errorOf(p.db.releases.Do(p.db.Open, driver.Release{Run: p.run, Opened: p.isOpen()}, 0))
 	})
 }
@@ -133,11 +127,6 @@ func (p *producer) awaitEnd() {
 	noCutOff()
 	p.lease.fail(store.ErrEnded)
 	p.lease.timer.Stop()
-	p.keeper.removeStream(p.stream)
-	if p.run.Name == "" {
-		p.keeper.removeLease(p.stream.run)
-	}
-	close(p.ended)
 }
 
 func (p *producer) storeEnd() error {

@@ -28,7 +28,7 @@ func (s *localStream) Describe(context.Context) (store.Info, error) {
 func (s *localStream) Read(ctx context.Context, after int64) (store.Page, error) {
 	page, ok := s.outbox.page(after)
 	if ok {
-		return s.large.guard(page, s.run, after, s.outbox.page), nil
+		return s.large.guard(page, largeKey{s.run, after, sizeOf(page.Events)}, s.outbox.page), nil
 	}
 	stored, err := s.large.read(ctx, s.run, after)
 	if err == nil && len(stored.Events) == 0 && stored.Large == nil {
@@ -71,7 +71,7 @@ func (s *remoteStream) Describe(ctx context.Context) (store.Info, error) {
 func (s *remoteStream) Read(ctx context.Context, after int64) (store.Page, error) {
 	if c := s.caches.find(s.run); c != nil && !s.ended { // the cache may not know yet, and would not signal
 		if page, ok := c.page(after); ok {
-			return s.large.guard(page, s.run, after, c.page), nil
+			return s.large.guard(page, largeKey{s.run, after, sizeOf(page.Events)}, c.page), nil
 		}
 	}
 	return s.large.read(ctx, s.run, after)

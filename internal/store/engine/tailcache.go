@@ -15,7 +15,7 @@ import (
 const (
 	// pastTheEnd is a position that no stream reaches, and that is exact as a float.
 	pastTheEnd = 1 << 52
-	// maxHeld is how many notices wait for the answer to a query. After that, another query does for them all.
+	// maxHeld is how many entries of notices wait for the answer to a query. After that, another query does for them all.
 	maxHeld = 64
 )
 
@@ -38,11 +38,10 @@ type tailCache struct {
 	opened bool
 	gone   bool
 	woken  bool // the producer has been told of this follower
-	heard  bool // there has been news since the last quiet check
 
 	asked    time.Time // when the query that is on its way began, or zero
 	askAgain bool
-	held     []driver.Notice
+	held     []driver.Entry
 }
 
 // page reports false if the database must be asked.
@@ -66,11 +65,12 @@ func (c *tailCache) Changed(n driver.Notice) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case len(n.Entries) > 0 && !c.asked.IsZero() && len(c.held) < maxHeld:
-		c.held = append(c.held, n)
-	case len(n.Entries) > 0 && c.asked.IsZero() && c.isLive():
-		c.tail.merge(n.After, n.Entries)
-		c.heard = true
+	case len(n.Entries) == 0 || (n.Token != "" && n.Token != c.run.Token):
+		c.ask()
+	case !c.asked.IsZero() && len(c.held) < maxHeld:
+		c.held = append(c.held, n.Entries...)
+	case c.asked.IsZero() && c.isLive():
+		c.tail.merge(n.Entries)
 		c.watchers.Wake()
 	default:
 		c.ask()
@@ -78,17 +78,14 @@ func (c *tailCache) Changed(n driver.Notice) {
 }
 
 // Check implements notices.Subscriber.
-func (c *tailCache) Check(quiet bool) {
+func (c *tailCache) Check() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.known && !c.asked.IsZero() && time.Since(c.asked) > batch.AnswerWait {
 		c.known = false // so that readers meet the outage, and do not wait for ever
 		c.watchers.Wake()
 	}
-	if !quiet || !c.heard {
-		c.ask()
-	}
-	c.heard = false
+	c.ask()
 }
 
 func (c *tailCache) answered(after int64, s driver.Stream, err error) {
@@ -106,9 +103,7 @@ func (c *tailCache) answered(after int64, s driver.Stream, err error) {
 	case c.askAgain, len(held) > 0 && !c.isLive():
 		c.ask()
 	default:
-		for _, n := range held {
-			c.tail.merge(n.After, n.Entries)
-		}
+		c.tail.merge(held)
 	}
 	if !wasKnown || !c.known || c.opened != wasOpened || c.tail.progress != before {
 		c.watchers.Wake()
@@ -144,10 +139,10 @@ func (c *tailCache) learn(after int64, s driver.Stream) {
 		*t = tail{}
 	}
 	c.known, c.opened = true, s.Opened
-	t.format = format(s.Format)
-	t.merge(after, s.Entries)
+	t.format = s.Format
+	t.merge(s.Entries)
 	reached := max(after, t.progress.Count)
-	t.skipTo(s.Count)
+	t.progress.Count = max(t.progress.Count, s.Count)
 	t.progress.Stopped = s.Stopped
 	switch {
 	case s.State == store.Running:

@@ -10,9 +10,10 @@ import (
 )
 
 // A link is pinged this often, and given up when it has brought nothing for this long.
+// That is also the deadline of its calls to the driver.
 const (
 	pingInterval = 2 * time.Second
-	maxSilence   = pingInterval + callWait
+	maxSilence   = 5 * time.Second
 )
 
 var errSilent = errors.New("the connection for notices has fallen silent")
@@ -20,111 +21,89 @@ var errSilent = errors.New("the connection for notices has fallen silent")
 // A link is one driver.Listener, from its connection to its first error.
 type link struct {
 	node    string
-	changed chan struct{}
-	hears   bool // guarded by Hub.mu
+	changed chan struct{} // signals that there are changes
 
 	mu      sync.Mutex
 	changes map[driver.Topic]bool // to join (true) or to leave
-}
-
-func newLink(node string) *link {
-	return &link{node: node, changed: make(chan struct{}, 1), changes: map[driver.Topic]bool{}}
 }
 
 func (l *link) want(topic driver.Topic, wanted bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.changes[topic] = wanted
-	signal(l.changed)
+	select {
+	case l.changed <- struct{}{}:
+	default:
+	}
 }
 
-// run returns no error for a connection that never heard anything: behind some proxies none does.
-func (l *link) run(ctx context.Context, d driver.Driver, dispatch func([]driver.Notice)) error {
-	var listener driver.Listener
-	err := briefly(ctx, func(ctx context.Context) (err error) {
-		listener, err = d.Listen(ctx, l.node)
-		return err
-	})
+// run subscribes only once it has heard something. It returns no error for a
+// connection that never does: behind some proxies none does.
+func (l *link) run(ctx context.Context, d driver.Driver, dispatch func(...driver.Notice)) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(maxSilence, func() { cancel(errSilent) })
+	defer silence.Stop()
+	listener, err := d.Listen(ctx, l.node)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	silence := time.AfterFunc(maxSilence, func() { cancel(errSilent) })
-	defer silence.Stop()
-	heard := false
-	var running sync.WaitGroup
-	running.Go(func() { cancel(l.send(ctx, listener, dispatch)) })
-	running.Go(func() {
-		for {
-			notices, err := listener.Receive(ctx)
-			if err != nil {
-				cancel(err)
-				return
-			}
-			if len(notices) > 0 {
-				heard = true
-				silence.Reset(maxSilence)
-				dispatch(notices)
-			}
-		}
+	defer listener.Close()
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	sending.Go(func() {
+		<-ctx.Done()
+		listener.Interrupt()
 	})
-	<-ctx.Done()
-	listener.Interrupt()
-	running.Wait()
-	listener.Close()
 
-	err = context.Cause(ctx)
-	if errors.Is(err, errSilent) && !heard {
+	heard := false
+	for err = listener.Ping(ctx); err == nil; {
+		var notices []driver.Notice
+		if notices, err = listener.Receive(ctx); len(notices) == 0 {
+			continue
+		}
+		if !heard {
+			heard = true
+			sending.Go(func() { cancel(l.send(ctx, listener, dispatch)) })
+		}
+		silence.Reset(maxSilence)
+		dispatch(notices...)
+	}
+	cancel(err)
+	if err = context.Cause(ctx); errors.Is(err, errSilent) && !heard {
 		return nil
 	}
 	return err
 }
 
 // send sends pings and changes, until one fails.
-func (l *link) send(ctx context.Context, listener driver.Listener, dispatch func([]driver.Notice)) error {
-	tick := time.NewTicker(pingInterval)
-	defer tick.Stop()
-	err := briefly(ctx, listener.Ping)
-	for err == nil {
+func (l *link) send(ctx context.Context, listener driver.Listener, dispatch func(...driver.Notice)) (err error) {
+	for pings := time.Tick(pingInterval); err == nil; {
 		select {
 		case <-l.changed:
-			err = briefly(ctx, func(ctx context.Context) error { return l.sendChanges(ctx, listener, dispatch) })
-		case <-tick.C:
-			err = briefly(ctx, listener.Ping)
+			err = l.sendChanges(ctx, listener, dispatch)
+		case <-pings:
+			err = listener.Ping(ctx)
 		case <-ctx.Done():
-			return ctx.Err()
+			err = ctx.Err()
 		}
 	}
 	return err
 }
 
-func (l *link) sendChanges(ctx context.Context, listener driver.Listener, dispatch func([]driver.Notice)) error {
+func (l *link) sendChanges(ctx context.Context, listener driver.Listener, dispatch func(...driver.Notice)) error {
+	topics := map[bool][]driver.Topic{}
 	l.mu.Lock()
-	changes := l.changes
-	l.changes = map[driver.Topic]bool{}
-	l.mu.Unlock()
-	var join, leave []driver.Topic
-	for topic, wanted := range changes {
-		if wanted {
-			join = append(join, topic)
-		} else {
-			leave = append(leave, topic)
-		}
+	for topic, wanted := range l.changes {
+		topics[wanted] = append(topics[wanted], topic)
 	}
-	inEffect, err := listener.Subscribe(ctx, join, leave)
+	clear(l.changes)
+	l.mu.Unlock()
+	inEffect, err := listener.Subscribe(ctx, topics[true], topics[false])
 	if err == nil && inEffect {
-		notices := make([]driver.Notice, len(join))
-		for i, topic := range join {
-			notices[i] = driver.Notice{Kind: driver.Subscribed, Topic: topic}
+		for _, topic := range topics[true] {
+			dispatch(driver.Notice{Kind: driver.Subscribed, Topic: topic})
 		}
-		dispatch(notices)
 	}
 	return err
-}
-
-// briefly gives a call to the driver its deadline.
-func briefly(ctx context.Context, call func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, callWait)
-	defer cancel()
-	return call(ctx)
 }
