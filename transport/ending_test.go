@@ -36,6 +36,11 @@ func TestEndings(t *testing.T) {
 		"drop after MayEnd":         {rules: mayEnd, conns: []conn{drop(fin)}, want: fin, err: transport.ErrNotResumable},
 		"close before the terminal": {rules: terminal, conns: []conn{clean(ev(1)), clean(fin)}, want: ev(1) + fin},
 		"truncated, yet fine":       {rules: terminal, conns: []conn{clean("data: a\n\n")}, want: "data: a\n\n", err: transport.ErrNotResumable},
+		"the terminal among many":   {rules: terminal, conns: []conn{drop(span(1, 9) + fin + span(10, 19))}, want: span(1, 9) + fin + span(10, 19), cursors: once},
+		"a false end among many": {
+			rules: transport.Rules{FalseEnd: ofType("fin")}, conns: []conn{clean(span(1, 9) + fin + span(10, 19))}, want: span(1, 9),
+			err: transport.ErrNotResumable, cursors: once,
+		},
 		"session in the stream": {
 			conns: []conn{drop("event: endpoint\ndata: /m?session=1\n\n")}, want: "event: endpoint\ndata: /m?session=1\n\n",
 			err: transport.ErrNotResumable, cursors: once,

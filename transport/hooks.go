@@ -105,10 +105,9 @@ type outages struct {
 type outageLog struct {
 	outages
 	downSince time.Time // zero while connected
-	// If the latest outage is a probe that finds only the end, the stream goes back to these.
-	isProbe     bool
+	// A probe that finds only the end counts for nothing, so the stream then goes back to these.
 	beforeProbe outages
-	delivered   int64
+	delivered   int64 // negative if the latest outage is no probe
 }
 
 // start must come before the caller has the response.
@@ -153,8 +152,10 @@ func (r *reporter) Attempting(a reconnect.Attempt) {
 		r.outages = new(outageLog)
 	}
 	if o := r.outages; o.downSince.IsZero() {
-		o.downSince, o.isProbe, o.beforeProbe, o.delivered = time.Now(), probe, o.outages, r.progress.Delivered()
-		if a.Reason == reconnect.Confirm {
+		o.downSince, o.beforeProbe, o.delivered = time.Now(), o.outages, r.progress.Delivered()
+		if !probe {
+			o.delivered = -1
+		} else if a.Reason == reconnect.Confirm {
 			o.delivered++ // the last event had come already
 		}
 	}
@@ -181,7 +182,7 @@ func (r *reporter) Attempting(a reconnect.Attempt) {
 func (r *reporter) Reconnected() {
 	r.mu.Lock()
 	o, due := r.outages, r.announced
-	made := Connection{Number: o.reconnects + 2, Downtime: time.Since(o.downSince), Probe: o.isProbe}
+	made := Connection{Number: o.reconnects + 2, Downtime: time.Since(o.downSince), Probe: o.delivered >= 0}
 	o.downSince, o.reconnects, o.downtime = time.Time{}, o.reconnects+1, o.downtime+made.Downtime
 	r.mu.Unlock()
 	if due {
@@ -240,7 +241,7 @@ func (r *reporter) summary(err error, partial, confirmed bool) Summary {
 	}
 	o := *cmp.Or(r.outages, new(outageLog))
 	switch {
-	case err == nil && o.isProbe && p.Delivered() <= o.delivered:
+	case err == nil && p.Delivered() <= o.delivered:
 		o.outages = o.beforeProbe
 	case !o.downSince.IsZero():
 		o.downtime += time.Since(o.downSince)

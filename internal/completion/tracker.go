@@ -154,7 +154,7 @@ func (t *Tracker) SeeBurst(buf []byte, events []sse.SimpleEvent) (n int, err err
 func (t *Tracker) See(b *sse.Block) error {
 	switch b.Kind {
 	case sse.Text:
-		t.json = t.json.after(b)
+		t.json = t.json.after(b.Raw)
 		t.seeOther()
 	case sse.Fields:
 		if _, err := t.Identify(b); err != nil {
@@ -340,13 +340,11 @@ const (
 	notJSON
 )
 
-// after returns the state once b has come.
-func (j jsonBody) after(b *sse.Block) jsonBody {
-	line := bytes.TrimRight(b.Raw, " \t\r\n")
+// after returns the state once a line of text has come.
+func (j jsonBody) after(text []byte) jsonBody {
+	line := bytes.TrimRight(text, " \t\r\n")
 	switch {
-	case b.Kind == sse.Fields:
-		return notJSON
-	case b.Kind != sse.Text || len(line) == 0:
+	case len(line) == 0:
 		return j
 	case j == emptyBody && string(line) == "{":
 		return openJSON

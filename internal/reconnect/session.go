@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
@@ -100,9 +100,7 @@ type Session struct {
 	observer Observer
 	born     instant
 	spent    *budget // nil until budget is first called
-
-	connMu sync.Mutex // only Close reads conn from another goroutine
-	conn   *Conn
+	conn     atomic.Pointer[Conn]
 }
 
 // NewSession returns the session of req, which sends through base. observer may be nil.
@@ -132,21 +130,15 @@ func (s *Session) Detached(ctx context.Context) *Session {
 }
 
 // Start makes resp the session's connection.
-func (s *Session) Start(resp *http.Response) {
-	s.connMu.Lock()
-	defer s.connMu.Unlock()
-	s.conn = newConn(resp, &s.Silence)
-}
+func (s *Session) Start(resp *http.Response) { s.conn.Store(newConn(resp, &s.Silence)) }
 
 // Conn returns the latest connection.
-func (s *Session) Conn() *Conn { return s.conn }
+func (s *Session) Conn() *Conn { return s.conn.Load() }
 
 // Close notes that the caller has left, and interrupts a read or an attempt.
 func (s *Session) Close() error {
 	s.close()
-	s.connMu.Lock()
-	defer s.connMu.Unlock()
-	return s.conn.Close()
+	return s.Conn().Close()
 }
 
 // Canceled returns the error for a caller that has given up, or nil. A deadline that
@@ -188,14 +180,14 @@ func (s *Session) Lasted(d *Disconnect) bool {
 	case !d.BetweenEvents(), errors.Is(d.Err, failure.ErrIdle) && s.Silence.expectsHeartbeats():
 		until = s.Silence.lastBeat
 	}
-	return until != 0 && until.after(s.conn.opened) >= longUptime
+	return until != 0 && until.after(s.Conn().opened) >= longUptime
 }
 
 // Reconnect makes attempts until one brings something other than a transient failure,
 // or no more may be made. After a Stream, the session has a new connection.
 func (s *Session) Reconnect(o *Outage) Result {
-	if s.conn != nil {
-		_ = s.conn.Close() // it has ended already
+	if s.Conn() != nil {
+		_ = s.Conn().Close() // it has ended already
 	}
 	var resp *http.Response
 	r := s.retry(o, Failed(Transient, &failure.Problem{Cause: o.Cause}), func(limit Limit) Result {
@@ -342,7 +334,7 @@ func exhausted(cause error, remedy failure.Remedy) Result {
 
 // answerLimit says how long the next attempt waits for its answer.
 func (s *Session) answerLimit(o *Outage, cause error) (limit Limit) {
-	limit.retire = errors.Is(cause, failure.ErrIdle) && (s.conn == nil || s.conn.Response.ProtoMajor == 2)
+	limit.retire = errors.Is(cause, failure.ErrIdle) && (s.Conn() == nil || s.Conn().Response.ProtoMajor == 2)
 	users := s.settings.timeout()
 	switch {
 	case o.AnswerTime > 0:
@@ -351,7 +343,7 @@ func (s *Session) answerLimit(o *Outage, cause error) (limit Limit) {
 		if limit.Time = s.Silence.promised; limit.Time == 0 {
 			limit.Time = s.budget().patienceLeft()
 		}
-		if s.conn != nil { // the user's timeouts are not for a model that has yet to send its headers
+		if s.Conn() != nil { // the user's timeouts are not for a model that has yet to send its headers
 			limit.Time = shortest(limit.Time, users)
 		}
 	case users > 0 || s.settings.IdleTimeout < 0:

@@ -2,26 +2,25 @@ package replay
 
 import "slices"
 
-// window is how many blocks with a key are remembered one by one: the cursor's,
-// and the 256 before it.
-const window = 257
+// window is how many blocks with a key are remembered one by one, before the latest.
+const window = 256
 
 // history remembers a stream of any length in bounded memory, well enough to
 // recognise what a resumed connection sends again.
 type history struct {
-	// Blocks with a key are numbered from 0. Block i, while it is among the last
-	// window, is recent[i%window]; after that it survives only within older.
+	// Blocks with a key are numbered from 0. Block i is latest, then recent[i%window],
+	// and after that it survives only within older.
 	count    int64
+	latest   Checksum
 	recent   []Checksum
 	older    Checksum
 	first    Checksum
 	firstKey Checksum
 	atCursor int64 // count, when the cursor last moved
 
-	// Until the events with a key have varied, alike counts those that have moved the cursor.
+	// alike counts the events with a key that have moved the cursor, and is -1 once they have varied.
 	content Checksum
 	alike   int64
-	varied  bool
 
 	types    greetingTypes
 	greeting *run     // the id-less blocks before the first key
@@ -44,28 +43,24 @@ func (h *history) remember(d digest, key []byte, movesCursor bool) {
 		return
 	}
 
-	if sum.isEvent() && !h.varied {
-		h.varied = h.alike > 0 && d.content != h.content
-		h.content = d.content
-		if movesCursor {
-			h.alike++
-		}
+	switch {
+	case h.alike < 0 || !sum.isEvent():
+	case h.alike > 0 && d.content != h.content:
+		h.alike = -1
+	case movesCursor:
+		h.content, h.alike = d.content, h.alike+1
 	}
-	if h.count == 0 {
-		h.first = sum
-		h.firstKey = Hash(key)
+	switch {
+	case h.count == 0:
+		h.first, h.firstKey = sum, Hash(key)
 		h.greeting, h.after = h.after, nil
+	case len(h.recent) < window:
+		h.recent = append(h.recent, h.latest)
+	default:
+		slot := &h.recent[(h.count-1)%window]
+		h.older, *slot = h.older.then(*slot), h.latest
 	}
-	if n := len(h.recent); n < window {
-		if n == cap(h.recent) {
-			h.recent = append(make([]Checksum, 0, min(max(8*n, 4), window)), h.recent...)
-		}
-		h.recent = append(h.recent, sum)
-	} else {
-		slot := &h.recent[h.count%window]
-		h.older = h.older.then(*slot)
-		*slot = sum
-	}
+	h.latest = sum
 	h.count++
 	if !movesCursor {
 		return
@@ -87,17 +82,17 @@ func (h *history) addIDLess(sum Checksum) {
 
 // isMonotonous reports whether the stream is notices that all read the same, such as
 // "changed". One whose ids have begun again would then look just like a replay.
-func (h *history) isMonotonous() bool { return !h.varied && h.alike > 1 }
+func (h *history) isMonotonous() bool { return h.alike > 1 }
 
-// oldest is the number of the oldest block that is still in recent.
-func (h *history) oldest() int64 { return h.count - int64(len(h.recent)) }
+// oldest is the number of the oldest block that is still known by itself.
+func (h *history) oldest() int64 { return max(h.count-1-window, 0) }
 
 // find returns the number of a recent block, or -1. Of equal blocks it prefers
 // the first whose number is at least from.
 func (h *history) find(sum Checksum, from int64) int64 {
 	found := int64(-1)
 	for i := h.oldest(); i < h.count && found < from; i++ {
-		if h.recent[i%window] == sum {
+		if (i < h.count-1 && h.recent[i%window] == sum) || (i == h.count-1 && h.latest == sum) {
 			found = i
 		}
 	}

@@ -42,12 +42,9 @@ type Resumer struct {
 	session *reconnect.Session
 	// mediaType is the first response's, which may be a wrong one for an event stream.
 	mediaType string
-	endless   bool
-	on204     reconnect.Kind
 
-	resumed bool // the connection is not the first
-	// Where the stream stood when it opened:
-	openedAt string
+	// The cursor, and the count of what had been delivered, when the connection opened:
+	openedAt replay.Checksum
 	hadThen  int64
 	previous *previousConn // nil until a connection has ended
 	planned  *resumption   // made during a silence, for the drop that follows it
@@ -68,10 +65,11 @@ type previousConn struct {
 func New(session *reconnect.Session, tracker *completion.Tracker, o Options) *Resumer {
 	req, first := session.Request(), session.Conn().Response
 	isGET := request.IsGET(req)
-	r := &Resumer{session: session, mediaType: sse.MediaTypeOf(first.Header), endless: o.Endless && isGET, on204: o.On204}
+	r := &Resumer{session: session, mediaType: sse.MediaTypeOf(first.Header)}
 	r.route = route{
 		header: first.Header, location: origin.ContentLocation(cmp.Or(o.Opening, req), first),
 		attempts: session.MayAttempt(), noRerun: o.NoRerun && isGET, onlyWatched: tracker.OnlyWatches(),
+		endless: o.Endless && isGET, on204: o.On204,
 	}
 	if o.Opening != nil {
 		r.route.opening = session.Template(o.Opening, nil)
@@ -85,12 +83,12 @@ func New(session *reconnect.Session, tracker *completion.Tracker, o Options) *Re
 	if r.isFeed() && !r.rules().AllowGaps && r.cursor.start == "" {
 		r.greeting = &greeting{silence: &session.Silence}
 	}
-	r.openedAt = r.cursor.start
+	r.openedAt = replay.Hash(r.cursor.value)
 	session.Silence.Learn(r, r.isFeed())
 	return r
 }
 
-func (r *Resumer) isFeed() bool { return r.endless && r.rules().Close == protocol.CloseReconnect }
+func (r *Resumer) isFeed() bool { return r.route.endless && r.rules().Close == protocol.CloseReconnect }
 
 // plan asks the rules once for each place, since they may keep state.
 func (r *Resumer) plan() *resumption {
@@ -117,7 +115,7 @@ func (r *Resumer) HasHadAll() bool {
 
 // Resume implements reconnect.Resumer.
 func (r *Resumer) Resume(d *reconnect.Disconnect) reconnect.Outcome {
-	news := r.Delivered() != r.hadThen || string(r.cursor.value) != r.openedAt
+	news := r.Delivered() != r.hadThen || replay.Hash(r.cursor.value) != r.openedAt
 	r.previous = cmp.Or(r.previous, new(previousConn))
 	before := *r.previous
 	if news {
@@ -203,7 +201,7 @@ func (r *Resumer) gather(d *reconnect.Disconnect, before previousConn, news bool
 		}
 	}
 	lasted := !r.filter.InReplay() && r.session.Lasted(d)
-	if lasted || string(r.cursor.value) != r.openedAt || (rules.AllowGaps && news) {
+	if lasted || replay.Hash(r.cursor.value) != r.openedAt || (rules.AllowGaps && news) {
 		r.session.NoteProgress()
 	}
 	f.wholeTail = d.Shape == sse.WholeTail
@@ -277,7 +275,7 @@ func (r *Resumer) expect(resp *http.Response) (got reconnect.Result) {
 		ownTypes = cmp.Or(r.rules().MediaType, r.mediaType)
 	}
 	switch {
-	case resp.StatusCode == http.StatusNoContent && r.on204 == reconnect.Transient:
+	case resp.StatusCode == http.StatusNoContent && r.route.on204 == reconnect.Transient:
 		return reconnect.Failed(reconnect.Transient, status204)
 	case resp.StatusCode == http.StatusNoContent:
 		got.Kind = reconnect.NoContent
@@ -289,7 +287,7 @@ func (r *Resumer) expect(resp *http.Response) (got reconnect.Result) {
 
 func (r *Resumer) onNoContent(cause error) reconnect.Outcome {
 	switch {
-	case r.on204 == reconnect.Fatal:
+	case r.route.on204 == reconnect.Fatal:
 		return reconnect.Outcome{Problem: status204}
 	case r.tracker.Incomplete():
 		early := *status204
@@ -309,7 +307,7 @@ func (r *Resumer) adopt() reconnect.Outcome {
 	if r.tracker.Format() == frame.Events && !sse.IsStream(http.StatusOK, conn.Response.Header) && conn.Opening(nil, true) == sse.AsText {
 		return r.refuse(*r.previous, &failure.Problem{Sentinel: failure.ErrRejected, Cause: failure.Status(http.StatusOK)})
 	}
-	r.resumed, r.openedAt, r.hadThen, r.previous.withheld = true, string(r.cursor.value), r.Delivered(), nil
+	r.resumed, r.openedAt, r.hadThen, r.previous.withheld = true, replay.Hash(r.cursor.value), r.Delivered(), nil
 	r.greeting.await()
 	if r.begun { // or else there is nothing to repeat
 		mayOpenWithState := r.filter.OpenedWithState() && r.cursor.isID() && len(r.cursor.value) > 0 && !r.rules().AllowGaps

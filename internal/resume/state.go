@@ -25,11 +25,8 @@ type state struct {
 	tracker *completion.Tracker
 	route   route
 
-	cursor cursor
-	filter replay.Filter
-	// saved is the cursor that the caller started from, while its own event could still come. A
-	// server may open with that. Only its cursor is known, so nothing older can be told from news.
-	saved    string
+	cursor   cursor
+	filter   replay.Filter
 	greeting *greeting // nil for a stream that can have none
 
 	// resumable says that the rules in force have a way back, so that repeats are possible.
@@ -38,6 +35,10 @@ type state struct {
 	timesEvents bool // see reconnect.Silence.TimesEvents
 	begun       bool // some unit has come
 	sawFields   bool
+	resumed     bool // the connection is not the first
+	// awaitsSaved says that the event of the caller's own cursor could still come, since a server
+	// may open with it. Only its cursor is known, so nothing older can be told from news.
+	awaitsSaved bool
 	showsText   bool // the caller has the start of a line of raw text
 }
 
@@ -46,9 +47,7 @@ func (s *state) start(req *http.Request) {
 	s.cursor.value = []byte(s.cursor.start)
 	s.followRules()
 	// Programs send 0 to ask for everything, event 0 included.
-	if rules := s.rules(); s.route.exists(rules) && s.cursor.start != "0" {
-		s.saved = SavedCursor(req, rules)
-	}
+	s.awaitsSaved = s.route.exists(s.rules()) && SavedCursor(req, s.rules()) != "" && s.cursor.start != "0"
 }
 
 // followRules takes the cursor, and the way back, from the rules that have just come into force.
@@ -154,11 +153,11 @@ func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 		s.cursor.advance(b, next)
 	}
 	switch {
-	case s.saved == "" || next == nil:
-	case string(next) != s.saved:
-		s.saved = ""
+	case !s.awaitsSaved || next == nil:
+	case string(next) != s.cursor.start:
+		s.awaitsSaved = false
 	case b.IsEvent():
-		s.saved, verdict = "", frame.Drop // the tracker and the filter have learnt from it all the same
+		s.awaitsSaved, verdict = false, frame.Drop // the tracker and the filter have learnt from it all the same
 	}
 	switch {
 	case !b.IsEvent():
@@ -199,7 +198,7 @@ func (s *state) judge(b *sse.Block, next []byte, isHeartbeat bool) (frame.Verdic
 // Skip implements frame.Skipper, for events that cannot be repeats, and whose cursor is their id.
 // A heartbeat comes alone, so it need not be looked for among many, unless only events count.
 func (s *state) Skip(buf []byte, events []sse.SimpleEvent) (n int, err error) {
-	if s.filter.Active() || s.saved != "" || s.timesEvents || s.greeting.isAll() || !s.cursor.isID() {
+	if s.filter.Active() || s.awaitsSaved || s.timesEvents || s.greeting.isAll() || !s.cursor.isID() {
 		return 0, nil
 	}
 	n, err = s.tracker.SeeBurst(buf, events)
