@@ -124,10 +124,13 @@ type site struct {
 	url    string
 }
 
-func serve(t *testing.T, handler http.Handler, o relay.Options) *site {
+func serve(t *testing.T, handler http.Handler, o relay.Options, edits ...func(*httptest.Server)) *site {
 	rl := relay.New(handler, o)
 	server := httptest.NewUnstartedServer(rl)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	for _, edit := range edits {
+		edit(server)
+	}
 	server.Start()
 	t.Cleanup(func() {
 		ctx, cancel := context.WithCancel(context.Background())

@@ -3,7 +3,7 @@ package send
 import "sync"
 
 // A Shortcut lets the goroutine that has stored some events send them to one reader too. To
-// wake that reader's own for each event would make the relay cost a third more.
+// wake that reader's own for each event would make the relay cost about a quarter more.
 //
 // It is taken only while the reader has caught up and is idle, and only on a connection that
 // can be written with no wait. So a slow client never holds up the run. The zero value is ready to use.
