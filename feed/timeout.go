@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"time"
+
+	"github.com/stitch/stitch/internal/request"
 )
 
 // withHeaderTimeout returns a client whose Timeout, which would end any feed, bounds only each wait for headers.
@@ -28,29 +29,6 @@ type headerTimeout struct {
 
 func (h headerTimeout) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(req.Context())
-	timer := time.AfterFunc(h.limit, cancel)
-	resp, err := h.next.RoundTrip(req.WithContext(ctx))
-	inTime := timer.Stop()
-	if err == nil && inTime {
-		resp.Body = cancelOnClose{resp.Body, cancel}
-		return resp, nil
-	}
-	cancel()
-	if err == nil {
-		_ = resp.Body.Close() // it came too late to be read
-	}
-	if !inTime {
-		err = fmt.Errorf("no answer came in the client's Timeout of %v: %w", h.limit, os.ErrDeadlineExceeded)
-	}
-	return nil, err
-}
-
-type cancelOnClose struct {
-	io.ReadCloser
-	cancel context.CancelFunc
-}
-
-func (c cancelOnClose) Close() error {
-	defer c.cancel()
-	return c.ReadCloser.Close()
+	late := fmt.Errorf("no answer came in the client's Timeout of %v: %w", h.limit, os.ErrDeadlineExceeded)
+	return request.SendWithin(h.next, req.WithContext(ctx), time.AfterFunc(h.limit, cancel), cancel, late)
 }

@@ -58,11 +58,11 @@ func Batches(resp *http.Response) iter.Seq2[*Batch, error] {
 		var err error
 		switch d := newDispatcher(resp); {
 		case resp.StatusCode == http.StatusNoContent:
-			reconnect.Discard(resp)
+			request.Discard(resp)
 		case d == nil:
 			err = noStream(resp)
 		default:
-			defer reconnect.Discard(resp)
+			defer request.Discard(resp)
 			err = d.run(yield)
 		}
 		if err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"math"
 	"net/http"
 	"net/http/httptrace"
@@ -131,31 +130,7 @@ func (c *caller) roundTrip(base http.RoundTripper, req *http.Request, limit time
 			}
 		}})
 	}
-	resp, err := base.RoundTrip(req.WithContext(ctx))
-	if !timer.Stop() {
-		Discard(resp)
-		err = failure.ErrIdle
-	}
-	if err != nil {
-		cancel()
-		return nil, err
-	}
-	if resp.Body == nil || resp.StatusCode == http.StatusSwitchingProtocols {
-		cancel() // the request is over, and an upgraded connection must stay writable
-		return resp, nil
-	}
-	resp.Body = cancelOnClose{resp.Body, cancel}
-	return resp, nil
-}
-
-type cancelOnClose struct {
-	io.ReadCloser
-	cancel context.CancelFunc
-}
-
-func (c cancelOnClose) Close() error {
-	defer c.cancel()
-	return c.ReadCloser.Close()
+	return request.SendWithin(base, req.WithContext(ctx), timer, cancel, failure.ErrIdle)
 }
 
 // errRequestCanceled has the text of net/http's unexported error for Request.Cancel.
@@ -176,13 +151,6 @@ func Canceled(req *http.Request) error {
 		return errRequestCanceled
 	default:
 		return nil
-	}
-}
-
-// Discard closes a response unread: its body may never end.
-func Discard(resp *http.Response) {
-	if resp != nil && resp.Body != nil {
-		_ = resp.Body.Close()
 	}
 }
 

@@ -52,7 +52,7 @@ func (d *dialer) follow(ctx context.Context, start *http.Request, limit Limit) (
 		if req, err = d.redirect(via, to, keepsBody); err != nil {
 			return resp, err
 		}
-		Discard(resp)
+		request.Discard(resp)
 		if allPermanent = allPermanent && isPermanent(resp.StatusCode); allPermanent {
 			d.moved = &permanentRedirect{from: start.URL, to: to, keepsBody: req.Method == start.Method}
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/stitch/stitch/internal/buffer"
 	"github.com/stitch/stitch/internal/failure"
+	"github.com/stitch/stitch/internal/request"
 )
 
 // A Kind sorts what an attempt can bring. Those from Rejected on are final.
@@ -144,7 +145,7 @@ func newRefusal(resp *http.Response, body []byte) *Refusal {
 
 // ReadRefusal closes resp's body. limit, if positive, may shorten the wait for it.
 func ReadRefusal(resp *http.Response, limit time.Duration) *Refusal {
-	defer Discard(resp)
+	defer request.Discard(resp)
 	return newRefusal(resp, ReadAhead(resp, shortest(refusalTime, limit)))
 }
 

@@ -226,7 +226,7 @@ func (s *Session) classify(o *Outage, resp *http.Response, err error) (r Result)
 		r = s.classifier().ofError(err)
 	} else if o.Verify != nil {
 		if err := o.Verify(resp, protocol.State{Cursor: o.Cursor, Header: o.Header}); err != nil {
-			Discard(resp)
+			request.Discard(resp)
 			r = Failed(Fatal, failure.FromUser(err, failure.ErrRejected))
 		}
 	}
@@ -270,7 +270,7 @@ func (s *Session) Connect(req *http.Request, pace Pace, expect func(*http.Respon
 	}
 	s.budget().failed = first.Problem.Cause
 	s.retry(&o, first, func(limit Limit) Result {
-		Discard(resp)
+		request.Discard(resp)
 		var again *http.Request
 		if again, err = request.Rewind(req.Context(), req); err == nil {
 			err = s.prepare(again)
@@ -282,7 +282,7 @@ func (s *Session) Connect(req *http.Request, pace Pace, expect func(*http.Respon
 		return sorted()
 	})
 	if canceled := s.Canceled(); canceled != nil {
-		Discard(resp)
+		request.Discard(resp)
 		return nil, canceled
 	}
 	return resp, err

@@ -78,8 +78,8 @@ func (l *link) rescue(resp *http.Response, err error, onStop func(error)) (*http
 	}
 	switch canceled := session.Canceled(); {
 	case canceled != nil:
-		reconnect.Discard(resp)
-		reconnect.Discard(rescued)
+		request.Discard(resp)
+		request.Discard(rescued)
 		if onStop != nil {
 			l.stopUnanswered(found, onStop)
 		}
@@ -90,7 +90,7 @@ func (l *link) rescue(resp *http.Response, err error, onStop func(error)) (*http
 	case rescued == nil:
 		return resp, err
 	}
-	reconnect.Discard(resp)
+	request.Discard(resp)
 	rescued.Request = session.Request() // the mark on ours must not reach requests that are made from its context
 	return rescued, nil
 }
@@ -108,7 +108,7 @@ func (l *link) look(session *reconnect.Session, found func(*http.Response) bool)
 	ctx, began := session.Request().Context(), time.Now()
 	for wait := firstLookWait; session.Canceled() == nil; wait = min(2*wait, lastLookWait) {
 		resp, err := session.Send(ctx, l.request(ctx, http.MethodHead), reconnect.Limit{Time: questionTime})
-		reconnect.Discard(resp)
+		request.Discard(resp)
 		var patience time.Duration
 		switch {
 		case err == nil && found(resp):

@@ -210,7 +210,7 @@ func VerifyFirst(resp *http.Response, cursor string, rules *protocol.Rules, limi
 	switch {
 	case resp.Body != nil && sse.IsStream(resp.StatusCode, resp.Header):
 		if err = rules.Verify(resp, state); err != nil {
-			reconnect.Discard(resp)
+			request.Discard(resp)
 		}
 		return nil, err
 	case completion.NeedsEvidence(rules), reconnect.IsRedirect(resp.StatusCode):
