@@ -31,7 +31,7 @@ func execEach(req *http.Request, o feed.Options, command string, format format, 
 		o.Checkpoint = &savedOnce{Checkpoint: file}
 	}
 	return feed.Follow(req, o, func(m transport.Message) error {
-		input := format(nil, &transport.RawMessage{Type: []byte(m.Type), Data: []byte(m.Data), Cursor: []byte(m.Cursor)})
+		input := format(nil, []transport.RawMessage{{Type: []byte(m.Type), Data: []byte(m.Data), Cursor: []byte(m.Cursor)}})
 		err := runCommand(ctx, command, input, &m, c)
 		switch {
 		case err != nil && ctx.Err() != nil:

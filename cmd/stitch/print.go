@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"os"
+	"sync"
 
 	"github.com/stitch/stitch/cmd/stitch/internal/pipe"
 	"github.com/stitch/stitch/feed"
@@ -33,7 +34,12 @@ type printer struct {
 	status  *progress
 	pipe    *pipe.Writer // set if the checkpoint follows a pipe's reader
 	text    []byte
+
+	widening sync.Once
 }
+
+// A batch of this size shows a backlog. Only then is a wider pipe worth its share of the user's quota.
+const backlogSize = 48 << 10
 
 // guard returns the checkpoint to use with this output.
 func (p *printer) guard(ctx context.Context, out *os.File, file feed.Checkpoint) (_ feed.Checkpoint, err error) {
@@ -65,20 +71,29 @@ func (s savedBy) Save(ctx context.Context, cursor string) error { return s.save(
 
 func (p *printer) print(b *transport.Batch) error {
 	p.status.events.Add(int64(len(b.Events)))
-	text := b.Raw
-	if p.format != nil {
-		text = p.text[:0]
-		for i := range b.Events {
-			text = p.format(text, &b.Events[i])
-			b.Events[i].End = len(text)
-		}
-		p.text = text
+	if out, ok := p.console.out.(*os.File); ok && len(b.Raw) > backlogSize {
+		p.widening.Do(func() { pipe.Widen(out) })
+	}
+	p.text = p.text[:0]
+	if p.pipe != nil {
+		p.text = append(p.text, p.pipe.Kept()...)
 	}
 	switch {
-	case len(text) == 0:
+	case p.format != nil:
+		p.text = p.format(p.text, b.Events)
+	case p.pipe == nil:
+		return p.console.write(b.Raw)
+	default:
+		for i := range b.Events {
+			b.Events[i].End += len(p.text)
+		}
+		p.text = append(p.text, b.Raw...)
+	}
+	switch {
+	case len(p.text) == 0:
 		return nil
 	case p.pipe != nil:
-		return outputError(p.pipe.Write(text, b.Events))
+		return outputError(p.pipe.Write(p.text, b.Events))
 	}
-	return p.console.write(text)
+	return p.console.write(p.text)
 }

@@ -36,7 +36,7 @@ type tailFlags struct {
 
 func (f *tailFlags) add(flags *pflag.FlagSet) {
 	flags.Func("format", "print in this `format`: raw, json (one line an event) or data (default raw, or data with --exec)",
-		setChoice(&f.format, map[string]format{"raw": nil, "json": formatJSON, "data": formatData}))
+		setChoice(&f.format, formats))
 	flags.BoolVar(&f.feed, "feed", false, "the stream never ends: reconnect after every close, and wait for a server that is down")
 	flags.StringVar(&f.checkpoint, "checkpoint", "", "start from the cursor in this `file`, and keep it up to date")
 	flags.StringVar(&f.exec, "exec", "", "run this shell `command` for each event, which is its standard input; $"+idVariable+" and $"+typeVariable+" have the rest")

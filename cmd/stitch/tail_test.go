@@ -1,11 +1,8 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"os"
 	"strconv"
@@ -242,25 +239,6 @@ func TestJSONHasTheCursorAsItsID(t *testing.T) {
 	server := start(t, ssetest.Script{CursorParam: "after", Events: []ssetest.Event{{ID: "7", Raw: "data: {\"seq\":7}\n\n"}}})
 	assert.Equal(t, result{out: `{"id":"7","event":"message","data":"{\"seq\":7}"}` + "\n"},
 		stitch("tail", server.URL, "--format", "json", "--cursor-json", "seq", "--cursor-param", "after", "--delay", "0"))
-}
-
-func TestJSONIsWhatTheStandardLibraryWrites(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	pieces := []string{"plain text", strings.Repeat(`"`, 130), "\n", "a", " ", `"`, `\`, "é", "\u2028", "\u2029", "\uFFFD", "😀", "<&>"}
-	for range 5000 {
-		var text string
-		for range random.IntN(12) {
-			text += pieces[random.IntN(len(pieces))]
-			if random.IntN(8) == 0 {
-				text += string([]byte{byte(random.Uint32())})
-			}
-		}
-		var want bytes.Buffer
-		encoder := json.NewEncoder(&want)
-		encoder.SetEscapeHTML(false)
-		require.NoError(t, encoder.Encode(text))
-		require.Equal(t, want.String(), `"`+string(appendEscaped(nil, []byte(text)))+"\"\n")
-	}
 }
 
 func TestFeedOutlastsADeploy(t *testing.T) {

@@ -25,7 +25,7 @@ const (
 	// The events that are written at once are as many as the reader takes in stepTime.
 	// A slow reader gets them singly, so that a restart repeats only one or two.
 	stepTime  = 10 * time.Millisecond
-	maxWindow = 1024
+	maxWindow = 2048
 	// A batch of this many events is taken to have another behind it.
 	backlog = 64
 	// The system gives no sign when a pipe is empty, so it is asked at intervals between these.
@@ -46,7 +46,7 @@ type Writer struct {
 
 	written, taken int64  // bytes; taken is as last seen
 	unhandled      []mark // in order
-	next           []byte // what is to be written next
+	next           []byte // the part of the text that is to be written next
 	handled        string
 	unsaved        bool
 	window         int // events to a write
@@ -69,12 +69,17 @@ func New(ctx context.Context, f *os.File, save func(cursor string) error) (*Writ
 	return &Writer{ctx: ctx, file: f, save: save, window: 1}, nil
 }
 
-// Write writes text, in which each of events has its End. If the reader is gone it returns EPIPE.
+// Kept returns the end of the last text, if Write has kept that back.
+func (w *Writer) Kept() []byte { return w.next }
+
+// Write writes text, which starts with what is Kept, and in which each of events has its End.
+// It holds on to text until the next Write. If the reader is gone it returns EPIPE.
 func (w *Writer) Write(text []byte, events []transport.RawMessage) error {
-	from := 0
+	from := len(w.next)
+	w.next = text[:from]
 	for rest := events; len(rest) > 1; {
 		n := min(w.window, len(rest)-1)
-		w.add(text[from:rest[n-1].End], rest[n-1].Cursor)
+		w.add(rest[n-1].End-from, rest[n-1].Cursor)
 		if err := w.writeNext(w.window < maxWindow); err != nil {
 			return err
 		}
@@ -88,21 +93,21 @@ func (w *Writer) Write(text []byte, events []transport.RawMessage) error {
 	// about to, and it waits for them, or for the Settle that its new cursor will bring.
 	n := len(events)
 	if n == 0 {
-		w.next = append(w.next, text...)
+		w.next = text[from:]
 		return w.Flush()
 	}
-	w.add(text[from:], events[n-1].Cursor)
+	w.add(len(text)-from, events[n-1].Cursor)
 	if n >= backlog && !bytes.Equal(events[n-1].Cursor, events[n-2].Cursor) {
 		return nil
 	}
 	return w.Flush()
 }
 
-// add puts whole events in the next write.
-func (w *Writer) add(events, cursor []byte) {
-	w.next = append(w.next, events...)
+// add extends the next write by whole events of this size.
+func (w *Writer) add(size int, cursor []byte) {
+	w.next = w.next[:len(w.next)+size]
 	end := w.written + int64(len(w.next))
-	if !bytes.HasSuffix(events, []byte("\n")) {
+	if !bytes.HasSuffix(w.next, []byte("\n")) {
 		end += int64(len("\r\n")) // a whole JSON object is an event, but a reader of lines waits for the line's end
 	}
 	w.unhandled = append(w.unhandled, mark{end, string(cursor)})
@@ -123,7 +128,7 @@ func (w *Writer) writeNext(whenEmpty bool) error {
 		}
 	}
 	n, err := w.file.Write(w.next)
-	w.written, w.next = w.written+int64(n), w.next[:0]
+	w.written, w.next = w.written+int64(n), w.next[len(w.next):]
 	if time.Since(began) < stepTime {
 		w.window = min(2*w.window, maxWindow)
 	} else {
