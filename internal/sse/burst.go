@@ -62,7 +62,7 @@ func (e *SimpleEvent) scan(buf []byte, at int) (crs int) {
 	*e = SimpleEvent{}
 	for at+word <= len(buf) {
 		var end int
-		switch head := (*[word]byte)(buf[at:]); {
+		switch head := (*[word]byte)(buf[at : at+word]); {
 		case string(head[:4]) == "id: ":
 			end = shortEnd(buf, at+4)
 			e.id = span{at + 4, end}
@@ -82,16 +82,16 @@ func (e *SimpleEvent) scan(buf []byte, at int) (crs int) {
 			return -1
 		}
 
-		switch rest := buf[end:]; {
-		case len(rest) >= 2 && string(rest[:2]) == "\n\n" && e.data.to > 0:
+		switch left := len(buf) - end; {
+		case left >= 2 && string(buf[end:end+2]) == "\n\n" && e.data.to > 0:
 			e.End = end + 2
 			return crs
-		case len(rest) >= 1 && rest[0] == '\n':
+		case left >= 1 && buf[end] == '\n':
 			at = end + 1
-		case len(rest) >= 4 && string(rest[:4]) == "\r\n\r\n" && e.data.to > 0:
+		case left >= 4 && string(buf[end:end+4]) == "\r\n\r\n" && e.data.to > 0:
 			e.End = end + 4
 			return crs + 2
-		case len(rest) >= 2 && string(rest[:2]) == "\r\n":
+		case left >= 2 && string(buf[end:end+2]) == "\r\n":
 			at = end + 2
 			crs++
 		default:
@@ -107,7 +107,7 @@ func (e *SimpleEvent) scan(buf []byte, at int) (crs int) {
 func shortEnd(buf []byte, at int) int {
 	const ones = 0x0101010101010101
 	for ; at+word <= len(buf); at += word {
-		w := binary.LittleEndian.Uint64(buf[at:])
+		w := binary.LittleEndian.Uint64(buf[at : at+word])
 		// The first byte whose top bit this subtraction turns on is the first one up to CR.
 		if low := (w - ones*('\r'+1)) &^ w & (ones * 0x80); low != 0 {
 			return at + bits.TrailingZeros64(low)/8
