@@ -52,11 +52,10 @@ type Checkpoint interface {
 // cannot go on: a [*transport.Error], or the failure of the first connection.
 func Follow(req *http.Request, o Options, handle func(transport.Message) error) error {
 	return follow(req, o, func(ctx context.Context, b *transport.Batch, s *saver) error {
-		for i := range b.Events {
+		for m := range b.Messages() {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			m := b.Message(i)
 			if err := handle(m); err != nil {
 				return err
 			}

@@ -58,19 +58,24 @@ func follow(req *http.Request, o Options, take func(context.Context, *transport.
 		return err
 	}
 
-	resp.Body = saver.watch(resp.Body)
 	reached := transport.Cursor(resp)
+	saver.beginWait()
 	for batch, err := range transport.Batches(resp) {
-		if err == nil {
-			err = take(ctx, batch, saver)
-		}
-		// A cursor may come with no event, as a server sends one to skip what a filter has hidden.
-		if cursor := transport.Cursor(resp); err == nil && cursor != reached {
-			reached, err = cursor, saver.handled(cursor)
-		}
-		if err != nil {
+		if err := cmp.Or(saver.endWait(), err); err != nil {
 			return err
 		}
+		if err := take(ctx, batch, saver); err != nil {
+			return err
+		}
+		// A cursor may come with no event, as a server sends one to skip what a filter has hidden.
+		cursor := saver.cursor
+		if latest := transport.Cursor(resp); latest != reached {
+			reached, cursor = latest, latest
+		}
+		if err := saver.handled(cursor); err != nil { // a save may be due even if only comments have come
+			return err
+		}
+		saver.beginWait()
 	}
 	return nil
 }

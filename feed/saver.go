@@ -3,7 +3,6 @@ package feed
 import (
 	"context"
 	"fmt"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,6 +27,7 @@ type saver struct {
 	ctx        context.Context
 	stopFeed   context.CancelCauseFunc
 	stopCtx    func()
+	waiting    bool // the follower has let go of mu
 
 	mu           sync.Mutex
 	cursor       string
@@ -64,39 +64,27 @@ func (s *saver) handled(cursor string) error {
 	return s.err
 }
 
-// watch returns a body whose reads save meanwhile if they are slow.
-func (s *saver) watch(body io.ReadCloser) io.ReadCloser {
+// beginWait comes before each read. Until endWait, a save is made if that is slow.
+func (s *saver) beginWait() {
 	if s.checkpoint == nil {
-		return body
+		return
 	}
-	return watchedBody{body, s}
-}
-
-type watchedBody struct {
-	io.ReadCloser
-	saver *saver
-}
-
-func (w watchedBody) Read(p []byte) (int, error) { return w.saver.read(w.ReadCloser, p) }
-
-func (s *saver) read(body io.Reader, p []byte) (n int, err error) {
-	if err := s.handled(s.cursor); err != nil { // comments may keep a backlog going
-		return 0, err
+	if s.cursor != s.saved {
+		// A save is not worth beginning for a pause that is shorter than itself.
+		s.quiet.Reset(min(max(s.took, quietTime), saveInterval))
 	}
-	// A save is not worth beginning for a pause that is shorter than itself.
-	unsaved, patience := s.cursor != s.saved, min(max(s.took, quietTime), saveInterval)
+	s.waiting = true
 	s.mu.Unlock()
-	defer func() {
+}
+
+// endWait returns the error of a save that has failed.
+func (s *saver) endWait() error {
+	if s.waiting {
+		s.quiet.Stop()
 		s.mu.Lock()
-		if s.err != nil {
-			n, err = 0, s.err
-		}
-	}()
-	if unsaved {
-		s.quiet.Reset(patience)
-		defer s.quiet.Stop()
+		s.waiting = false
 	}
-	return body.Read(p)
+	return s.err
 }
 
 // saveInWait saves if the follower is in a read, and otherwise does nothing.
@@ -128,6 +116,7 @@ func (s *saver) close() error {
 	if s.checkpoint == nil {
 		return nil
 	}
+	_ = s.endWait() // it is returned below
 	s.save()
 	s.clock.Stop()
 	s.stopCtx()

@@ -1,27 +1,26 @@
 package transport
 
 import (
-	"bytes"
 	"cmp"
 	"io"
+	"iter"
+	"slices"
 	"strings"
 
 	"github.com/stitch/stitch/internal/frame"
+	"github.com/stitch/stitch/internal/reconnect"
 	"github.com/stitch/stitch/internal/sse"
 )
 
 // A Batch is the whole events that one read of a stream has brought. It points into the
-// reader's buffer, so it is valid only until the next one; [Batch.Message] makes a copy.
+// reader's buffer, so it is valid only until the next one; [Batch.Messages] makes copies.
 type Batch struct {
 	// Raw is that part of the stream as the server wrote it, comments included.
 	Raw []byte
 	// Events is empty if only comments, such as heartbeats, have come.
 	Events []RawMessage
 
-	text       slab
-	name       string // the last type that was copied, which the next message may share
-	cursor     string // and the last cursor,
-	cursorFrom *byte  // which came from here
+	slab strings.Builder
 }
 
 // A RawMessage is a [Message] that has not been copied out of its [Batch].
@@ -31,38 +30,40 @@ type RawMessage struct {
 	End int
 }
 
-// Message returns a copy of Events[i], which is the caller's to keep.
-func (b *Batch) Message(i int) Message {
-	e := &b.Events[i]
-	if string(e.Type) != b.name {
-		b.name = string(e.Type)
+// Messages yields copies of Events, which are the caller's to keep.
+func (b *Batch) Messages() iter.Seq[Message] {
+	return func(yield func(Message) bool) {
+		var m Message
+		for i := range b.Events {
+			e := &b.Events[i]
+			if string(e.Type) != m.Type {
+				m.Type = b.keep(e.Type)
+			}
+			// Events with no id share a cursor, which may be too long to compare for each.
+			if n := len(e.Cursor); n == 0 || n != len(m.Cursor) || &e.Cursor[0] != &b.Events[i-1].Cursor[0] {
+				m.Cursor = b.keep(e.Cursor)
+			}
+			if m.Data = b.keep(e.Data); !yield(m) {
+				return
+			}
+		}
 	}
-	switch {
-	case len(e.Cursor) == 0:
-		b.cursor, b.cursorFrom = "", nil
-	case &e.Cursor[0] != b.cursorFrom:
-		b.cursor, b.cursorFrom = b.text.keep(e.Cursor), &e.Cursor[0]
-	}
-	return Message{Type: b.name, Data: b.text.keep(e.Data), Cursor: b.cursor}
 }
 
 // slabSize is the most memory that a short string keeps alive.
 const slabSize = 2 << 10
 
-// A slab makes many short strings from one allocation, which would otherwise be most of the cost of a small event.
-type slab struct{ text strings.Builder }
-
-func (s *slab) keep(p []byte) string {
+// keep makes many short strings from one allocation, which would otherwise be most of the cost of a small event.
+func (b *Batch) keep(p []byte) string {
 	if len(p) > slabSize/4 {
 		return string(p)
 	}
-	if s.text.Cap()-s.text.Len() < len(p) {
-		s.text.Reset()
-		s.text.Grow(slabSize)
+	if b.slab.Cap()-b.slab.Len() < len(p) {
+		b.slab.Reset()
+		b.slab.Grow(slabSize)
 	}
-	from := s.text.Len()
-	s.text.Write(p)
-	return s.text.String()[from:]
+	b.slab.Write(p)
+	return b.slab.String()[b.slab.Len()-len(p):]
 }
 
 // A batchReader's buffer starts at the first size, and grows to the second while reads fill it.
@@ -70,73 +71,45 @@ const firstBufferSize, usualBufferSize = 16 << 10, 128 << 10
 
 var defaultType = []byte("message")
 
-// A batchReader cuts a body into batches, whose cursors are the id fields.
+// A batchReader cuts a body into batches, whose cursors are the id fields. It is the Inspector of its own framer.
 type batchReader struct {
 	Batch
-	body   io.Reader
 	framer frame.Framer
+	events int64 // before the batch
 
-	buf     []byte // Raw, and then an unfinished event
-	joined  []byte // the data of the batch's events that have several lines
-	id      []byte
-	idInBuf bool
+	buf    []byte // Raw, and then an unfinished event
+	joined []byte // the data of the batch's events that have several lines
+	id     []byte // the last one
+	oldID  []byte // room for it, once its batch is gone
 }
 
 // read replaces the batch, perhaps with an empty one. A batch can come with an error, which is the body's or a *failure.Problem.
-func (r *batchReader) read() error {
+func (r *batchReader) read(body io.Reader) error {
 	r.makeRoom()
-	n, readErr := r.body.Read(r.buf[len(r.buf):cap(r.buf)])
+	n, readErr := body.Read(r.buf[len(r.buf):cap(r.buf)]) // a tap may fill the batch meanwhile
 	r.buf = r.buf[:len(r.buf)+n]
-	used, err := r.framer.Scan(r.buf, r)
-	r.Raw = r.buf[:used]
+	tapped := len(r.Raw)
+	used, err := r.framer.Scan(r.buf[tapped:], r)
+	r.Raw = r.buf[:tapped+used]
 	return cmp.Or(err, readErr)
 }
 
-// tail describes the rest at the stream's end, and reports whether its form shows it to be whole.
-func (r *batchReader) tail() (_ sse.Block, whole bool) {
-	_ = r.framer.Feed(r.rest(), nil) // it holds no whole unit
-	tail, shape := r.framer.Tail(true)
-	if r.framer.Format() != frame.Events {
-		return tail, shape == sse.WholeTail
-	}
-	return tail, bytes.HasSuffix(r.rest(), []byte("\n\r")) // the scanner was waiting to see whether an LF follows
-}
-
-// rest returns the bytes that are in no batch yet.
-func (r *batchReader) rest() []byte { return r.buf[len(r.Raw):] }
-
 // makeRoom drops the batch.
 func (r *batchReader) makeRoom() {
-	if r.idInBuf {
-		r.id, r.idInBuf, r.cursorFrom = bytes.Clone(r.id), false, nil
-	}
-	rest, size := r.rest(), max(cap(r.buf), firstBufferSize)
+	r.events, r.oldID = r.events+int64(len(r.Events)), reconnect.CopyInto(r.oldID, r.id)
+	rest, size := r.buf[len(r.Raw):], max(cap(r.buf), firstBufferSize)
 	switch {
 	case len(rest) > size/2, len(r.buf) > size*3/4 && size < usualBufferSize:
 		size *= 2
 	case size > usualBufferSize && len(rest) == 0 && len(r.Raw) < size/8:
-		size, r.joined = usualBufferSize, nil // a huge event has passed
+		size = usualBufferSize // a huge event has passed
 	}
 	if size != cap(r.buf) {
-		clear(r.Events[:cap(r.Events)]) // they would keep the old buffer alive
-		r.buf = append(make([]byte, 0, size), rest...)
+		r.buf, r.Events, r.joined = append(make([]byte, 0, size), rest...), nil, nil
 	} else if len(r.Raw) > 0 {
 		r.buf = append(r.buf[:0], rest...)
 	}
-	r.Raw, r.Events, r.joined = r.buf[:0], r.Events[:0], r.joined[:0]
-}
-
-// offsetOf returns where a slice of buf starts.
-func (r *batchReader) offsetOf(p []byte) int { return cap(r.buf) - cap(p) }
-
-// Skip implements frame.Skipper.
-func (r *batchReader) Skip(buf []byte, events []sse.SimpleEvent) (int, error) {
-	from := r.offsetOf(buf)
-	for i := range events {
-		id, typ, data := events[i].Fields(buf)
-		r.add(id, typ, data, from+events[i].End)
-	}
-	return len(events), nil
+	r.Raw, r.Events, r.joined, r.id = r.buf[:0], r.Events[:0], r.joined[:0], r.oldID
 }
 
 // SeeStart implements frame.Inspector.
@@ -146,17 +119,38 @@ func (*batchReader) SeeStart([]byte) (hold bool) { return true }
 func (r *batchReader) Take(b *sse.Block) (frame.Verdict, error) {
 	data := b.Data
 	if b.Multiline {
-		from := len(r.joined)
 		r.joined = append(r.joined, data...)
-		data = r.joined[from:len(r.joined):len(r.joined)]
+		data = r.joined[len(r.joined)-len(data) : len(r.joined) : len(r.joined)]
 	}
-	r.add(b.ID, b.Type, data, r.offsetOf(b.Raw)+len(b.Raw))
+	r.Raw = r.buf[:cap(r.buf)-cap(b.Raw)+len(b.Raw)] // a BOM before it is not shown
+	r.add(b.ID, b.Type, data, len(r.Raw))
 	return frame.Keep, nil
+}
+
+// Skip implements frame.Skipper.
+func (r *batchReader) Skip(buf []byte, events []sse.SimpleEvent) (int, error) {
+	from, had, cursor := cap(r.buf)-cap(buf), len(r.Events), r.id
+	r.Events = slices.Grow(r.Events, len(events))[:had+len(events)]
+	added := r.Events[had:][:len(events)]
+	for i := range events {
+		id, typ, data := events[i].Fields(buf)
+		if id != nil {
+			cursor = id
+		}
+		if len(typ) == 0 {
+			typ = defaultType
+		}
+		e := &added[i]
+		e.Type, e.Data, e.Cursor, e.End = typ, data, cursor, from+events[i].End
+	}
+	r.id = cursor
+	r.Raw = r.buf[:from+events[len(events)-1].End]
+	return len(events), nil
 }
 
 func (r *batchReader) add(id, typ, data []byte, end int) {
 	if id != nil {
-		r.id, r.idInBuf = id, true
+		r.id = id
 	}
 	if data == nil {
 		return
@@ -167,4 +161,43 @@ func (r *batchReader) add(id, typ, data []byte, end int) {
 	r.Events = append(r.Events, RawMessage{})
 	e := &r.Events[len(r.Events)-1]
 	e.Type, e.Data, e.Cursor, e.End = typ, data, r.id, end
+}
+
+// A tap stands in for the Resumer of the body that a batchReader reads, so that no event is
+// parsed twice. It passes on the units that are kept just where the batch ends. Any other may
+// yet be moved or cut, and is left to the reader's own framer, with all that follows it.
+type tap struct {
+	reconnect.Resumer
+	reader *batchReader
+	showed bool // the body does not hold units back: the reader may have had their start, and they have no limit
+}
+
+// isNext is false until the reader's framer has seen the stream's start, where it must look for a BOM.
+func (t *tap) isNext(p []byte) bool {
+	raw := t.reader.Raw
+	return !t.showed && t.reader.events > 0 && len(raw) < cap(raw) && &raw[:cap(raw)][len(raw)] == &p[0]
+}
+
+func (t *tap) SeeStart(unit []byte) (hold bool) {
+	hold = t.Resumer.SeeStart(unit)
+	t.showed = t.showed || !hold
+	return hold
+}
+
+func (t *tap) Take(b *sse.Block) (frame.Verdict, error) {
+	verdict, err := t.Resumer.Take(b)
+	if verdict == frame.Keep && err == nil && t.isNext(b.Raw) {
+		return t.reader.Take(b)
+	}
+	return verdict, err
+}
+
+func (t *tap) Skip(buf []byte, events []sse.SimpleEvent) (n int, err error) {
+	if skipper, ok := t.Resumer.(frame.Skipper); ok {
+		n, err = skipper.Skip(buf, events)
+	}
+	if n > 0 && t.isNext(buf) {
+		_, _ = t.reader.Skip(buf, events[:n]) // it takes them all
+	}
+	return n, err
 }

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"cmp"
 	"io"
 	"iter"
@@ -42,8 +43,8 @@ func Events(resp *http.Response) iter.Seq2[Message, error] {
 				yield(Message{}, err)
 				return
 			}
-			for i := range batch.Events {
-				if !yield(batch.Message(i), nil) {
+			for m := range batch.Messages() {
+				if !yield(m, nil) {
 					return
 				}
 			}
@@ -63,7 +64,7 @@ func Batches(resp *http.Response) iter.Seq2[*Batch, error] {
 			err = noStream(resp)
 		default:
 			defer request.Discard(resp)
-			err = d.run(yield)
+			err = d.run(resp.Body, yield)
 		}
 		if err != nil {
 			yield(nil, err)
@@ -93,8 +94,6 @@ type dispatcher struct {
 	reader  batchReader
 	wrapped *body            // nil if Stitch has not wrapped the stream
 	trail   *reconnect.Trail // what that knows of the cursors
-	events  int64
-	cursor  []byte // the last message's
 }
 
 // newDispatcher returns nil for a response that has no messages.
@@ -113,71 +112,65 @@ func newDispatcher(resp *http.Response) *dispatcher {
 		if limit = b.reporter.policy.MaxEventSize; b.outcome == nil || !b.outcome.Foreign {
 			d.wrapped, format = b, b.framer.Format()
 		}
+		if format != frame.Bytes && resp.Body == b { // middleware could change the bytes
+			b.resumer = &tap{Resumer: b.resumer, reader: &d.reader}
+		}
 	}
 	switch {
-	case format == frame.Frames:
-		return nil
-	case format != frame.Bytes:
-	case sse.IsStream(resp.StatusCode, resp.Header):
+	case format == frame.Events, format == frame.Bytes && sse.IsStream(resp.StatusCode, resp.Header):
 		format = frame.Events
-	case sse.HasType(resp.Header.Get("Content-Type"), frame.LinesTypes):
-		format = frame.Objects
-	default:
+	case format == frame.Frames, format == frame.Bytes && !sse.HasType(resp.Header.Get("Content-Type"), frame.LinesTypes):
 		return nil
-	}
-	d.events, d.cursor = start.events, []byte(start.cursor)
-	if format == frame.Lines {
+	default:
 		format = frame.Objects
 	}
-	d.reader = batchReader{body: resp.Body, framer: frame.New(format, limit), id: []byte(start.cursor)}
+	d.reader = batchReader{framer: frame.New(format, limit), events: start.events, id: []byte(start.cursor)}
 	return d
 }
 
 // run returns nil for a stream that has ended well, or whose reader has left the loop.
-func (d *dispatcher) run(yield func(*Batch, error) bool) error {
-	var err error
-	batch := &d.reader.Batch
-	for err == nil {
-		if err = d.reader.read(); err == io.EOF { //nolint:errorlint // only a bare EOF is a clean end
-			err = cmp.Or(d.takeTail(), io.EOF)
+func (d *dispatcher) run(body io.Reader, yield func(*Batch, error) bool) error {
+	for r, cursor := &d.reader, bytes.Clone(d.reader.id); ; {
+		err := r.read(body)
+		ended := err == io.EOF //nolint:errorlint // only a bare EOF is a clean end
+		if ended {
+			err = d.takeTail()
 		}
-		d.setCursors(batch.Events)
-		if len(batch.Raw) > 0 && !yield(batch, nil) {
+		for i := range r.Events {
+			if found, ok := d.trail.Take(r.events + int64(i) + 1); ok {
+				r.Events[i].Cursor = found
+			}
+		}
+		if n := len(r.Events); n > 0 {
+			cursor = append(cursor[:0], r.Events[n-1].Cursor...)
+		}
+		switch problem := failure.AsProblem(err); {
+		case len(r.Raw) > 0 && !yield(&r.Batch, nil):
 			return nil
+		case problem != nil:
+			return newError(problem, new(http.Request), position{cursor: string(cursor), events: r.events + int64(len(r.Events))}, 0, nil)
+		case ended, err != nil:
+			return err
 		}
 	}
-	if problem := failure.AsProblem(err); problem != nil {
-		return newError(problem, new(http.Request), position{cursor: string(d.cursor), events: d.events}, 0, nil)
-	}
-	if err == io.EOF { //nolint:errorlint // as above
-		return nil
-	}
-	return err
 }
 
 // takeTail adds to the batch what a stream ends with, unless that is half an event.
 func (d *dispatcher) takeTail() error {
-	tail, whole := d.reader.tail()
+	r := &d.reader
+	_ = r.framer.Feed(r.buf[len(r.Raw):], nil) // it holds no whole unit
+	tail, shape := r.framer.Tail(true)
+	whole := shape == sse.WholeTail
+	if r.framer.Format() == frame.Events {
+		whole = bytes.HasSuffix(tail.Raw, []byte("\n\r")) // the scanner was waiting to see whether an LF follows
+	}
 	switch {
 	case !tail.IsEvent():
 	case whole, string(tail.Data) == sse.Done, d.wrapped != nil && d.wrapped.reporter.handedOver().complete:
-		d.reader.add(tail.ID, tail.Type, tail.Data, len(d.reader.buf))
+		r.add(tail.ID, tail.Type, tail.Data, len(r.buf))
 	default:
 		return &failure.Problem{Sentinel: ErrNotResumable, Cause: failure.ErrCut}
 	}
-	d.reader.Raw = d.reader.buf
+	r.Raw = r.buf
 	return nil
-}
-
-// setCursors replaces the ids of events whose cursor is something else.
-func (d *dispatcher) setCursors(events []RawMessage) {
-	for i := range events {
-		if cursor, ok := d.trail.Take(d.events + int64(i) + 1); ok {
-			events[i].Cursor = cursor
-			d.reader.cursorFrom = nil // the trail uses its memory again
-		}
-	}
-	if n := len(events); n > 0 {
-		d.events, d.cursor = d.events+int64(n), append(d.cursor[:0], events[n-1].Cursor...)
-	}
 }
