@@ -84,8 +84,10 @@ type Framer struct {
 
 // A desk is where units are described. Streams share them, so that an idle one holds none.
 type desk struct {
-	unit  sse.Block
-	burst [128]sse.SimpleEvent
+	unit    sse.Block
+	burst   []sse.SimpleEvent // found, and yet to be shown
+	burstAt int               // the place that their offsets count from
+	room    [128]sse.SimpleEvent
 }
 
 var desks = sync.Pool{New: func() any { return new(desk) }}
@@ -111,7 +113,7 @@ func (f *Framer) MidUnit() bool { return f.held.HasReady() }
 func (f *Framer) Held() []byte { return f.held.Bytes() }
 
 // Scan takes the place of Read for a caller that only looks at a stream, in a buffer of its own.
-// It shows in the whole units of buf, all of which that must keep, and returns their size. The next
+// It returns the size of the whole units of buf, which the Inspector must all keep. The next
 // buf must start with the rest. After an error the Framer is spent.
 func (f *Framer) Scan(buf []byte, in Inspector) (int, error) {
 	used, _, err := f.filter(buf, buf, in)
@@ -211,31 +213,21 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 	}
 	d := desks.Get().(*desk)
 	defer func() {
-		d.unit = sse.Block{} // it points into src
+		d.unit, d.burst = sse.Block{}, nil
 		desks.Put(d)
 	}()
-	var (
-		before  sse.Scanner
-		burst   []sse.SimpleEvent // found, and yet to be shown
-		burstAt int               // where in src their offsets count from
-	)
+	var before sse.Scanner
 	for used < len(src) {
-		if len(burst) == 0 && f.format == Events && f.deferred+f.shown == 0 {
+		if len(d.burst) == 0 && f.format == Events && f.deferred+f.shown == 0 {
 			// A burst is given only what is sure to fit, and to be within the limit.
-			burst, burstAt = f.scanner.Burst(src[used:used+min(len(src)-used, len(dst)-out, f.limit)], d.burst[:]), used
-			if skipper, ok := in.(Skipper); ok && len(burst) > 1 {
-				n, err := skipper.Skip(src[used:], burst[:len(burst)-1])
-				if n > 0 {
-					keep(burst[n-1].End)
-				}
-				if burst = burst[n:]; err != nil {
-					return used, out, err
-				}
+			skipped, err := f.startBurst(d, src[:used+min(len(src)-used, len(dst)-out, f.limit)], used, in)
+			if keep(skipped); err != nil {
+				return used, out, err
 			}
 		}
-		if len(burst) > 0 {
-			burst[0].Describe(src[burstAt:], used+f.deferred-burstAt, &d.unit)
-			burst = burst[1:]
+		if len(d.burst) > 0 {
+			d.burst[0].Describe(src[d.burstAt:], used+f.deferred-d.burstAt, &d.unit)
+			d.burst = d.burst[1:]
 		} else {
 			if !inPlace {
 				before = f.scanner
@@ -278,6 +270,19 @@ func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error
 		}
 	}
 	return used, out, nil
+}
+
+// startBurst finds the simple events at buf[at:], and returns the size of those that in has skipped.
+// The last is always left to be shown, since a stream's latest event says the most.
+func (f *Framer) startBurst(d *desk, buf []byte, at int, in Inspector) (skipped int, err error) {
+	d.burst, d.burstAt = f.scanner.Burst(buf[at:], d.room[:]), at
+	if skipper, ok := in.(Skipper); ok && len(d.burst) > 1 {
+		var n int
+		if n, err = skipper.Skip(buf[at:], d.burst[:len(d.burst)-1]); n > 0 {
+			skipped, d.burst = d.burst[n-1].End, d.burst[n:]
+		}
+	}
+	return skipped, err
 }
 
 // next describes the unit at the start of buf in b, if it is whole.

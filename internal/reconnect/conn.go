@@ -183,7 +183,10 @@ func openingComment(text []byte) sse.Opening {
 
 // Drain waits briefly for the end of a response that has said all. net/http then has its
 // trailers, and can use the connection again.
-func (c *Conn) Drain() { c.body.Peek(1, time.Now().Add(drainTime)) }
+func (c *Conn) Drain() {
+	defer time.AfterFunc(drainTime, func() { _ = c.Close() }).Stop()
+	_, _ = c.body.Read(make([]byte, 1))
+}
 
 // Close may be called during a read, which it interrupts.
 func (c *Conn) Close() (err error) {

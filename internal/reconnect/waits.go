@@ -28,8 +28,8 @@ const (
 	longestProbeWait = time.Second
 
 	defaultAttempts = 8
-	// MinBackoff makes the waits grow even after "retry: 0", and is where a relay's start.
-	MinBackoff = 250 * time.Millisecond
+	// minBackoff makes the waits grow even after "retry: 0", and is where a relay's start.
+	minBackoff = 250 * time.Millisecond
 	// relayPatience is how long an outage of a relay is waited out by default. The work
 	// goes on without us, and its events are kept.
 	relayPatience = 5 * time.Minute
@@ -46,8 +46,8 @@ type Pace struct {
 	Retry    time.Duration // its retry field, if HasRetry
 	HasRetry bool
 	Relay    bool // the wire's numbers apply
-	// Immediate makes a relay's first attempt wait for nothing.
-	Immediate bool
+	// Polling says that a relay has just answered that the run has no headers yet.
+	Polling bool
 }
 
 // A budget counts the attempts since a stream last made progress, and spaces them.
@@ -100,13 +100,15 @@ func (b *budget) wait(p Pace, why Reason, refused *http.Response) time.Duration 
 	var wait, least time.Duration
 	switch {
 	case why == Confirm:
-	case p.Relay && n == 1 && (why == Probe || p.Immediate || p.HasRetry || w.Delay <= 0):
+	case p.Polling && n == 1:
+		wait = minBackoff - b.recent[quickRate-1].age()
+	case p.Relay && n == 1 && (why == Probe || p.HasRetry || w.Delay <= 0):
 		// The work goes on without us, so only a user's own Delay holds the first attempt up.
 	case p.HasRetry:
 		least = min(p.Retry, w.MaxWait)
 		wait = b.backoff(least, n, refused)
 	case p.Relay:
-		wait = b.backoff(max(cmp.Or(w.Delay, p.Delay, MinBackoff), 0), n, refused)
+		wait = b.backoff(max(cmp.Or(w.Delay, p.Delay, minBackoff), 0), n, refused)
 	case b.isQuick(p):
 		wait = b.quickWait(p, n, refused)
 	default:
@@ -152,10 +154,10 @@ func (b *budget) backoff(first time.Duration, n int, refused *http.Response) tim
 	case n == 1:
 		return first
 	case w.Backoff != nil:
-		return min(w.Backoff(max(first, MinBackoff), w.MaxBackoff, n-1, refused), w.MaxWait)
+		return min(w.Backoff(max(first, minBackoff), w.MaxBackoff, n-1, refused), w.MaxWait)
 	}
 	// It is not shown the response, whose Retry-After could shorten the wait, or overflow it.
-	return min(retryablehttp.DefaultBackoff(max(first, MinBackoff), w.MaxBackoff, n-1, nil), w.MaxWait)
+	return min(retryablehttp.DefaultBackoff(max(first, minBackoff), w.MaxBackoff, n-1, nil), w.MaxWait)
 }
 
 // begin notes that an attempt is being made.

@@ -123,14 +123,12 @@ func (l *link) ask(o *reconnect.Outage, after int64) reconnect.Result {
 	}
 	o.Expect = func(resp *http.Response) reconnect.Result { return l.expect(resp, at) }
 	for {
-		asked := time.Now()
 		got := l.session.Reconnect(o)
 		if got.Kind != reconnect.NotYet {
 			return got
 		}
 		l.session.NoteProgress()
-		l.session.Sleep(reconnect.MinBackoff - time.Since(asked)) // Reconnect finds out if the caller has left
-		o.Cause, o.Pace.Immediate = errNotYet, true
+		o.Cause, o.Pace.Polling = errNotYet, true
 	}
 }
 

@@ -4,10 +4,10 @@ import (
 	"bufio"
 	"io"
 	"net/http"
-	"slices"
 
 	"github.com/stitch/stitch/internal/completion"
 	"github.com/stitch/stitch/internal/frame"
+	"github.com/stitch/stitch/internal/reconnect"
 	"github.com/stitch/stitch/internal/sse"
 	"github.com/stitch/stitch/transport"
 )
@@ -55,8 +55,7 @@ func (s *stream) isHeartbeat(b *sse.Block) bool {
 	if !b.IsEvent() {
 		return s.inLines || b.Raw[0] == ':'
 	}
-	known := s.InForce().Heartbeat
-	return slices.Contains([]string{"ping", "keepalive", "keep-alive", "heartbeat"}, string(b.Type)) || (known != nil && known(completion.EventOf(b)))
+	return new(reconnect.Counts).NoteHeartbeat(b, s.InForce())
 }
 
 // read gives each whole unit of body to take, until either fails. A clean end is io.EOF. The framer has what is left.
