@@ -149,6 +149,36 @@ func TestOnlyFollowedStreamsNotify(t *testing.T) {
 	assert.ElementsMatch(t, column(runs[1:], func(r *driver.Run) string { return r.ID }), heard())
 }
 
+func TestANotificationBringsEntriesThatAreSmall(t *testing.T) {
+	t.Parallel()
+	d := newDriver(t, dbtest.StartPostgres(t).URL(), Options{})
+	l, err := d.Listen(t.Context(), "")
+	require.NoError(t, err)
+	defer l.Close()
+	runs := open(t, d, driver.MaxBatch)
+	answers(t, d.Read, column(runs, func(r *driver.Run) driver.Query { return driver.Query{ID: r.ID, Follow: true} })...)
+
+	var additions []driver.Addition
+	var want, heard []driver.Notice
+	for i, run := range runs {
+		data := make([]byte, 1+i*7%1700)
+		rand.Read(data)
+		a := driver.Addition{Run: run, Entries: []driver.Entry{{End: 1, Data: []byte("a b=")}, {End: 2, Data: data}}}
+		notice := driver.Notice{Topic: driver.Topic{ID: run.ID}, Token: run.Token, Entries: a.Entries}
+		if i%10 == 0 {
+			a, notice = addition(run, 0, 4000), driver.Notice{Topic: notice.Topic}
+		}
+		additions, want = append(additions, a), append(want, notice)
+	}
+	answers(t, d.Append, additions...)
+	for len(heard) < len(want) {
+		notices, err := l.Receive(t.Context())
+		require.NoError(t, err)
+		heard = append(heard, notices...)
+	}
+	assert.ElementsMatch(t, want, heard)
+}
+
 func TestSweepTakesBoundedSteps(t *testing.T) {
 	t.Parallel()
 	server := dbtest.StartPostgres(t)

@@ -2,10 +2,12 @@ package pgstore
 
 import (
 	"context"
+	"encoding/hex"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/stitch/stitch/internal/store"
 	"github.com/stitch/stitch/internal/store/driver"
 )
 
@@ -29,6 +31,7 @@ func (p postgres) Listen(ctx context.Context, _ string) (driver.Listener, error)
 }
 
 // A listener hears of all streams on one channel. A notification is "ping", or "changed" or "stopped" and some ids.
+// An id may be followed by a field "=<token>=<chunk in hex>".
 type listener struct {
 	db   *database
 	conn *pgx.Conn // nil behind a pooler: it hears nothing, so the engine polls
@@ -59,12 +62,25 @@ func (l *listener) Receive(ctx context.Context) (notices []driver.Notice, err er
 		return []driver.Notice{{Kind: driver.Pong}}, nil
 	}
 	for id := range strings.FieldsSeq(ids) {
+		if news, ok := strings.CutPrefix(id, "="); ok && len(notices) > 0 {
+			last := &notices[len(notices)-1]
+			last.Token, last.Entries = parseNews(news)
+			continue
+		}
 		notices = append(notices, driver.Notice{Kind: driver.Changed, Topic: driver.Topic{ID: id}})
 		if kind == "stopped" {
 			notices = append(notices, driver.Notice{Kind: driver.Changed, Topic: driver.Topic{ID: id, Stops: true}})
 		}
 	}
 	return notices, nil
+}
+
+// parseNews may give fewer entries than were added, or none. Readers then fetch the rest.
+func parseNews(news string) (token string, entries []driver.Entry) {
+	token, encoded, _ := strings.Cut(news, "=")
+	chunk, _ := hex.DecodeString(encoded)
+	entries, _, _ = decodePage([][]byte{chunk}, 0, store.PageBytes)
+	return token, entries
 }
 
 func (*listener) Interrupt() {}

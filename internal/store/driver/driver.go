@@ -262,9 +262,8 @@ type Query struct {
 	Wake string
 }
 
-// FollowFor is how long Query.Follow lasts. The engine repeats it at least every
-// 10 s, unless notices bring it the entries. It also asks once more soon after the
-// first, for a change that was being committed at that moment.
+// FollowFor is how long Query.Follow lasts. The engine repeats it every 5 s. It also asks
+// once more soon after the first, for a change that was being committed at that moment.
 const FollowFor = 15 * time.Second
 
 // A Stream is the result of a Query.

@@ -3,6 +3,7 @@ package engine_test
 import (
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -36,6 +37,26 @@ func TestAFollowerOfADeadRunTakesNoNoticeOfTheNextWithItsID(t *testing.T) {
 		time.Sleep(18 * time.Second)
 		produce(storetest.Open(t, f.instance(t), second), storetest.Events("a", "b", "c"), 50*time.Millisecond)
 		reading.Wait()
+	})
+}
+
+func TestAFollowerTakesNoEntriesThatNameAnotherRun(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		f, run := newFake(withEntries), storetest.NewRun()
+		storetest.Open(t, f.instance(t), run)
+		w := watch(t, f.instance(t), run.ID)
+		time.Sleep(time.Second)
+		eventsAfterNotice := func(token string) [][]byte {
+			f.locked(func() {
+				f.save(f.withID(run.ID), driver.Notice{Token: token, Entries: []driver.Entry{{End: 1, Data: []byte("a")}}})
+			})
+			synctest.Wait()
+			return w.Page(t, 0).Events
+		}
+		assert.Empty(t, eventsAfterNotice("another"))
+		var own string
+		f.locked(func() { own = f.withID(run.ID).Token })
+		assert.Len(t, eventsAfterNotice(own), 1)
 	})
 }
 

@@ -22,7 +22,7 @@ const (
 // A tailCache follows the end of a run that another process writes, by notices and by queries. It saves
 // readers that keep up a trip to the database for each event. They go there themselves for what it lacks.
 //
-// A query's answer says which run it is about, and a notice does not. But a later run with the id
+// A query's answer says which run it is about, and a notice may not. But a later run with the id then
 // tells of its header before its entries, and that causes a query. So a notice's entries are
 // taken only while no query is needed, or else once its answer has shown that this run goes on.
 type tailCache struct {

@@ -15,8 +15,12 @@ WITH accepted AS (
 ), stored AS (
     INSERT INTO stitch_chunks (stream, position, size, entries)
     SELECT number, position, size, entries FROM accepted WHERE reached = after -- or else this is a repeat
+), news AS (
+    -- A small chunk goes with the notification, and saves its followers a query.
+    SELECT n, id || CASE WHEN length(entries) < 1800 THEN ' =' || token || '=' || encode(entries, 'hex') ELSE '' END AS text FROM accepted WHERE followed
 ), notified AS (
-    -- A notification takes less than 8,000 bytes.
-    SELECT pg_notify((SELECT channel FROM stitch_schema), 'changed ' || string_agg(id, ' ')) FROM accepted WHERE followed GROUP BY n / 100
+    -- A notification takes less than 8,000 bytes, and a stream's news less than half of that.
+    SELECT pg_notify((SELECT channel FROM stitch_schema), 'changed ' || string_agg(text, ' '))
+    FROM (SELECT text, sum(octet_length(text) + 1) OVER (ROWS UNBOUNDED PRECEDING) / 4000 AS part FROM news) parts GROUP BY part
 )
 SELECT array_agg(n), array_agg(n) FILTER (WHERE followed), (SELECT count(*) FROM notified) FROM accepted

@@ -8,5 +8,6 @@ SELECT
     set_config('enable_bitmapscan', 'off', NOT $1),
     -- A batch must not wait long for a lock, with a connection that others need.
     set_config('lock_timeout', '1s', NOT $1),
-    -- The session of an instance that has vanished should soon end.
-    CASE WHEN $1 THEN set_config('tcp_keepalives_idle', '15', false) || set_config('tcp_keepalives_interval', '5', false) END
+    -- The session of an instance that has vanished or frozen should soon end: the server keeps all notifications that a listener has not taken.
+    CASE WHEN $1 THEN set_config('tcp_keepalives_idle', '15', false) || set_config('tcp_keepalives_interval', '5', false)
+        || set_config('tcp_user_timeout', '30s', false) END
