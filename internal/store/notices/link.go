@@ -10,7 +10,7 @@ import (
 )
 
 // A link is pinged this often, and given up when it has brought nothing for this long.
-// That is also the deadline of its calls to the driver.
+// No call to the driver gets longer.
 const (
 	pingInterval = 2 * time.Second
 	maxSilence   = 5 * time.Second
@@ -79,6 +79,7 @@ func (l *link) run(ctx context.Context, d driver.Driver, dispatch func(...driver
 // send sends pings and changes, until one fails.
 func (l *link) send(ctx context.Context, listener driver.Listener, dispatch func(...driver.Notice)) (err error) {
 	for pings := time.Tick(pingInterval); err == nil; {
+		ctx, cancel := context.WithTimeout(ctx, maxSilence) // a ping is due well before that
 		select {
 		case <-l.changed:
 			err = l.sendChanges(ctx, listener, dispatch)
@@ -87,6 +88,7 @@ func (l *link) send(ctx context.Context, listener driver.Listener, dispatch func
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
+		cancel()
 	}
 	return err
 }
