@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/stitch/stitch/internal/testsupport/dbtest"
 )
@@ -42,7 +43,11 @@ func TestStreamsRideOutPostgres(t *testing.T) {
 		"a promoted standby": func(t *testing.T) ([]string, func()) {
 			pair := dbtest.StartPostgresPair(t)
 			return []string{"--postgres", dbtest.PostgresURL(pair.Standby().Addr, pair.Primary().Addr)}, func() {
-				time.Sleep(3 * time.Second) // the leases are about to be renewed
+				pool := dbtest.PostgresPool(t, pair.Primary().URL())
+				require.Eventually(t, func() (due bool) {
+					const query = "SELECT bool_or(running_until < now() + '17 s') FROM stitch_streams WHERE NOT finished"
+					return pool.QueryRow(t.Context(), query).Scan(&due) == nil && due
+				}, time.Minute, 10*time.Millisecond, "a lease is about to be renewed")
 				stopForLong(pair.Primary())
 				pair.Promote(t)
 			}

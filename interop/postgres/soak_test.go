@@ -74,8 +74,9 @@ func TestTheTablesStopGrowing(t *testing.T) {
 		return n
 	}
 	var sizes []int64
-	for range 6 {
-		time.Sleep(*soakFor / 6)
+	for sixth := range int64(6) {
+		due := (sixth + 1) * int64(*soakFor/6/startEvery)
+		require.Eventually(t, func() bool { return served.Load() >= due }, *soakFor+time.Minute, startEvery)
 		sizes = append(sizes, ask("SELECT pg_total_relation_size('stitch_streams') + pg_total_relation_size('stitch_chunks')"))
 		t.Logf("%d streams, %.1f MB", served.Load(), float64(sizes[len(sizes)-1])/1e6)
 	}

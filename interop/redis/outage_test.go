@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/stitch/stitch/internal/store/engine"
 	"github.com/stitch/stitch/internal/testsupport/dbtest"
 	"github.com/stitch/stitch/internal/testsupport/program"
 	"github.com/stitch/stitch/relay"
@@ -187,7 +188,11 @@ func TestOutagesThatLoseNothing(t *testing.T) {
 		"a restart, just before the leases are renewed": func(t *testing.T) {
 			server := dbtest.StartDurableRedis(t)
 			ridesOut(t, onServer(server), func(*counter) {
-				time.Sleep(3 * time.Second)
+				admin := server.Client(t)
+				lease := admin.Keys(t.Context(), "*:lease").Val()[0]
+				require.Eventually(t, func() bool {
+					return admin.PTTL(t.Context(), lease).Val() < engine.Lease-3*time.Second
+				}, time.Minute, 10*time.Millisecond)
 				server.Restart(t, outage)
 			})
 		},

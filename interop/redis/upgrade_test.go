@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -110,13 +112,17 @@ func testAStopBeforeTheHeaders(t *testing.T, flags []string, producer, other rel
 		asked <- struct{}{}
 		<-r.Context().Done()
 	})
-	urls := fleet{flags, thinking}.start(t, producer, other)
+	admin := program.FreeAddr(t)
+	urls := append(fleet{flags, thinking}.start(t, producer), fleet{append(slices.Clip(flags), "--admin", admin), thinking}.start(t, other)...)
 	key := hex.EncodeToString([]byte(t.Name()))
 	statuses := make(chan int)
 	go func() { statuses <- send(t, "POST", urls[0], key).StatusCode }()
 	<-asked
 	go func() { statuses <- send(t, "POST", urls[1], key).StatusCode }()
-	time.Sleep(time.Second) // nothing shows that the second request is waiting
+	require.Eventually(t, func() bool {
+		metrics, _ := io.ReadAll(send(t, "GET", "http://"+admin+"/metrics", "").Body)
+		return strings.Contains(string(metrics), "\nstitch_readers 1\n")
+	}, time.Minute, 10*time.Millisecond, "the second request waits for the headers")
 
 	require.Equal(t, http.StatusNoContent, send(t, "DELETE", urls[1]+"?stitch_key="+key, "").StatusCode)
 	for range 2 {

@@ -153,10 +153,9 @@ func TestWatchersShareOneConnectionAndDoNotPoll(t *testing.T) {
 	require.Eventually(t, channels(200), patience, 10*time.Millisecond)
 	assert.Equal(t, 2, strings.Count(admin.ClientList(t.Context()).Val(), "flags=P"), "one for each instance")
 	require.Eventually(t, func() bool {
-		admin.ConfigResetStat(t.Context())
-		time.Sleep(300 * time.Millisecond)
+		defer admin.ConfigResetStat(t.Context())
 		return !strings.Contains(admin.Info(t.Context(), "commandstats").Val(), "eval")
-	}, patience, time.Millisecond)
+	}, patience, 300*time.Millisecond, "no script runs from one look to the next")
 	for _, release := range releases {
 		release()
 	}

@@ -407,15 +407,17 @@ func (s suite) trailer(t *testing.T) {
 	}
 }
 
-// Nothing tells when a note has arrived, so this tries again with longer waits.
+// Nothing tells when a note has arrived. A query sent after it may overtake it, so this tries again with more of them.
 func (s suite) resumes(t *testing.T) {
 	var counted int64
-	for wait := 20 * time.Millisecond; counted < 2 && wait < patience; wait *= 2 {
+	for queries := 1; counted < 2 && queries <= 1024; queries *= 2 {
 		run := NewRun()
 		p := Open(t, s.writer, run)
 		Find(t, s.writer, run.ID).NoteResume()
 		Find(t, s.reader, run.ID).NoteResume()
-		time.Sleep(wait)
+		for range queries {
+			Find(t, s.reader, run.ID)
+		}
 		require.NoError(t, p.Finish(t.Context(), true))
 		counted = p.Resumes()
 	}
