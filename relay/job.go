@@ -100,10 +100,14 @@ func (e examiner) examine(r *http.Request, body *upload.Body, chosenID bool) (jo
 	j.picked = r.Method != http.MethodHead && says(o.Answers)
 	// A client that chose the id comes back for its answer. If that were not kept, its SDK would pay again.
 	j.anyAnswer = j.picked || (chosenID && r.Method == http.MethodPost && pointsToAPI(e.apis.Offer(j.request)))
-	callsModel := outline.AsksForStream(j.outline) || asksGoogleForStream(r)
-	j.forStream = j.findable() || isTurn || j.anyAnswer || callsModel || sse.Accepts(r.Header) || says(o.ExpectStream)
+	j.forStream = j.findable() || isTurn || j.anyAnswer || sse.Accepts(r.Header)
 	// With any of these a stopped stream can be complete, so the run must decide. Others are partial at once.
-	j.spec.Grace = o.StopGrace > 0 || o.Terminal != nil || len(o.Protocols) > 0 || isTurn || j.anyAnswer || callsModel
+	j.spec.Grace = o.StopGrace > 0 || o.Terminal != nil || len(o.Protocols) > 0 || isTurn || j.anyAnswer
+	// A call of a model is both. To know one the body must be parsed, so that comes last.
+	if (!j.forStream || !j.spec.Grace) && (asksGoogleForStream(r) || outline.AsksForStream(j.outline)) {
+		j.forStream, j.spec.Grace = true, true
+	}
+	j.forStream = j.forStream || says(o.ExpectStream)
 	return j, nil
 }
 

@@ -104,7 +104,8 @@ func (c *copier) copyRound(request, round context.Context) (answered bool, err e
 
 func (c *copier) awaitChange(round context.Context) error {
 	changed := c.changed
-	if c.shortcut != nil {
+	// The first events wake this goroutine, which can send a short answer and its end in one write.
+	if c.shortcut != nil && c.out.at.After > 0 {
 		changed = c.shortcut.lend(c)
 		defer func() {
 			c.shortcut.takeBack()

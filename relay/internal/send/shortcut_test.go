@@ -45,6 +45,7 @@ func newFirstClient(t *testing.T, length int64) *firstClient {
 	require.NoError(t, err)
 	t.Cleanup(func() { resp.Body.Close() })
 	c.body = resp.Body
+	c.write(1) // the shortcut opens after the first
 	return c
 }
 
@@ -72,7 +73,7 @@ func (c *firstClient) fill() {
 	for c.awaitIdle(); c.isIdle(); {
 		c.write(maxTried)
 	}
-	require.Greater(c.t, len(c.written), maxTried, "the shortcut was not taken")
+	require.Greater(c.t, len(c.written), 2*maxTried, "the shortcut was not taken")
 }
 
 func (c *firstClient) finish(complete bool) {
@@ -106,7 +107,7 @@ func TestWhatAFullSocketLeftIsSentWithNoFurtherEvent(t *testing.T) {
 
 func TestTheReaderDoesWhatTheShortcutDoesNot(t *testing.T) {
 	t.Run("a large write, and the declared length", func(t *testing.T) {
-		c := newFirstClient(t, maxTried+2)
+		c := newFirstClient(t, maxTried+3)
 		c.awaitIdle()
 		c.write(maxTried + 1)
 		c.awaitIdle()

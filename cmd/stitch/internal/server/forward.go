@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"io"
@@ -29,7 +30,12 @@ type forwarder struct {
 	logHeaders []string
 	// forApplication is set where clients take this server for the upstream itself.
 	forApplication, preserveHost bool
+	// hasBodies is set behind the relay, which has received each request's body whole.
+	hasBodies bool
 }
+
+// smallBody fits net/http's write buffer together with a usual header.
+const smallBody = 3 << 10
 
 // upstreamTransport leaves compression to the client and the upstream.
 func upstreamTransport() *http.Transport {
@@ -73,6 +79,11 @@ func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 		if values := r.In.Header[name]; values != nil {
 			r.Out.Header[name] = values
 		}
+	}
+	if f.hasBodies && r.In.ContentLength > 0 && r.In.ContentLength <= smallBody {
+		// Only a reader of this type is sent in one write with the header.
+		body, _ := io.ReadAll(r.In.Body) // it is in memory
+		r.Out.Body = io.NopCloser(bytes.NewReader(body))
 	}
 	auth.RenewCookies(r.Out, renewedCookies(r.In.Context()))
 	r.SetURL(f.server.Upstream)

@@ -98,6 +98,7 @@ func (c *RelayConfig) protocols() []transport.Protocol {
 
 // upstream returns the relay's handler.
 func (c *RelayConfig) upstream(forward forwarder) http.Handler {
+	forward.hasBodies = true
 	policy := c.Policy
 	policy.OnAttempt = forward.attempt
 	policy.OnConnect = forward.connected
