@@ -13,9 +13,16 @@ import (
 // Serve returns the URL of a stream of events of 120 bytes, each with an id and a JSON
 // object, which is written 32 KiB at a time. A request with a cursor gets 204.
 func Serve(t testing.TB, events int) string {
+	return ServeData(t, events, func(id int) string {
+		return fmt.Sprintf(`{"order":%07d,"state":"shipped","note":"%s"}`, id, strings.Repeat("x", 55))
+	})
+}
+
+// ServeData is Serve for events with other data, to which their framing adds 20 bytes.
+func ServeData(t testing.TB, events int, data func(id int) string) string {
 	var stream []byte
-	for i := range events {
-		stream = fmt.Appendf(stream, `id: %07d`+"\n"+`data: {"order":%07[1]d,"state":"shipped","note":"%s"}`+"\n\n", 1_000_000+i, strings.Repeat("x", 55))
+	for id := 1_000_000; id < 1_000_000+events; id++ {
+		stream = fmt.Appendf(stream, "id: %07d\ndata: %s\n\n", id, data(id))
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Last-Event-ID") != "" {
