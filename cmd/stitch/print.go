@@ -38,9 +38,6 @@ type printer struct {
 	widening sync.Once
 }
 
-// A batch of this size shows a backlog. Only then is a wider pipe worth its share of the user's quota.
-const backlogSize = 48 << 10
-
 // guard returns the checkpoint to use with this output.
 func (p *printer) guard(ctx context.Context, out *os.File, file feed.Checkpoint) (_ feed.Checkpoint, err error) {
 	if info, err := out.Stat(); err == nil && info.Mode().IsRegular() {
@@ -71,8 +68,8 @@ func (s savedBy) Save(ctx context.Context, cursor string) error { return s.save(
 
 func (p *printer) print(b *transport.Batch) error {
 	p.status.events.Add(int64(len(b.Events)))
-	if out, ok := p.console.out.(*os.File); ok && len(b.Raw) > backlogSize {
-		p.widening.Do(func() { pipe.Widen(out) })
+	if out, ok := p.console.out.(*os.File); ok && len(b.Raw) >= pipe.BacklogSize {
+		p.widening.Do(func() { pipe.Widen(out) }) // only a backlog is worth that share of the user's quota
 	}
 	p.text = p.text[:0]
 	if p.pipe != nil {

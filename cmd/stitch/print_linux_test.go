@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -64,6 +65,33 @@ func TestAReaderThatDiesGetsItsEventAgain(t *testing.T) {
 		assert.Less(t, saved(), diesAt)
 	}
 	assert.Equal(t, events-1, saved(), "only the last event cannot be known to be handled")
+}
+
+// In a backlog, a batch's last event waits for the next batch. It must come out even if none does.
+func TestABacklogComesThroughAPipeWholeBeforeASilence(t *testing.T) {
+	for _, size := range []int{10, 20_000} {
+		var script ssetest.Script
+		want := map[string]*strings.Builder{"raw": {}, "data": {}, "json": {}}
+		for id := range 1_000_000 / (size + 100) {
+			data := strconv.Itoa(id) + strings.Repeat("x", size)
+			raw := fmt.Sprintf("id: %d\ndata: %s\n\n", id, data)
+			script.Events = append(script.Events, ssetest.Event{ID: strconv.Itoa(id), Raw: raw})
+			want["raw"].WriteString(raw)
+			want["data"].WriteString(data + "\n")
+			fmt.Fprintf(want["json"], `{"id":"%d","event":"message","data":"%s"}`+"\n", id, data)
+		}
+		script.Faults = []ssetest.Fault{{Cut: ssetest.Stall, At: want["raw"].Len()}}
+		for format, text := range want {
+			cmd := process(t, "tail", start(t, script).URL, "--format", format, "--checkpoint", file(t, ""))
+			out, _ := cmd.StdoutPipe()
+			require.NoError(t, cmd.Start())
+			got, err := io.ReadAll(io.LimitReader(out, int64(text.Len())))
+			require.NoError(t, err)
+			assert.True(t, text.String() == string(got), "%s, %d", format, size)
+			require.NoError(t, cmd.Process.Kill())
+			_ = cmd.Wait()
+		}
+	}
 }
 
 func TestACheckpointIsRefusedWithASocket(t *testing.T) {

@@ -21,13 +21,16 @@ import (
 // ErrUnsupported is for an output that has a reader, and does not tell how far that has come.
 var ErrUnsupported = errors.New("nothing shows what the reader of this output has handled")
 
+// BacklogSize is the size of a batch that is taken to have another behind it, however few its events are.
+const BacklogSize = 48 << 10
+
 const (
 	// The events that are written at once are as many as the reader takes in stepTime.
 	// A slow reader gets them singly, so that a restart repeats only one or two.
 	stepTime  = 10 * time.Millisecond
 	maxWindow = 2048
 	// A batch of this many events is taken to have another behind it.
-	backlog = 64
+	backlogEvents = 64
 	// The system gives no sign when a pipe is empty, so it is asked at intervals between these.
 	firstPause, longestPause = 50 * time.Microsecond, 20 * time.Millisecond
 )
@@ -97,7 +100,8 @@ func (w *Writer) Write(text []byte, events []transport.RawMessage) error {
 		return w.Flush()
 	}
 	w.add(len(text)-from, events[n-1].Cursor)
-	if n >= backlog && !bytes.Equal(events[n-1].Cursor, events[n-2].Cursor) {
+	inBacklog := n >= backlogEvents || n > 1 && len(text) >= BacklogSize
+	if inBacklog && !bytes.Equal(events[n-1].Cursor, events[n-2].Cursor) {
 		return nil
 	}
 	return w.Flush()
