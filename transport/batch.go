@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"cmp"
 	"io"
 	"iter"
@@ -23,7 +24,7 @@ type Batch struct {
 	slab strings.Builder
 }
 
-// A RawMessage is a [Message] that has not been copied out of its [Batch].
+// A RawMessage is a [Message] that has not been copied out of its [Batch]. Its Type is empty if the event has none.
 type RawMessage struct {
 	Type, Data, Cursor []byte
 	// End is the offset in Batch.Raw at which the event ends.
@@ -33,17 +34,17 @@ type RawMessage struct {
 // Messages yields copies of Events, which are the caller's to keep.
 func (b *Batch) Messages() iter.Seq[Message] {
 	return func(yield func(Message) bool) {
-		var m Message
+		var name, cursor string
 		for i := range b.Events {
 			e := &b.Events[i]
-			if string(e.Type) != m.Type {
-				m.Type = b.keep(e.Type)
+			if string(e.Type) != name {
+				name = b.keep(e.Type)
 			}
 			// Events with no id share a cursor, which may be too long to compare for each.
-			if n := len(e.Cursor); n == 0 || n != len(m.Cursor) || &e.Cursor[0] != &b.Events[i-1].Cursor[0] {
-				m.Cursor = b.keep(e.Cursor)
+			if n := len(e.Cursor); n == 0 || n != len(cursor) || &e.Cursor[0] != &b.Events[i-1].Cursor[0] {
+				cursor = b.keep(e.Cursor)
 			}
-			if m.Data = b.keep(e.Data); !yield(m) {
+			if !yield(Message{Type: cmp.Or(name, "message"), Data: b.keep(e.Data), Cursor: cursor}) {
 				return
 			}
 		}
@@ -69,8 +70,6 @@ func (b *Batch) keep(p []byte) string {
 // A batchReader's buffer starts at the first size, and grows to the second while reads fill it.
 const firstBufferSize, usualBufferSize = 16 << 10, 128 << 10
 
-var defaultType = []byte("message")
-
 // A batchReader cuts a body into batches, whose cursors are the id fields. It is the Inspector of its own framer.
 type batchReader struct {
 	Batch
@@ -80,7 +79,6 @@ type batchReader struct {
 	buf    []byte // Raw, and then an unfinished event
 	joined []byte // the data of the batch's events that have several lines
 	id     []byte // the last one
-	oldID  []byte // room for it, once its batch is gone
 }
 
 // read replaces the batch, perhaps with an empty one. A batch can come with an error, which is the body's or a *failure.Problem.
@@ -96,7 +94,7 @@ func (r *batchReader) read(body io.Reader) error {
 
 // makeRoom drops the batch.
 func (r *batchReader) makeRoom() {
-	r.events, r.oldID = r.events+int64(len(r.Events)), reconnect.CopyInto(r.oldID, r.id)
+	r.events, r.id = r.events+int64(len(r.Events)), bytes.Clone(r.id)
 	rest, size := r.buf[len(r.Raw):], max(cap(r.buf), firstBufferSize)
 	switch {
 	case len(rest) > size/2, len(r.buf) > size*3/4 && size < usualBufferSize:
@@ -109,7 +107,7 @@ func (r *batchReader) makeRoom() {
 	} else if len(r.Raw) > 0 {
 		r.buf = append(r.buf[:0], rest...)
 	}
-	r.Raw, r.Events, r.joined, r.id = r.buf[:0], r.Events[:0], r.joined[:0], r.oldID
+	r.Raw, r.Events, r.joined = r.buf[:0], r.Events[:0], r.joined[:0]
 }
 
 // SeeStart implements frame.Inspector.
@@ -123,7 +121,12 @@ func (r *batchReader) Take(b *sse.Block) (frame.Verdict, error) {
 		data = r.joined[len(r.joined)-len(data) : len(r.joined) : len(r.joined)]
 	}
 	r.Raw = r.buf[:cap(r.buf)-cap(b.Raw)+len(b.Raw)] // a BOM before it is not shown
-	r.add(b.ID, b.Type, data, len(r.Raw))
+	if b.ID != nil {
+		r.id = b.ID
+	}
+	if b.IsEvent() {
+		r.Events = append(r.Events, RawMessage{Type: b.Type, Data: data, Cursor: r.id, End: len(r.Raw)})
+	}
 	return frame.Keep, nil
 }
 
@@ -137,30 +140,11 @@ func (r *batchReader) Skip(buf []byte, events []sse.SimpleEvent) (int, error) {
 		if id != nil {
 			cursor = id
 		}
-		if len(typ) == 0 {
-			typ = defaultType
-		}
 		e := &added[i]
 		e.Type, e.Data, e.Cursor, e.End = typ, data, cursor, from+events[i].End
 	}
-	r.id = cursor
-	r.Raw = r.buf[:from+events[len(events)-1].End]
+	r.id, r.Raw = cursor, r.buf[:added[len(added)-1].End]
 	return len(events), nil
-}
-
-func (r *batchReader) add(id, typ, data []byte, end int) {
-	if id != nil {
-		r.id = id
-	}
-	if data == nil {
-		return
-	}
-	if len(typ) == 0 {
-		typ = defaultType
-	}
-	r.Events = append(r.Events, RawMessage{})
-	e := &r.Events[len(r.Events)-1]
-	e.Type, e.Data, e.Cursor, e.End = typ, data, r.id, end
 }
 
 // A tap stands in for the Resumer of the body that a batchReader reads, so that no event is

@@ -160,17 +160,13 @@ func (d *dispatcher) takeTail() error {
 	r := &d.reader
 	_ = r.framer.Feed(r.buf[len(r.Raw):], nil) // it holds no whole unit
 	tail, shape := r.framer.Tail(true)
-	whole := shape == sse.WholeTail
-	if r.framer.Format() == frame.Events {
-		whole = bytes.HasSuffix(tail.Raw, []byte("\n\r")) // the scanner was waiting to see whether an LF follows
-	}
-	switch {
-	case !tail.IsEvent():
-	case whole, string(tail.Data) == sse.Done, d.wrapped != nil && d.wrapped.reporter.handedOver().complete:
-		r.add(tail.ID, tail.Type, tail.Data, len(r.buf))
+	switch tail.Raw = r.buf[len(r.Raw):]; {
+	case !tail.IsEvent(), string(tail.Data) == sse.Done, d.wrapped != nil && d.wrapped.reporter.handedOver().complete:
+	case r.framer.Format() == frame.Objects && shape == sse.WholeTail:
+	case bytes.HasSuffix(tail.Raw, []byte("\n\r")): // the scanner was waiting to see whether an LF follows
 	default:
 		return &failure.Problem{Sentinel: ErrNotResumable, Cause: failure.ErrCut}
 	}
-	r.Raw = r.buf
-	return nil
+	_, err := r.Take(&tail)
+	return err
 }

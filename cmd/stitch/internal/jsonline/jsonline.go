@@ -8,6 +8,8 @@ package jsonline
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
 	"encoding/json"
 
 	"github.com/segmentio/asm/ascii"
@@ -25,7 +27,7 @@ func Append(dst []byte, events []transport.RawMessage) []byte {
 	for i := range events {
 		e, text := &events[i], draft(dst, events[i:i+1])
 		if !isFinal(text[len(dst):]) {
-			text = appendJSON(text[:len(dst)], line{string(e.Cursor), string(e.Type), string(e.Data)})
+			text = appendJSON(text[:len(dst)], line{string(e.Cursor), cmp.Or(string(e.Type), "message"), string(e.Data)})
 		}
 		dst, e.End = text, len(text)
 	}
@@ -52,7 +54,7 @@ func draft(dst []byte, events []transport.RawMessage) []byte {
 	for i := range events {
 		e := &events[i]
 		dst = table.escape(append(dst, `{"id":"`...), e.Cursor)
-		if string(e.Type) == "message" {
+		if len(e.Type) == 0 {
 			dst = append(dst, `","event":"message","data":"`...)
 		} else {
 			dst = append(table.escape(append(dst, `","event":"`...), e.Type), `","data":"`...)
@@ -63,8 +65,24 @@ func draft(dst []byte, events []transport.RawMessage) []byte {
 	return dst
 }
 
-// isFinal reports whether a draft is UTF-8, without the two characters that JavaScript takes for line ends.
+// isFinal reports whether a draft needs no other escapes.
 func isFinal(draft []byte) bool {
 	// On text that is not ASCII, this package is ten times as quick as unicode/utf8.
-	return ascii.Valid(draft) || utf8.Valid(draft) && !bytes.Contains(draft, []byte("\u2028")) && !bytes.Contains(draft, []byte("\u2029"))
+	return ascii.Valid(draft) || utf8.Valid(draft) && !hasSeparator(draft)
+}
+
+// hasSeparator looks for U+2028 and U+2029, at which some readers end a line. They are E2 80 A8 and E2 80 A9, and
+// start as dashes and curly quotes do, at each of which bytes.Contains would stop. This tries eight places at once.
+func hasSeparator(text []byte) bool {
+	const each = 0x0101010101010101
+	if has := func(c byte) bool { return bytes.IndexByte(text, c) >= 0 }; !has(0xE2) || !has(0xA8) && !has(0xA9) {
+		return false
+	}
+	var zeros uint64
+	for ; len(text) >= 10; text = text[8:] {
+		first, second, third := binary.LittleEndian.Uint64(text), binary.LittleEndian.Uint64(text[1:]), binary.LittleEndian.Uint64(text[2:])
+		differs := (first ^ each*0xE2) | (second ^ each*0x80) | (third&^each ^ each*0xA8)
+		zeros |= (differs - each) &^ differs // sets a top bit only if a byte is zero
+	}
+	return zeros&(each*0x80) != 0 || bytes.ContainsAny(text, "\u2028\u2029")
 }

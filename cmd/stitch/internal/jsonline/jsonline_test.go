@@ -2,6 +2,7 @@ package jsonline
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"math/rand/v2"
 	"strings"
@@ -19,7 +20,7 @@ func requireSameAsLibrary(t *testing.T, events []transport.RawMessage) {
 	encoder := json.NewEncoder(want)
 	encoder.SetEscapeHTML(false)
 	for _, e := range events {
-		require.NoError(t, encoder.Encode(line{string(e.Cursor), string(e.Type), string(e.Data)}))
+		require.NoError(t, encoder.Encode(line{string(e.Cursor), cmp.Or(string(e.Type), "message"), string(e.Data)}))
 		require.Equal(t, want.Len(), e.End, "%q", e.Data)
 	}
 	require.Equal(t, want.String(), string(got))
@@ -60,5 +61,16 @@ func TestEveryPairOfBytes(t *testing.T) {
 func TestUsualTextNeedsNoSecondTry(t *testing.T) {
 	for _, data := range []string{`{"a":"b\\"}`, "two\nlines", "\x1b[1mbold\x1b[0m", "“Füße” 東京 😀"} {
 		assert.True(t, isFinal(draft(nil, []transport.RawMessage{{Data: []byte(data)}})), data)
+	}
+}
+
+func TestASeparatorIsFoundAtAnyPlace(t *testing.T) {
+	for before := range 20 {
+		for after := range 20 {
+			for _, r := range "\u2027\u2028\u2029\u202A\u3028\u2068" {
+				text := strings.Repeat("a", before) + string(r) + strings.Repeat("a", after)
+				require.Equal(t, r == '\u2028' || r == '\u2029', hasSeparator([]byte(text)), "%+q", text)
+			}
+		}
 	}
 }
