@@ -156,10 +156,11 @@ type tap struct {
 	showed bool // the body does not hold units back: the reader may have had their start, and they have no limit
 }
 
-// isNext is false until the reader's framer has seen the stream's start, where it must look for a BOM.
+// isNext reports whether p starts where the batch ends. It is false until the reader's framer
+// has seen the stream's start, where it must look for a BOM.
 func (t *tap) isNext(p []byte) bool {
-	raw := t.reader.Raw
-	return !t.showed && t.reader.events > 0 && len(raw) < cap(raw) && &raw[:cap(raw)][len(raw)] == &p[0]
+	next := t.reader.buf[len(t.reader.Raw):cap(t.reader.buf)]
+	return !t.showed && t.reader.events > 0 && len(p) > 0 && len(next) > 0 && &p[0] == &next[0]
 }
 
 func (t *tap) SeeStart(unit []byte) (hold bool) {

@@ -13,7 +13,7 @@ import (
 func (f *requestFlags) client() *http.Client {
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.ReadBufferSize = 1 << 20 // a backlog then takes a fraction of the system calls
-	jar, _ := cookiejar.New(nil)    // it has no error to return
+	jar, _ := cookiejar.New(nil)  // it has no error to return
 	return &http.Client{Transport: base, Jar: jar, CheckRedirect: f.checkRedirect}
 }
 
