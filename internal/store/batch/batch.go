@@ -99,7 +99,7 @@ type Batcher[In, Out any] struct {
 // New returns a batcher for one method.
 func New[In, Out any](h *Health, method func(context.Context, []In, driver.Answer[Out]) error) *Batcher[In, Out] {
 	b := &Batcher[In, Out]{health: h, method: method, Window: math.MaxInt}
-	b.retry = time.AfterFunc(0, b.sendRetries)
+	b.retry = time.AfterFunc(maxRetryWait, b.sendRetries) // retryLater resets it
 	return b
 }
 

@@ -75,7 +75,7 @@ func (h *Hub) Subscribe(ctx context.Context, topic driver.Topic, to Subscriber) 
 	if s == nil {
 		s = &subscription{topic: topic}
 		h.byTopic[topic] = s
-		h.placeAfter(0, s)
+		go h.place(s)
 	}
 	s.to = append(s.to, to)
 	if s.hears {
@@ -130,7 +130,7 @@ func (h *Hub) place(s *subscription) {
 	case h.byTopic[s.topic] != s || h.open.Err() != nil:
 		return
 	case err != nil:
-		h.placeAfter(reconnectWait, s)
+		h.placeLater(s)
 		return
 	case h.links[node] == nil:
 		l := &link{node: node, changed: make(chan struct{}, 1), changes: map[driver.Topic]bool{}}
@@ -156,7 +156,8 @@ func (h *Hub) serve(l *link) {
 	h.mu.Unlock()
 	h.each(func(s *subscription) {
 		if s.link == l {
-			h.placeAfter(0, s)
+			s.link = nil
+			go h.place(s)
 		}
 	})
 }
@@ -170,7 +171,7 @@ func (h *Hub) dispatch(l *link, notices []driver.Notice) {
 		case notice.Kind == driver.Subscribed:
 			h.confirm(s)
 		case notice.Kind == driver.Dropped:
-			h.placeAfter(reconnectWait, s) // the driver needs time to learn where it belongs
+			h.placeLater(s) // the driver needs time to learn where it belongs
 		case !s.hears:
 			s.check() // the notices before it may be missing, which say whose its entries are
 		default:
@@ -183,9 +184,9 @@ func (h *Hub) dispatch(l *link, notices []driver.Notice) {
 
 // The methods below are called with the lock held.
 
-func (h *Hub) placeAfter(wait time.Duration, s *subscription) {
+func (h *Hub) placeLater(s *subscription) {
 	s.link, s.hears = nil, false
-	time.AfterFunc(wait, func() { h.place(s) })
+	time.AfterFunc(reconnectWait, func() { h.place(s) })
 }
 
 // confirm has the subscribers of a topic catch up, now that they hear. A follower asks
