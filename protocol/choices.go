@@ -140,7 +140,7 @@ func (c *choices) note(data []byte) {
 func (c *choices) onlyGoesOn(data []byte) bool {
 	const index = "x" // of that name's letters, the rarest is found the quickest
 	return c.realIndex && !c.countEnded && c.states[0] == choiceOpen &&
-		!mayHideName(data) && onlyAs(data, index, "0") && onlyAs(data, c.format.reason, "null")
+		!mayHideName(data) && onlyAs(data, []byte(index), "0") && onlyAs(data, []byte(c.format.reason), "null")
 }
 
 func (c *choices) read(data []byte) {

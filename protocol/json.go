@@ -47,22 +47,19 @@ func mayHideName(data []byte) bool { return bytes.Contains(data, []byte(`\u`)) }
 
 // onlyAs reports whether each name that ends in suffix, at any depth, has this value. It only searches,
 // so it may be wrong when it says no, and cannot see a name that has an escape.
-func onlyAs(data []byte, suffix, value string) bool {
-	for {
-		_, rest, found := bytes.Cut(data, []byte(suffix))
-		if !found {
-			return true
-		}
-		if data = rest; !startsWith(rest, `"`) {
+func onlyAs(data, suffix []byte, value string) bool {
+	for at := bytes.Index(data, suffix); at >= 0; at = bytes.Index(data, suffix) {
+		if data = data[at+len(suffix):]; len(data) < 2 || data[0] != '"' {
 			continue
 		}
-		if !startsWith(rest, `":`) {
+		start := skipSpace(data, len(`":`))
+		end := start + len(value)
+		if data[1] != ':' || end >= len(data) || string(data[start:end]) != value || (data[end] != ',' && data[end] != '}') {
 			return false
 		}
-		if at := skipSpace(rest, len(`":`)); string(rest[at:skipValue(rest, at)]) != value {
-			return false
-		}
+		data = data[end:]
 	}
+	return true
 }
 
 // hasAny reports whether an object has one of these top-level members.

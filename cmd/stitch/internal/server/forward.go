@@ -82,8 +82,9 @@ func (f forwarder) rewrite(r *httputil.ProxyRequest) {
 	}
 	if f.hasBodies && r.In.ContentLength > 0 && r.In.ContentLength <= smallBody {
 		// Only a reader of this type is sent in one write with the header.
-		body, _ := io.ReadAll(r.In.Body) // it is in memory
-		r.Out.Body = io.NopCloser(bytes.NewReader(body))
+		body := make([]byte, r.In.ContentLength)
+		n, _ := io.ReadFull(r.In.Body, body) // net/http reports a body that is short
+		r.Out.Body = io.NopCloser(bytes.NewReader(body[:n]))
 	}
 	auth.RenewCookies(r.Out, renewedCookies(r.In.Context()))
 	r.SetURL(f.server.Upstream)
