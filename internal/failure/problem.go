@@ -76,7 +76,7 @@ func AsProblem(err error) *Problem {
 
 // NotResumable is the problem of a stream whose rest cannot be asked for.
 func NotResumable(why string, remedy Remedy) *Problem {
-	return &Problem{ErrNotResumable, fmt.Errorf("it %w, as %s", ErrNotResumable, why), remedy}
+	return &Problem{ErrNotResumable, &Reason{"it " + ErrNotResumable.Error() + ", as " + why, ErrNotResumable}, remedy}
 }
 
 // NoAttempts is the problem of a stream whose policy allows none.

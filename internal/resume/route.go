@@ -38,11 +38,13 @@ type route struct {
 	header   http.Header   // the first response's, for State
 	location *url.URL      // its Content-Location, if that is in the origin
 
-	attempts         bool // they are not turned off
-	onlyWatched      bool // the stream is lines or frames whose rules have no way to ask for the rest
+	attempts     bool // they are not turned off
+	onlyWatched  bool // the stream is lines or frames whose rules have no way to ask for the rest
+	usesLocation bool // reconnects have gone to location, and stay there
+
+	// These are as in Options, for this request.
 	noRerun, endless bool
 	on204            reconnect.Kind
-	usesLocation     bool // reconnects have gone to location, and stay there
 }
 
 // A place is where a stream stands.
