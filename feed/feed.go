@@ -52,7 +52,7 @@ type Checkpoint interface {
 // cannot go on: a [*transport.Error], or the failure of the first connection.
 func Follow(req *http.Request, o Options, handle func(transport.Message) error) error {
 	return follow(req, o, func(ctx context.Context, b *transport.Batch, s *saver) error {
-		for m := range b.Messages() {
+		for m := range b.Messages {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}

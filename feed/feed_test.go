@@ -81,7 +81,7 @@ var followers = map[string]func(*http.Request, feed.Options, func(transport.Mess
 	"Follow": feed.Follow,
 	"FollowBatches": func(req *http.Request, o feed.Options, handle func(transport.Message) error) error {
 		return feed.FollowBatches(req, o, func(b *transport.Batch) error {
-			for m := range b.Messages() {
+			for m := range b.Messages {
 				if err := handle(m); err != nil {
 					return err
 				}

@@ -1,10 +1,8 @@
 package transport
 
 import (
-	"bytes"
 	"cmp"
 	"io"
-	"iter"
 	"slices"
 	"strings"
 
@@ -31,22 +29,20 @@ type RawMessage struct {
 	End int
 }
 
-// Messages yields copies of Events, which are the caller's to keep.
-func (b *Batch) Messages() iter.Seq[Message] {
-	return func(yield func(Message) bool) {
-		var name, cursor string
-		for i := range b.Events {
-			e := &b.Events[i]
-			if string(e.Type) != name {
-				name = b.keep(e.Type)
-			}
-			// Events with no id share a cursor, which may be too long to compare for each.
-			if n := len(e.Cursor); n == 0 || n != len(cursor) || &e.Cursor[0] != &b.Events[i-1].Cursor[0] {
-				cursor = b.keep(e.Cursor)
-			}
-			if !yield(Message{Type: cmp.Or(name, "message"), Data: b.keep(e.Data), Cursor: cursor}) {
-				return
-			}
+// Messages yields copies of Events, which are the caller's to keep: for m := range batch.Messages.
+func (b *Batch) Messages(yield func(Message) bool) {
+	var name, cursor string
+	for i := range b.Events {
+		e := &b.Events[i]
+		if string(e.Type) != name {
+			name = b.keep(e.Type)
+		}
+		// Events with no id share a cursor, which may be too long to compare for each.
+		if n := len(e.Cursor); n == 0 || n != len(cursor) || &e.Cursor[0] != &b.Events[i-1].Cursor[0] {
+			cursor = b.keep(e.Cursor)
+		}
+		if !yield(Message{Type: cmp.Or(name, "message"), Data: b.keep(e.Data), Cursor: cursor}) {
+			return
 		}
 	}
 }
@@ -79,6 +75,7 @@ type batchReader struct {
 	buf    []byte // Raw, and then an unfinished event
 	joined []byte // the data of the batch's events that have several lines
 	id     []byte // the last one
+	oldID  []byte // its copy, once its batch is gone
 }
 
 // read replaces the batch, perhaps with an empty one. A batch can come with an error, which is the body's or a *failure.Problem.
@@ -94,7 +91,7 @@ func (r *batchReader) read(body io.Reader) error {
 
 // makeRoom drops the batch.
 func (r *batchReader) makeRoom() {
-	r.events, r.id = r.events+int64(len(r.Events)), bytes.Clone(r.id)
+	r.events, r.oldID = r.events+int64(len(r.Events)), reconnect.CopyInto(r.oldID, r.id)
 	rest, size := r.buf[len(r.Raw):], max(cap(r.buf), firstBufferSize)
 	switch {
 	case len(rest) > size/2, len(r.buf) > size*3/4 && size < usualBufferSize:
@@ -107,7 +104,7 @@ func (r *batchReader) makeRoom() {
 	} else if len(r.Raw) > 0 {
 		r.buf = append(r.buf[:0], rest...)
 	}
-	r.Raw, r.Events, r.joined = r.buf[:0], r.Events[:0], r.joined[:0]
+	r.Raw, r.Events, r.joined, r.id = r.buf[:0], r.Events[:0], r.joined[:0], r.oldID
 }
 
 // SeeStart implements frame.Inspector.

@@ -70,7 +70,7 @@ func TestBatchesAgreeWithTheirBytesHoweverTheyAreRead(t *testing.T) {
 			for i, e := range batch.Events {
 				require.Equal(t, ends[len(got)+i], len(raw)+e.End, "seed %d", seed)
 			}
-			got = slices.AppendSeq(got, batch.Messages())
+			got = slices.AppendSeq(got, batch.Messages)
 			raw = append(raw, batch.Raw...)
 		}
 		require.True(t, stream.String() == string(raw), "seed %d", seed)

@@ -40,15 +40,16 @@ type body struct {
 
 // Read hands out whole units, and reconnects when it must.
 func (b *body) Read(p []byte) (int, error) {
-	if !b.begin() {
+	if b.nesting.state.Load() != taken && !b.begin() {
 		return b.session.Conn().Read(p)
 	}
 	for b.err == nil {
 		pending := b.framer.Pending()
 		hadAll := !pending && (b.outcome != nil || b.resumer.HasHadAll())
-		switch canceled := b.session.Canceled(); {
-		case canceled != nil && !hadAll:
-			b.finish(canceled)
+		// A cancel or a Close can look just like a drop, so a connection that has ended gets the closer look.
+		switch {
+		case !hadAll && (b.connErr != nil || b.session.MayBeCanceled()) && b.session.Canceled() != nil:
+			b.finish(b.session.Canceled())
 		case hadAll && b.outcome != nil && b.outcome.Foreign:
 			return b.session.Conn().Read(p)
 		case hadAll && b.outcome != nil:

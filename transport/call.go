@@ -175,11 +175,9 @@ const wrongLabels = ",text/plain,text/html,application/json,application/octet-st
 func (c *call) mayBeMislabelled(resp *http.Response) bool {
 	label := resp.Header.Get("Content-Type")
 	switch rules, byProtocol := c.offer.Hinted(); {
-	case !sse.HasType(label, wrongLabels):
-		return false
 	case sse.AcceptsOnly(c.req.Header):
-		return true
-	case isWholeJSON(resp):
+		return sse.HasType(label, wrongLabels)
+	case isWholeJSON(resp), !sse.HasType(label, wrongLabels):
 		return false
 	case byProtocol && rules.MediaType == "", c.Endless && request.IsGET(c.req), sse.Accepts(c.req.Header):
 		return decode.Of(resp.Header).None() || sse.HasType(label, ",text/plain")

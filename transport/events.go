@@ -43,7 +43,7 @@ func Events(resp *http.Response) iter.Seq2[Message, error] {
 				yield(Message{}, err)
 				return
 			}
-			for m := range batch.Messages() {
+			for m := range batch.Messages {
 				if !yield(m, nil) {
 					return
 				}

@@ -191,10 +191,9 @@ func (o Offer) ForEvents(header http.Header) *Tracker {
 // ForRecords returns the tracker of an answer of lines or frames, or nil if no candidate
 // has its media type. mayResume is false for one that is resumed by byte, if at all.
 func (o Offer) ForRecords(header http.Header, mayResume bool) *Tracker {
-	label := header.Get("Content-Type")
 	rules, waiting := &noRules, []*protocol.Rules(nil)
 	for _, c := range o.candidates {
-		if !isForRecords(c) || !sse.HasType(label, c.MediaType) {
+		if !isForRecords(c) || !sse.HasType(header.Get("Content-Type"), c.MediaType) {
 			continue
 		}
 		if !NeedsEvidence(c) {
@@ -208,7 +207,7 @@ func (o Offer) ForRecords(header http.Header, mayResume bool) *Tracker {
 	}
 	t := &Tracker{rules: rules, candidates: waiting, format: frame.Objects, limit: o.catalog.maxUnitSize}
 	t.seeHeader(header)
-	if sse.HasType(label, frame.FramesType) {
+	if sse.HasType(header.Get("Content-Type"), frame.FramesType) {
 		t.format = frame.Frames
 	} else if mayResume && (resumesLines(t.rules) || slices.ContainsFunc(t.candidates, resumesLines)) {
 		t.format = frame.Lines

@@ -130,13 +130,13 @@ func (t *Tracker) Holds(unit []byte) bool {
 	return true
 }
 
-// SeeBurst is See for the first n of these events of buf, which must not be the stream's
-// latest. It takes none while one could put other rules in force. An error is for the next.
+// TakesBursts is false while an event could put other rules in force, or say that the cursor has expired.
+func (t *Tracker) TakesBursts() bool { return !t.undecided() && t.rules.Expired == nil }
+
+// SeeBurst, if it TakesBursts, is a faster See for the first n of these events of buf, which must
+// not be the stream's latest. An error is for the next.
 func (t *Tracker) SeeBurst(buf []byte, events []sse.SimpleEvent) (n int, err error) {
 	r := t.rules
-	if t.undecided() || r.Expired != nil {
-		return 0, nil
-	}
 	var b sse.Block
 	for hasRules := r.Terminal != nil || r.MayEnd != nil || r.FalseEnd != nil; n < len(events); n++ {
 		if hasRules || events[n].HasType() {

@@ -4,6 +4,7 @@
 package frame
 
 import (
+	"cmp"
 	"io"
 	"math"
 	"sync"
@@ -147,10 +148,10 @@ func (f *Framer) Read(p []byte, src io.Reader, in Inspector) (int, error) {
 		return f.readHeld(p, in)
 	case len(f.Held()) > len(p)/2:
 		// The unfinished unit is too large to be put together in p.
-		n, err := src.Read(f.held.Reserve(f.limit))
+		n, readErr := src.Read(f.held.Reserve(f.limit))
 		f.held.Commit(n)
-		f.unscanned = true
-		return 0, err
+		out, err := f.readHeld(p, in)
+		return out, cmp.Or(err, readErr)
 	}
 	return f.readInPlace(p, src, in)
 }
@@ -201,6 +202,9 @@ func (f *Framer) readHeld(p []byte, in Inspector) (int, error) {
 // may start where src does. It returns the bytes taken from src and those put in dst.
 // A unit can fail to fit only when src is the held bytes.
 func (f *Framer) filter(dst, src []byte, in Inspector) (used, out int, err error) {
+	if f.scanner.IsInLine(src[f.deferred:]) {
+		return 0, 0, nil
+	}
 	inPlace := len(src) > 0 && &dst[0] == &src[0]
 	keep := func(size int) {
 		from := used + f.shown

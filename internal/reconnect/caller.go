@@ -60,6 +60,10 @@ func (c *caller) err() error {
 	return Canceled(c.req)
 }
 
+// MayBeCanceled is a cheap first look for each Read. It can miss a deadline that
+// has only just passed, but that breaks the connection too.
+func (c *caller) MayBeCanceled() bool { return c.closed.Load() || c.req.Context().Err() != nil }
+
 // close notes that the body was closed, and interrupts a wait or a request.
 func (c *caller) close() {
 	c.mu.Lock()

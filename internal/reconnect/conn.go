@@ -63,7 +63,11 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 	if room := c.most - c.received; room > 0 && room < int64(len(p)) {
 		p = p[:room]
 	}
-	n, err = c.readInTime(p)
+	if c.silence.isTimed() {
+		n, err = c.readInTime(p)
+	} else {
+		n, err = c.body.Read(p)
+	}
 	c.received += int64(n)
 	return n, err
 }
@@ -72,9 +76,7 @@ func (c *Conn) readInTime(p []byte) (int, error) {
 	left, timeout := c.silence.left(0)
 	switch ahead, ended := c.body.Peeked(); {
 	case timeout == nil, len(ahead) > 0, ended != nil:
-		if c.silence.measuresWaits() {
-			defer c.silence.noteWait(now())
-		}
+		defer c.silence.noteWait(now())
 		return c.body.Read(p)
 	case left <= 0:
 		c.body.Fail(timeout)

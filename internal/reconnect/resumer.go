@@ -104,10 +104,6 @@ func (c *Counts) KeepTrail() *Trail {
 
 // NoteHeartbeat counts b, a block of fields, if it only keeps the connection alive.
 func (c *Counts) NoteHeartbeat(b *sse.Block, rules *protocol.Rules) (isHeartbeat bool) {
-	return (b.Type != nil || rules.Heartbeat != nil) && c.noteHeartbeat(b, rules) // spares most events a call
-}
-
-func (c *Counts) noteHeartbeat(b *sse.Block, rules *protocol.Rules) bool {
 	byRule := rules.Heartbeat != nil && rules.Heartbeat(completion.EventOf(b))
 	switch string(b.Type) {
 	case "ping", "keepalive", "keep-alive", "heartbeat":

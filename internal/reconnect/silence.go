@@ -84,8 +84,10 @@ func (s *Silence) See(c *Counts) {
 // the connection's age, that does not grow with a slow caller.
 func (s *Silence) Waited() time.Duration { return s.waited }
 
-// measuresWaits spares most streams two looks at the clock for each read.
-func (s *Silence) measuresWaits() bool { return s != nil && (s.isFeed || s.lastBeat != 0) }
+// isTimed spares most streams two looks at the clock for each read.
+func (s *Silence) isTimed() bool {
+	return s != nil && (s.isFeed || s.lastBeat != 0 || s.promised > 0 || s.settings.IdleTimeout > 0 || s.TimesEvents())
+}
 
 func (s *Silence) noteWait(since instant) {
 	took := since.age()
@@ -106,9 +108,6 @@ func (s *Silence) expectsHeartbeats() bool {
 // left returns how much longer a read that has waited so far may take, and the error if it
 // takes longer. That is nil if there is no limit.
 func (s *Silence) left(waited time.Duration) (time.Duration, error) {
-	if s == nil {
-		return 0, nil
-	}
 	idle := s.idleLimit(waited)
 	switch event := s.settings.EventTimeout - s.quiet; {
 	case s.TimesEvents() && (idle == 0 || event < idle):

@@ -121,7 +121,7 @@ func (s *state) takeOther(b *sse.Block) (frame.Verdict, error) {
 	return frame.Keep, s.tracker.See(b)
 }
 
-// Take implements frame.Inspector. It judges whether the caller is to have a block, and if so learns from it.
+// Take implements frame.Inspector.
 func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 	if s.begun, s.showsText = true, false; b.Kind != sse.Fields {
 		return s.takeOther(b)
@@ -133,6 +133,11 @@ func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 		}
 		return frame.Keep, err
 	}
+	return s.takeFields(b, true)
+}
+
+// takeFields judges whether the caller is to have a block, and if so learns from it.
+func (s *state) takeFields(b *sse.Block, mayBeHeartbeat bool) (frame.Verdict, error) {
 	s.sawFields = true
 	changed, err := s.tracker.Identify(b)
 	if err != nil {
@@ -142,7 +147,7 @@ func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 		s.followRules()
 	}
 	next := s.cursor.read(b)
-	verdict, err := s.judge(b, next, s.NoteHeartbeat(b, s.tracker.InForce()))
+	verdict, err := s.judge(b, next, mayBeHeartbeat && s.NoteHeartbeat(b, s.tracker.InForce()))
 	if err == nil && verdict == frame.Keep {
 		err = s.tracker.Admit(b)
 	}
@@ -195,11 +200,20 @@ func (s *state) judge(b *sse.Block, next []byte, isHeartbeat bool) (frame.Verdic
 	}
 }
 
-// Skip implements frame.Skipper, for events that cannot be repeats, and whose cursor is their id.
+// Skip implements frame.Skipper, for events that cannot be repeats.
 // A heartbeat comes alone, so it need not be looked for among many, unless only events count.
 func (s *state) Skip(buf []byte, events []sse.SimpleEvent) (n int, err error) {
-	if s.filter.Active() || s.awaitsSaved || s.timesEvents || s.greeting.isAll() || !s.cursor.isID() {
+	if s.filter.Active() || s.awaitsSaved || s.timesEvents || s.greeting.isAll() {
 		return 0, nil
+	}
+	if !s.cursor.isID() || !s.tracker.TakesBursts() {
+		for b := new(sse.Block); n < len(events); n++ {
+			b.ID, b.Type, b.Data = events[n].Fields(buf)
+			if _, err = s.takeFields(b, false); err != nil {
+				break
+			}
+		}
+		return n, err
 	}
 	n, err = s.tracker.SeeBurst(buf, events)
 	events = events[:n]

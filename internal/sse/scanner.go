@@ -103,6 +103,15 @@ func (s *Scanner) Next(buf []byte, b *Block) bool {
 	}
 }
 
+// IsInLine is a shortcut for a call of Next that would find the unfinished line unfinished still.
+func (s *Scanner) IsInLine(buf []byte) bool {
+	if s.open.searched == 0 {
+		return false
+	}
+	s.open.searched, s.noCR = lineEnd(buf, s.open.searched, s.noCR)
+	return s.open.searched == len(buf)
+}
+
 // Rest describes the bytes that Next left unfinished as if the stream had
 // ended them. The Scanner is not changed.
 func (s Scanner) Rest(buf []byte) Block {
