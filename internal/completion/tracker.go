@@ -133,8 +133,8 @@ func (t *Tracker) Holds(unit []byte) bool {
 // TakesBursts is false while an event could put other rules in force, or say that the cursor has expired.
 func (t *Tracker) TakesBursts() bool { return !t.undecided() && t.rules.Expired == nil }
 
-// SeeBurst, if it TakesBursts, is a faster See for the first n of these events of buf, which must
-// not be the stream's latest. An error is for the next.
+// SeeBurst is a faster See, while t TakesBursts, for the first n of these events of buf. They must
+// not include the stream's latest. An error is for the next.
 func (t *Tracker) SeeBurst(buf []byte, events []sse.SimpleEvent) (n int, err error) {
 	r := t.rules
 	var b sse.Block

@@ -123,7 +123,7 @@ func (e *Events) takeFields(b *sse.Block) error {
 		e.Events++
 		e.atDone = string(b.Data) == sse.Done
 		if e.Trail != nil && !e.hasIDs {
-			e.Trail.Add(e.Counts.Events, e.place.Append(make([]byte, 0, 64)))
+			e.Trail.Add(e.Events, e.place.Append(make([]byte, 0, 64)))
 		}
 	}
 	return nil
