@@ -66,7 +66,8 @@ func (r *byteRecorder) take(chunk []byte) error {
 	case err != nil:
 		return cmp.Or(r.store(chunk[:max(good, 0)], r.verdict()), err)
 	}
-	return cmp.Or(r.store(chunk, r.verdict()), r.Unfinished.Set(int64(len(r.framer.Held()))))
+	err = r.Unfinished.Set(int64(len(r.framer.Held()))) // first, since the store may keep us waiting
+	return cmp.Or(r.store(chunk, r.verdict()), err)
 }
 
 func (r *byteRecorder) verdict() Batch {
