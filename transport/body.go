@@ -40,7 +40,7 @@ type body struct {
 
 // Read hands out whole units, and reconnects when it must.
 func (b *body) Read(p []byte) (int, error) {
-	if b.nesting.state.Load() != taken && !b.begin() {
+	if b.nesting.state.Load() != taken && !b.begin() { // the first test only spares later reads the call
 		return b.session.Conn().Read(p)
 	}
 	for b.err == nil {

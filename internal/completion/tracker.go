@@ -33,7 +33,7 @@ type Tracker struct {
 	rules      *protocol.Rules   // in force
 	candidates []*protocol.Rules // waiting for evidence
 	call       *http.Request     // the POST, until its first event has been shown to atOwnPath
-	limit      int               // on a unit
+	limit      int               // the most bytes of one event, line or frame
 
 	format   frame.Format
 	end      endState

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// SendWithin sends req, and fails with late if timer has fired before the response comes. That
-// timer must call cancel, which ends req's context, and is also called once the request is over.
+// SendWithin sends req, and fails with late if timer fires before the response comes. cancel must
+// end req's context, and timer must call it. SendWithin calls it too, once the request is over.
 func SendWithin(base http.RoundTripper, req *http.Request, timer *time.Timer, cancel context.CancelFunc, late error) (*http.Response, error) {
 	resp, err := base.RoundTrip(req)
 	switch inTime := timer.Stop(); {

@@ -31,7 +31,7 @@ type state struct {
 
 	// resumable says that the rules in force have a way back, so that repeats are possible.
 	resumable   bool
-	onlyEnd     bool // is looked for in the records that follow the first
+	watchesEnd  bool // these are lines or frames, and after the first only the end matters
 	timesEvents bool // see reconnect.Silence.TimesEvents
 	begun       bool // some unit has come
 	sawFields   bool
@@ -55,7 +55,7 @@ func (s *state) followRules() {
 	rules := s.tracker.InForce()
 	s.cursor.follow(rules.Cursor, s.route.location != nil)
 	s.resumable = s.route.exists(rules)
-	s.onlyEnd = s.route.onlyWatched && rules.Cursor == nil && rules.Expired == nil && rules.Heartbeat == nil
+	s.watchesEnd = s.route.onlyWatched && rules.Cursor == nil && rules.Expired == nil && rules.Heartbeat == nil
 }
 
 // rules returns the rules to end or resume the stream by. Until it has said
@@ -126,7 +126,7 @@ func (s *state) Take(b *sse.Block) (frame.Verdict, error) {
 	if s.begun, s.showsText = true, false; b.Kind != sse.Fields {
 		return s.takeOther(b)
 	}
-	if s.onlyEnd && s.sawFields {
+	if s.watchesEnd && s.sawFields {
 		err := s.tracker.Admit(b)
 		if err == nil {
 			s.Events++
